@@ -1,0 +1,1 @@
+"""From a schedule to source, and to a kernel that is built, checked and timed."""

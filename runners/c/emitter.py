@@ -1,0 +1,180 @@
+"""The loop IR as a C file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from string import Template
+
+from runners.c.helpers import C_TYPES, definitions
+from runners.c.memory import MemoryPlan, plan_memory
+from runners.c.names import Names
+from runners.c.values import Lanes, Values
+from search_space.expr import REGISTER, Tensor, loads, substitute
+from search_space.index import ZERO, Index
+from search_space.lowering.ir import (
+    Address,
+    Allocate,
+    Block,
+    For,
+    If,
+    Invoke,
+    Program,
+    Store,
+    Value,
+    statements,
+)
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """`code` defines `kernel_prepare` and `kernel_run`. Both take `parameters`, then the prepared
+    constants, the scratch memory and the number of threads. `read_by_run` are the parameters that
+    `kernel_run` touches.
+    """
+
+    code: str
+    parameters: tuple[Tensor, ...]
+    read_by_run: frozenset[Tensor]
+    memory: MemoryPlan
+    alignments: dict[Tensor, int]
+
+
+def emit(program: Program, dialect: str, *, readable: bool = True) -> Emitted:
+    emitter = _Emitter(program, readable)
+    prepare = emitter.function("kernel_prepare", program.prepare)
+    functions = f"{prepare}\n\n{emitter.function('kernel_run', program.run)}\n"
+    sources = [source for source in program.sources if source]
+    helpers = definitions("\n".join([*sources, functions]), dialect)
+    parts = ["int omp_get_thread_num(void);", *helpers, *sources, "", functions]
+    parameters = program.inputs + program.outputs
+    used = frozenset(_tensors(program.run)).intersection(parameters)
+    return Emitted("\n".join(parts), parameters, used, emitter.memory, program.alignments)
+
+
+def _tensors(block: Block) -> Iterator[Tensor]:
+    for statement in statements(block):
+        values = []
+        if isinstance(statement, Store):
+            values = [statement.element, statement.value]
+        elif isinstance(statement, Invoke):
+            passed = (argument for _, argument in statement.arguments)
+            values = [
+                a.element if isinstance(a, Address) else a.value
+                for a in passed
+                if not isinstance(a, Index)
+            ]
+        yield from (load.tensor for value in values for load in loads(value))
+
+
+class _Emitter:
+    def __init__(self, program: Program, readable: bool):
+        self.program = program
+        self.memory = plan_memory(program)
+        self.names = Names(readable)
+        self.values = Values(self.names, program.exact)
+        self.values.slack.update(self.memory.offsets)
+        self.arena = "scratch"
+
+    def function(self, name: str, body: Block) -> str:
+        program = self.program
+        parameters = [f"const {self._pointer(tensor)}" for tensor in program.inputs]
+        parameters += map(self._pointer, program.outputs)
+        parameters += ["char *prepared", "char *scratch", "int threads"]
+        used = set(_tensors(body))
+        lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
+        lines += self._block(body, None)
+        return "\n".join([f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"])
+
+    def _pointer(self, tensor: Tensor) -> str:
+        return f"{C_TYPES[tensor.dtype]} *{self.names(tensor)}"
+
+    def _view(self, buffer: Tensor, arena: str) -> str:
+        address = f"({C_TYPES[buffer.dtype]} *)({arena} + {self.memory.offsets[buffer]})"
+        return f"{self._pointer(buffer)} = {address};  // {list(buffer.shape)}"
+
+    def _block(self, block: Block, lanes: Lanes | None) -> list[str]:
+        lines: list[str] = []
+        for statement in block:
+            match statement:
+                case For(kind="vectorized"):
+                    vector = Lanes(statement.var, statement.lanes, ZERO, statement.count)
+                    lines += self._block(statement.body, vector)
+                case For(kind="parallel") if self.arena == "scratch":
+                    lines += self._parallel(statement)
+                case For():
+                    lines += self._loops([statement], [])
+                case If():
+                    lines += self._branch(statement, lanes)
+                case Allocate():
+                    lines += self._allocate(statement)
+                case Store(element, value):
+                    lines.append(self.values.store(element, value, lanes))
+                case Invoke():
+                    lines += self._invoke(statement, lanes)
+        return lines
+
+    def _loops(self, loops: list[For], prologue: list[str]) -> list[str]:
+        """Perfectly nested loops, with `prologue` ahead of the innermost body."""
+        loop = loops[0]
+        name = self.names.open(loop.var)
+        header = f"for (i64x1 {name} = 0; {name} < {self.values.indices.operand(loop.count)}; {name}++) {{"
+        inner = self._loops(loops[1:], prologue) if loops[1:] else prologue + self._block(loop.body, None)
+        self.names.close(loop.var)
+        return [header, *_indent(inner), "}"]
+
+    def _parallel(self, first: For) -> list[str]:
+        loops = [first]
+        while len(body := loops[-1].body) == 1 and isinstance(body[0], For) and body[0].kind == "parallel":
+            loops.append(body[0])
+        inside = (s.buffer for s in statements(body) if isinstance(s, Allocate))
+        prologue = []
+        if any(buffer in self.memory.offsets for buffer in inside):
+            start = f"{self.memory.shared} + omp_get_thread_num() * {self.memory.per_thread}LL"
+            prologue.append(f"char *own = scratch + {start};")
+        collapse = f" collapse({len(loops)})" if len(loops) > 1 else ""
+        self.arena = "own"
+        lines = self._loops(loops, prologue)
+        self.arena = "scratch"
+        return [f"#pragma omp parallel for{collapse} schedule(static) num_threads(threads)", *lines]
+
+    def _branch(self, statement: If, lanes: Lanes | None) -> list[str]:
+        conditions, inner = list(statement.conditions), lanes
+        if lanes:
+            # In a vector, a branch is the guard of a store against padding, and so is affine.
+            narrowed = lanes.narrow(statement.conditions)
+            assert narrowed and not statement.otherwise
+            conditions, inner = narrowed
+        then = self._block(statement.then, inner)
+        if not conditions:
+            return then
+        lines = [f"if ({self.values.test(conditions)}) {{", *_indent(then)]
+        if statement.otherwise:
+            lines += ["} else {", *_indent(self._block(statement.otherwise, lanes))]
+        return [*lines, "}"]
+
+    def _allocate(self, statement: Allocate) -> list[str]:
+        buffer, lanes = statement.buffer, statement.lanes
+        if buffer.scope == REGISTER:
+            self.values.registers[buffer] = lanes
+            count = buffer.nbytes // buffer.dtype.size // lanes
+            declaration = f"{buffer.dtype}x{lanes} {self.names(buffer)}[{count}];"
+        else:
+            declaration = self._view(buffer, self.arena)
+        return ["{", *_indent([declaration, *self._block(statement.body, None)]), "}"]
+
+    def _invoke(self, statement: Invoke, lanes: Lanes | None) -> list[str]:
+        texts = {}
+        for name, argument in statement.arguments:
+            match argument:
+                case Address(element):
+                    texts[name] = f"(&{self.values.element(element)})"
+                case Value(value, per_lane):
+                    if not per_lane and lanes:
+                        value = substitute(value, {lanes.var: ZERO})
+                    texts[name] = self.values.value(value, lanes if per_lane else None)
+                case _:
+                    texts[name] = self.values.indices.operand(argument)
+        return Template(statement.code.strip()).substitute(texts).splitlines()
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

@@ -1,0 +1,290 @@
+/* Templates for the helpers of generated code; helpers.py picks and fills them.
+   $T is the type, $S its element, $N its lanes, and $M the integer type of the same shape.
+   The first variant whose pattern matches is used. */
+
+//: type .*x1/
+typedef $C $T;
+//: type
+typedef $C $T __attribute__((vector_size($bytes)));
+
+//: min
+static inline $T min_$T($T a, $T b) { return a < b ? a : b; }
+//: max
+static inline $T max_$T($T a, $T b) { return a > b ? a : b; }
+//: mod
+static inline $T mod_$T($T a, $T b) { return (a % b + b) % b; }
+//: div
+static inline $T div_$T($T a, $T b) { return (a - mod_$T(a, b)) / b; }
+
+//: splat
+static inline $T splat_$T($S x) { return ($T){$all_x}; }
+//: select .*x1/
+static inline $T select_$T(int mask, $T a, $T b) { return mask ? a : b; }
+//: select
+static inline $T select_$T($M mask, $T a, $T b) { return ($T)((mask & ($M)a) | (~mask & ($M)b)); }
+//: mask
+/* The lanes from low up to high. */
+static inline $T mask_$T(i64x1 low, i64x1 high) {
+  const $T lane = {$iota};
+  return (lane >= splat_$T(low < 0 ? 0 : low > $N ? $N : low))
+       & (lane < splat_$T(high < 0 ? 0 : high > $N ? $N : high));
+}
+//: bitmask
+static inline $T bitmask_$T(i64x1 low, i64x1 high) {
+  return high > low ? (1u << high) - (1u << low) : 0;
+}
+//: blend
+static inline $T blend_$T($T inside, $T outside, i64x1 low, i64x1 high) {
+  return select_$T(mask_$M(low, high), inside, outside);
+}
+
+//: load
+typedef $C unaligned_$T __attribute__((vector_size($bytes), aligned(1), may_alias));
+static inline $T load_$T(const $S *p) { return *(const unaligned_$T *)p; }
+//: store
+static inline void store_$T($S *p, $T v) { __builtin_memcpy(p, &v, sizeof v); }
+
+//: load_part [fi]32x16/avx512
+static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
+  return ($T)__builtin_ia32_loadups512_mask((const float *)p, (f32x16){0}, bitmask_u32x1(low, high));
+}
+//: load_part f64x8/avx512
+static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
+  return __builtin_ia32_loadupd512_mask(p, ($T){0}, bitmask_u32x1(low, high));
+}
+//: load_part ([fi]32x8|f64x4)/avx
+static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
+  return ($T)__builtin_ia32_maskloadps256((const f32x8 *)p, (i32x8)mask_$M(low, high));
+}
+//: load_part
+static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
+  if (low == 0 && high == $N) return load_$T(p);
+  $T v = {0};
+  for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
+  return v;
+}
+
+//: store_part [fi]32x16/avx512
+static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
+  __builtin_ia32_storeups512_mask((float *)p, (f32x16)v, bitmask_u32x1(low, high));
+}
+//: store_part f64x8/avx512
+static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
+  __builtin_ia32_storeupd512_mask(p, v, bitmask_u32x1(low, high));
+}
+//: store_part ([fi]32x8|f64x4)/avx
+/* A masked store is slow on AMD, so a known count is stored in pieces. */
+static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
+  if (low == 0 && high == $N) store_$T(p, v);
+  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(p, &v, high * sizeof *p);
+  else __builtin_ia32_maskstoreps256((f32x8 *)p, (i32x8)mask_$M(low, high), (f32x8)v);
+}
+//: store_part
+static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
+  if (low == 0 && high == $N) store_$T(p, v);
+  else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
+}
+
+//: fma f32x16/avx512
+static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4); }
+//: fma f64x8/avx512
+static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4); }
+//: fma f32x8/avx
+static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps256(a, b, c); }
+//: fma f64x4/avx
+static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddpd256(a, b, c); }
+//: fma
+static inline $T fma_$T($T a, $T b, $T c) { return a * b + c; }
+
+//: maximum f
+static inline $T maximum_$T($T a, $T b) { return select_$T((a < b) | (b != b), b, a); }
+//: maximum
+static inline $T maximum_$T($T a, $T b) { return select_$T(a < b, b, a); }
+//: minimum f
+static inline $T minimum_$T($T a, $T b) { return select_$T((a > b) | (b != b), b, a); }
+//: minimum
+static inline $T minimum_$T($T a, $T b) { return select_$T(a > b, b, a); }
+//: abs f
+static inline $T abs_$T($T x) { return from_bits_$T(bits_$T(x) & ~bits_$T(splat_$T(-0.0))); }
+//: abs
+static inline $T abs_$T($T x) { return select_$T(x < 0, -x, x); }
+
+//: sum_lanes
+static inline $S sum_lanes_$T($T v) {
+#pragma GCC unroll 8
+  for (int half = $N / 2; half; half /= 2) v += swap_$T(v, half);
+  return v[0];
+}
+//: max_lanes
+static inline $S max_lanes_$T($T v) {
+#pragma GCC unroll 8
+  for (int half = $N / 2; half; half /= 2) v = maximum_$T(v, swap_$T(v, half));
+  return v[0];
+}
+//: min_lanes
+static inline $S min_lanes_$T($T v) {
+#pragma GCC unroll 8
+  for (int half = $N / 2; half; half /= 2) v = minimum_$T(v, swap_$T(v, half));
+  return v[0];
+}
+//: swap
+/* Lane n takes lane n ^ by. */
+static inline $T swap_$T($T v, int by) {
+#ifdef __clang__
+  $T moved;
+  for (int lane = 0; lane < $N; lane++) moved[lane] = v[lane ^ by];
+  return moved;
+#else
+  return __builtin_shuffle(v, ($M){$iota} ^ by);
+#endif
+}
+
+//: bits
+static inline $M bits_$T($T x) { union { $T value; $M bits; } u = {x}; return u.bits; }
+//: from_bits
+static inline $T from_bits_$T($M x) { union { $M bits; $T value; } u = {x}; return u.value; }
+//: to_i32 .*x1/
+static inline i32x1 to_i32_$T($T x) { return (i32x1)x; }
+//: to_i32
+static inline i32x$N to_i32_$T($T x) { return __builtin_convertvector(x, i32x$N); }
+//: to_u16 .*x1/
+static inline f16x1 to_u16_$T($T x) { return (f16x1)x; }
+//: to_u16
+static inline f16x$N to_u16_$T($T x) { return __builtin_convertvector(x, f16x$N); }
+//: widen .*x1/
+static inline i32x1 widen_$T($T v) { return v; }
+//: widen i8x8/avx
+static inline i32x8 widen_$T($T v) { i32x8 r; __asm__("vpmovsxbd %1, %0" : "=x"(r) : "m"(v)); return r; }
+//: widen u8x8/avx
+static inline i32x8 widen_$T($T v) { i32x8 r; __asm__("vpmovzxbd %1, %0" : "=x"(r) : "m"(v)); return r; }
+//: widen
+static inline i32x$N widen_$T($T v) { return __builtin_convertvector(v, i32x$N); }
+
+//: round_to_i32 f32
+/* To nearest even, saturating; NaN gives 0. From 2^23 on, every float is whole. */
+static inline i32x$N round_to_i32_$T($T x) {
+  $T shift = select_$T(x < 0, splat_$T(-0x1p23f), splat_$T(0x1p23f));
+  $T whole = select_$T(abs_$T(x) < 0x1p23f, (x + shift) - shift, x);
+  i32x$N result = to_i32_$T(select_$T(abs_$T(x) < 0x1p31f, whole, splat_$T(0)));
+  result = select_i32x$N(x >= 0x1p31f, splat_i32x$N(2147483647), result);
+  return select_i32x$N(x <= -0x1p31f, splat_i32x$N(-2147483647 - 1), result);
+}
+//: round_to_i32
+static inline i32x$N round_to_i32_$T($T x) {
+  x = select_$T(x == x, x, splat_$T(0));
+  x = minimum_$T(maximum_$T(x, splat_$T(-0x1p31)), splat_$T(0x1p31 - 1));
+  return to_i32_$T((x + 0x1.8p52) - 0x1.8p52);
+}
+//: round_to_odd .*x1/
+static inline f32x1 round_to_odd_$T($T x) {
+  f32x1 near = (f32x1)x;
+  if (near == x || x != x) return near;
+  return from_bits_f32x1((bits_f32x1(near) - (abs_$T(near) > abs_$T(x))) | 1);
+}
+//: round_to_odd
+static inline f32x$N round_to_odd_$T($T v) {
+  f32x$N result = {0};
+  for (int lane = 0; lane < $N; lane++) result[lane] = round_to_odd_$S(v[lane]);
+  return result;
+}
+//: from_bf16
+static inline $T from_bf16_$T(bf16x$N x) { return from_bits_$T(widen_bf16x$N(x) * 65536); }
+//: to_bf16
+static inline bf16x$N to_bf16_$T($T x) {
+  $M bits = bits_$T(x);
+  $M rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  return to_u16_$M(select_$M(x == x, rounded, splat_$M(0x7fc0)));
+}
+//: from_f16
+/* Moved into place, the bits are the value times 2^-112, subnormals included. */
+static inline $T from_f16_$T(f16x$N x) {
+  $M bits = widen_f16x$N(x), size = (bits & 0x7fff) * 8192;
+  $M finite = bits_$T(from_bits_$T(size) * 0x1p112f);
+  return from_bits_$T(select_$M(size >= 0x0f800000, size | 0x7f800000, finite) | (bits & 0x8000) * 65536);
+}
+//: to_f16
+/* Adding 2^13 times the leading power of two lets the hardware round off 13 bits. */
+static inline f16x$N to_f16_$T($T x) {
+  $T size = minimum_$T(abs_$T(x), splat_$T(65536));
+  $M power = maximum_$M(bits_$T(size) & 0x7f800000, splat_$M(0x38800000));
+  $M carrier = power + (13 << 23);
+  $M steps = bits_$T(size + from_bits_$T(carrier)) - carrier;
+  $M bits = ((power - 0x38800000) >> 13) + steps;
+  return to_u16_$M(select_$M(x == x, bits | ((bits_$T(x) >> 16) & 0x8000), splat_$M(0x7e00)));
+}
+
+//: precise_exp,precise_log,precise_tanh .*x1/
+static inline $T ${name}_$T($T x) { return __builtin_$base(x); }
+//: precise_sigmoid .*x1/
+static inline $T precise_sigmoid_$T($T x) { return 1 / (1 + __builtin_exp(-x)); }
+//: precise_gelu .*x1/
+static inline $T precise_gelu_$T($T x) {
+  return x < -40 ? 0 : 0.5 * x * __builtin_erfc(x * -0.70710678118654752);
+}
+//: sqrt f32x1/
+static inline $T sqrt_$T($T x) { return __builtin_sqrtf(x); }
+//: sqrt f64x1/
+static inline $T sqrt_$T($T x) { return __builtin_sqrt(x); }
+//: sqrt f32x8/avx
+static inline $T sqrt_$T($T x) { return __builtin_ia32_sqrtps256(x); }
+//: log .*x1/
+static inline $T log_$T($T x) { return __builtin_logf(x); }
+//: sqrt,log,precise_exp,precise_log,precise_tanh,precise_sigmoid,precise_gelu
+static $T ${name}_$T($T v) {
+  for (int lane = 0; lane < $N; lane++) v[lane] = ${name}_$S(v[lane]);
+  return v;
+}
+
+//: expm1_small
+/* exp(r) - 1 for |r| <= ln(2) / 2, by its series up to r^7. */
+static inline $T expm1_small_$T($T r) {
+  $T p = fma_$T(r, splat_$T(1.0f / 5040), splat_$T(1.0f / 720));
+  p = fma_$T(p, r, splat_$T(1.0f / 120));
+  p = fma_$T(p, r, splat_$T(1.0f / 24));
+  p = fma_$T(p, r, splat_$T(1.0f / 6));
+  p = fma_$T(p, r, splat_$T(0.5f));
+  return fma_$T(p * r, r, r);
+}
+//: exp
+/* 2^n * exp(r), with 2^n applied in halves so that neither overflows. Under e^-104 it gives 0
+   without making subnormals, which are slow. */
+static $T exp_$T($T x) {
+  $M vanishes = x < -104.0f;
+  x = select_$T(x > 89.0f, splat_$T(89.0f), select_$T(vanishes, splat_$T(0), x));
+  $T shifted = fma_$T(x, splat_$T(1.44269504f), splat_$T(0x1.8p23f));
+  $T n = shifted - 0x1.8p23f;
+  $T r = fma_$T(n, splat_$T(-0x1.7f7d1cp-20f), fma_$T(n, splat_$T(-0x1.62e4p-1f), x));
+  $M power = bits_$T(shifted) - 0x4b400000, half = power >> 1;
+  $T scaled = (expm1_small_$T(r) + 1) * from_bits_$T((half + 127) * 0x800000);
+  return select_$T(vanishes, splat_$T(0), scaled * from_bits_$T((power - half + 127) * 0x800000));
+}
+//: sigmoid
+static $T sigmoid_$T($T x) {
+  $T e = exp_$T(-abs_$T(x));
+  return select_$T(x < 0, e, splat_$T(1)) / (1 + e);
+}
+//: tanh
+/* -m / (m + 2) with m = exp(-2|x|) - 1, which the series gives without cancellation near 0. */
+static $T tanh_$T($T x) {
+  $T y = -2 * minimum_$T(abs_$T(x), splat_$T(10));
+  $T m = select_$T(y > -0.34f, expm1_small_$T(y), exp_$T(y) - 1);
+  $T size = -m / (m + 2);
+  return select_$T(x < 0, -size, size);
+}
+//: gelu
+/* max(x, 0) - a * Phi(-a) with a = |x|. log2(Phi(-a)) is a polynomial fitted on [0, 6]; past that
+   the product is under 2^-27. */
+static $T gelu_$T($T x) {
+  $T a = minimum_$T(abs_$T(x), splat_$T(6));
+  $T p = fma_$T(a, splat_$T(1.77813072e-05f), splat_$T(-0.000647913723f));
+  p = fma_$T(p, a, splat_$T(0.0077243722f));
+  p = fma_$T(p, a, splat_$T(-0.0529270358f));
+  p = fma_$T(p, a, splat_$T(-0.459082633f));
+  p = fma_$T(p, a, splat_$T(-1.15111685f));
+  p = fma_$T(p, a, splat_$T(-1));
+  $T shifted = p + 0x1.8p23f;
+  $T power = from_bits_$T((bits_$T(shifted) - 0x4b400000 + 127) * 0x800000);
+  $T tail = fma_$T(expm1_small_$T((p - (shifted - 0x1.8p23f)) * 0.693147181f), power, power);
+  return maximum_$T(x, splat_$T(0)) - select_$T(a == 6, splat_$T(0), a * tail);
+}

@@ -1,0 +1,87 @@
+"""The small C functions that generated code calls, written once for every type and width.
+
+A helper is named `NAME_TYPExLANES`, as in `exp_f32x8`. Scalars have one lane. A source file gets
+the definitions of just the helpers that it mentions.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from search_space.dtypes import DType
+
+C_TYPES = {
+    "f64": "double",
+    "f32": "float",
+    "f16": "unsigned short",
+    "bf16": "unsigned short",
+    "i64": "long long",
+    "i32": "int",
+    "u32": "unsigned",
+    "i16": "short",
+    "i8": "signed char",
+    "u8": "unsigned char",
+}
+
+_MENTION = re.compile(rf"\b(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)\b")
+_SECTION = re.compile(r"^//: (.+)\n", re.MULTILINE)
+
+
+def type_name(dtype: DType, lanes: int) -> str:
+    return f"{dtype}x{lanes}"
+
+
+@cache
+def _library() -> Mapping[str, list[tuple[str, Template]]]:
+    """For each helper, its variants in order: a pattern for `TYPExLANES/dialect`, and the code.
+
+    A section of `helpers.h` starts with `//: NAME[,NAME...] [PATTERN]`; `$name` is which of those.
+    """
+    library: dict[str, list[tuple[str, Template]]] = {}
+    parts = _SECTION.split(files(__package__).joinpath("helpers.h").read_text())
+    for header, code in zip(parts[1::2], parts[2::2], strict=True):
+        names, _, pattern = header.partition(" ")
+        for name in names.split(","):
+            library.setdefault(name, []).append((pattern, Template(code.strip())))
+    return library
+
+
+@cache
+def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None:
+    kind = f"{element}x{lanes}"
+    variants = _library().get(name or "type", [])
+    code = next((c for pattern, c in variants if re.match(pattern, f"{kind}/{dialect}")), None)
+    bits = int(element.lstrip("bfiu"))
+    return code and code.substitute(
+        name=name,
+        base=name.removeprefix("precise_"),
+        T=kind,
+        S=f"{element}x1",
+        C=C_TYPES[element],
+        M=f"i{bits}x{lanes}",
+        N=lanes,
+        bytes=lanes * bits // 8,
+        all_x=", ".join(["x"] * lanes),
+        all_v=", ".join(f"v[{lane}]" for lane in range(lanes)),
+        iota=", ".join(map(str, range(lanes))),
+    )
+
+
+def definitions(code: str, dialect: str) -> list[str]:
+    """The types and helpers that `code` needs, each after those that it needs itself."""
+    seen: set[tuple[str, str, str]] = set()
+    ordered: list[str] = []
+
+    def visit(text: str) -> None:
+        for mention in dict.fromkeys(_MENTION.findall(text)):
+            if mention not in seen:
+                seen.add(mention)
+                name, element, lanes = mention
+                if definition := _definition(name, element, int(lanes), dialect):
+                    visit(definition)
+                    ordered.append(definition)
+
+    visit(code)
+    return sorted(ordered, key=lambda definition: not definition.startswith("typedef"))

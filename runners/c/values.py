@@ -1,0 +1,233 @@
+"""Expressions as C: scalars, or vectors whose lanes are the iterations of a loop."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+
+from runners.c.helpers import type_name
+from runners.c.names import Names
+from search_space.dtypes import DType
+from search_space.expr import (
+    REGISTER,
+    TRANSCENDENTAL,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Select,
+    Tensor,
+    loads,
+    substitute,
+    variables,
+)
+from search_space.index import ZERO, Index, Op, Var, flatten, maximum, minimum
+from search_space.printing import IndexPrinter
+
+
+class CIndices(IndexPrinter):
+    def operation(self, op: Op) -> str:
+        if op.op in ("min", "max") or (op.op in ("//", "%") and op.left.bounds[0] < 0):
+            name = {"//": "div", "%": "mod"}.get(op.op, op.op)
+            return f"{name}_i64x1({self.index(op.left)}, {self.index(op.right)})"
+        return f"{self.operand(op.left)} {op.op.replace('//', '/')} {self.operand(op.right)}"
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`var` is the lane of a vector of `width`. Only lanes in `range(low, high)` are active."""
+
+    var: Var
+    width: int
+    low: Index
+    high: Index
+
+    @property
+    def full(self) -> bool:
+        return self.low.value == 0 and self.high.value == self.width
+
+    def narrow(self, conditions: tuple[Index, ...]) -> tuple[list[Index], Lanes] | None:
+        """The conditions common to all lanes, and the lanes that meet the rest; None if scattered."""
+        uniform, low, high = [], self.low, self.high
+        for condition in conditions:
+            slope, base = condition.stride(self.var), condition.substitute({self.var: ZERO})
+            if slope is None:
+                return None
+            if slope > 0:
+                low = maximum(low, (slope - 1 - base) // slope)
+            elif slope < 0:
+                high = minimum(high, base // -slope + 1)
+            else:
+                uniform.append(condition)
+        if (low, high) != (self.low, self.high):
+            uniform.append(high - low - 1)
+        return uniform, replace(self, low=low, high=high)
+
+
+class Values:
+    """`registers` gives the lanes of each buffer in registers. `slack` holds the buffers that a
+    whole vector may be read from at any element. With `exact`, functions are correctly rounded.
+    """
+
+    def __init__(self, names: Names, exact: bool):
+        self.names, self.exact = names, exact
+        self.indices = CIndices(names)
+        self.registers: dict[Tensor, int] = {}
+        self.slack: set[Tensor] = set()
+
+    def test(self, conditions: tuple[Index, ...] | list[Index]) -> str:
+        return self.indices.conditions(conditions, " && ")
+
+    def element(self, load: Load) -> str:
+        """One element, as something that can be assigned."""
+        name, offset = self.names(load.tensor), flatten(load.indices, load.tensor.shape)
+        if (lanes := self.registers.get(load.tensor, 1)) == 1:
+            return f"{name}[{self.indices.index(offset)}]"
+        return f"{name}[{self.indices.index(offset // lanes)}][{self.indices.index(offset % lanes)}]"
+
+    def value(self, expr: Expr, lanes: Lanes | None) -> str:
+        width = lanes.width if lanes else 1
+        kind = type_name(expr.dtype, width)
+        if lanes and isinstance(expr, Load) and expr.tensor.scope == REGISTER:
+            return self._register(expr, lanes)
+        if lanes and lanes.var not in variables(expr) and not _reads_registers(expr):
+            return f"splat_{kind}({self.value(expr, None)})"
+        match expr:
+            case Const():
+                return _literal(expr)
+            case Load():
+                return self._vector_load(expr, lanes) if lanes else self.element(expr)
+            case Cast():
+                return _convert(self.value(expr.value, lanes), expr.value.dtype, expr.dtype, width)
+            case Select():
+                return self._select(expr, lanes)
+            case Reduce(op, (lane,), term):
+                vector = Lanes(lane, lane.extent, ZERO, Index.of(lane.extent))
+                return f"{op}_lanes_{type_name(term.dtype, lane.extent)}({self.value(term, vector)})"
+            case Call(op, args):
+                operands = [self.value(arg, lanes) for arg in args]
+                if op in "+-*/":
+                    return f"({operands[0]} {op} {operands[1]})"
+                if op == "neg":
+                    return f"(- {operands[0]})"
+                by_library = op in TRANSCENDENTAL and (self.exact or expr.dtype is DType.F64)
+                return f"{'precise_' * by_library}{op}_{kind}({', '.join(operands)})"
+        raise AssertionError(expr)
+
+    def store(self, element: Load, value: Expr, lanes: Lanes | None) -> str:
+        text = self.value(value, lanes)
+        if not lanes:
+            return f"{self.element(element)} = {text};"
+        kind = type_name(element.dtype, lanes.width)
+        if element.tensor.scope == REGISTER:
+            register = self._register(element, lanes)
+            if not lanes.full and element in loads(value):
+                text = f"blend_{kind}({text}, {register}, {self._range(lanes)})"
+            return f"{register} = {text};"
+        address, stride = self._address(element, lanes)
+        if stride == 1 and lanes.full:
+            return f"store_{kind}({address}, {text});"
+        if stride == 1:
+            return f"store_part_{kind}({address}, {text}, {self._range(lanes)});"
+        stores = []
+        for lane, test in self._active(lanes):
+            target = self.value(substitute(element, {lanes.var: Index.of(lane)}), None)
+            stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
+        return f"{{ {kind} lanes = {text}; {' '.join(stores)} }}"
+
+    def _register(self, load: Load, lanes: Lanes) -> str:
+        offset = flatten(load.indices, load.tensor.shape).substitute({lanes.var: ZERO})
+        return f"{self.names(load.tensor)}[{self.indices.index(offset // lanes.width)}]"
+
+    def _address(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
+        offset = flatten(load.indices, load.tensor.shape)
+        first = self.indices.index(offset.substitute({lanes.var: ZERO}))
+        return f"&{self.names(load.tensor)}[{first}]", offset.stride(lanes.var)
+
+    def _vector_load(self, load: Load, lanes: Lanes) -> str:
+        address, stride = self._address(load, lanes)
+        kind = type_name(load.dtype, lanes.width)
+        if stride != 1:
+            return self._lane_by_lane(load, lanes)
+        if lanes.full or (load.tensor in self.slack and lanes.low.value == 0):
+            return f"load_{kind}({address})"
+        return f"load_part_{kind}({address}, {self._range(lanes)})"
+
+    def _select(self, expr: Select, lanes: Lanes | None) -> str:
+        narrowed = lanes.narrow(expr.conditions) if lanes else (list(expr.conditions), None)
+        if narrowed is None:
+            assert lanes
+            return self._lane_by_lane(expr, lanes)
+        uniform, active = narrowed
+        value, otherwise = self.value(expr.value, active), self.value(expr.otherwise, lanes)
+        if active and active != lanes:
+            kind = type_name(expr.dtype, active.width)
+            value = f"blend_{kind}({value}, {otherwise}, {self._range(active)})"
+        return f"({self.test(uniform)} ? {value} : {otherwise})" if uniform else value
+
+    def _lane_by_lane(self, expr: Expr, lanes: Lanes) -> str:
+        items = []
+        for lane, test in self._active(lanes):
+            item = self.value(substitute(expr, {lanes.var: Index.of(lane)}), None)
+            items.append(f"{test} ? {item} : 0" if test else item)
+        return f"(({type_name(expr.dtype, lanes.width)}){{{', '.join(items) or '0'}}})"
+
+    def _active(self, lanes: Lanes) -> list[tuple[int, str]]:
+        """The lanes up to the last that may be active, each with the test that it is."""
+        tests = []
+        for lane in range(min(lanes.width, lanes.var.extent, lanes.high.bounds[1])):
+            conditions = (lane - lanes.low, lanes.high - lane - 1)
+            tests.append((lane, self.test([c for c in conditions if c.bounds[0] < 0])))
+        return tests
+
+    def _range(self, lanes: Lanes) -> str:
+        return f"{self.indices.index(lanes.low)}, {self.indices.index(lanes.high)}"
+
+
+def _reads_registers(expr: Expr) -> bool:
+    return any(load.tensor.scope == REGISTER for load in loads(expr))
+
+
+def _literal(const: Const) -> str:
+    if not const.dtype.is_float:
+        return str(int(const.value)) if const.value > -(2**31) else "(-2147483647 - 1)"
+    value, suffix = float(const.value), "" if const.dtype is DType.F64 else "f"
+    if suffix:
+        value = ctypes.c_float(value).value
+    text = f"{value!r}{suffix}" if math.isfinite(value) else f"{'-' * (value < 0)}__builtin_inf{suffix}()"
+    return _convert(text, const.dtype.compute, const.dtype, 1)
+
+
+def _convert(text: str, source: DType, target: DType, width: int) -> str:
+    def helper(name: str, dtype: DType) -> str:
+        return f"{name}_{type_name(dtype, width)}({text})"
+
+    def plain(dtype: DType) -> str:
+        kind = type_name(dtype, width)
+        return f"__builtin_convertvector({text}, {kind})" if width > 1 else f"({kind})({text})"
+
+    if source is target:
+        return text
+    if source in (DType.F16, DType.BF16):
+        return _convert(helper(f"from_{source}", DType.F32), DType.F32, target, width)
+    if source is not source.compute:
+        return _convert(helper("widen", source), DType.I32, target, width)
+    if target in (DType.F16, DType.BF16):
+        if source is not DType.F32:
+            # Rounding to odd on the way through f32 keeps the final rounding a single one.
+            text = _convert(text, source, DType.F64, width)
+            text = helper("round_to_odd", DType.F64)
+        return helper(f"to_{target}", DType.F32)
+    if target.is_float:
+        return plain(target)
+    if source.is_float:
+        text = helper("round_to_i32", source)
+    if target is not DType.I32:
+        low, high = (f"splat_{type_name(DType.I32, width)}({limit})" for limit in target.limits)
+        text = f"maximum_{type_name(DType.I32, width)}({text}, {low})"
+        text = f"minimum_{type_name(DType.I32, width)}({text}, {high})"
+        return plain(target)
+    return text

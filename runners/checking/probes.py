@@ -1,0 +1,183 @@
+"""Inputs on which a wrong kernel shows, each with the outputs that a right one may give."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from runners.arrays import Array, numpy_type
+from runners.checking.bounds import held_as
+from runners.checking.reference import Dropped, Expected, evaluate
+from search_space.expr import TRANSCENDENTAL, Call, Tensor, loads, walk
+from search_space.workload import Workload
+
+_SAMPLED_OUTPUTS = 2048
+_SHOWS_ENOUGH = 0.25
+"""The share of outputs that a mistake should change."""
+_STRESS_POINTS = 1 << 31
+"""Past this much work, the further probes of a winner check a window of each output."""
+
+Arrays = dict[Tensor, Array]
+Draw = Callable[[Tensor, np.random.Generator], Array]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`arrays` holds the inputs, and the old contents of outputs that are read."""
+
+    description: str
+    arrays: Arrays
+    expected: dict[Tensor, Expected]
+
+    def fault(self, outputs: Arrays) -> str | None:
+        """What is wrong with a kernel's outputs, if anything."""
+        for tensor, expected in self.expected.items():
+            found = outputs[tensor][(*expected.window, ...)].astype(held_as(tensor.dtype), copy=False)
+            if (wrong := expected.bounds.rejects(found)).any():
+                at = np.unravel_index(wrong.argmax(), wrong.shape)
+                low, high = expected.bounds.low[at], expected.bounds.high[at]
+                element = [int(n) + part.start for n, part in zip(at, expected.window, strict=True)]
+                return (
+                    f"{tensor.name}{element or ''} is {found[at]}, not "
+                    f"{f'between {low} and {high}' if low < high else low}, on {self.description} "
+                    f"({wrong.sum()} of {wrong.size} elements are wrong)"
+                )
+        return None
+
+
+def _whole(
+    most: int, tensor: Tensor, rng: np.random.Generator, scale: float = 1, density: float = 1, signed: bool = True
+) -> Array:
+    """Whole numbers other than 0, up to `most`. Floats are scaled by a power of two."""
+    least_held, most_held = (-most, most) if tensor.dtype.is_float else tensor.dtype.limits
+    choices = np.arange(max(-most * signed, least_held), min(most, most_held) + 1)
+    table = (choices[choices != 0] * (scale if tensor.dtype.is_float else 1)).astype(numpy_type(tensor.dtype))
+    values = np.asarray(table[rng.integers(len(table), size=tensor.shape, dtype=np.uint16)])
+    if density < 1:
+        values[rng.random(tensor.shape, np.float32) > density] = 0
+    return values
+
+
+# Sums of these are exact in any order, so the check needs no tolerance. The later ones suit
+# epilogues that would round the first to zero, saturate on them, or leave their domain.
+_RECIPES: tuple[Draw, ...] = (
+    partial(_whole, 3),
+    partial(_whole, 127),
+    partial(_whole, 3, scale=2**-3),
+    partial(_whole, 1),
+    partial(_whole, 3, signed=False),
+    partial(_whole, 15),
+    partial(_whole, 3, scale=2**-6),
+    partial(_whole, 3, scale=2**-4, signed=False),
+    partial(_whole, 2, density=2**-2),
+    partial(_whole, 2, density=2**-4),
+    partial(_whole, 2, density=2**-6),
+    partial(_whole, 32767),
+)
+
+
+def _draw(workload: Workload, draw: Draw, seed: int = 0) -> Arrays:
+    rng = np.random.default_rng(seed)
+    return {
+        tensor: np.asarray(draw(tensor, rng)).astype(numpy_type(tensor.dtype), copy=False)
+        for tensor in workload.inputs + workload.updated
+    }
+
+
+def _visibility(workload: Workload, arrays: Arrays, mistakes: list[Dropped | None]) -> list[float]:
+    """For each mistake, the share of an output that it makes wrong. None is a misplaced element."""
+    right = evaluate(workload, arrays, most_outputs=_SAMPLED_OUTPUTS)
+    shares = []
+    for mistake in mistakes:
+        if mistake:
+            made = evaluate(workload, arrays, most_outputs=_SAMPLED_OUTPUTS, dropped=mistake)
+            seen = (right[t].bounds.rejects(made[t].bounds.low).mean() for t in right)
+            shares.append(float(max(seen)))
+        else:
+            varied = (e.bounds.rejects(np.roll(e.bounds.low, 1)) for e in right.values())
+            shares.append(min((float(v.mean()) for v in varied if v.size > 1), default=1))
+    return shares
+
+
+def search_probes(workload: Workload) -> list[Probe]:
+    """What every candidate faces: the few inputs that between them show each mistake best."""
+    mistakes: list[Dropped | None] = [None]
+    for number, statement in enumerate(workload.statements):
+        if statement.reduction and statement.reduction.op == "sum":
+            mistakes += [Dropped(number, last=False), Dropped(number, last=True)]
+    best: dict[Dropped | None, tuple[float, int]] = dict.fromkeys(mistakes, (-1.0, 0))
+    drawn: dict[int, Arrays] = {}
+    for seed, recipe in enumerate(_RECIPES):
+        if not (hidden := [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]):
+            break
+        drawn[seed] = _draw(workload, recipe, seed)
+        for mistake, share in zip(hidden, _visibility(workload, drawn[seed], hidden), strict=True):
+            if share > best[mistake][0]:
+                best[mistake] = share, seed
+        drawn = {used: drawn[used] for used in sorted({seed for _, seed in best.values()})}
+    named = [("small whole numbers", arrays) for arrays in drawn.values()]
+    if any(s.reduction and s.reduction.op != "sum" for s in workload.statements):
+        named += [("a peak at one end", _with_peaks(workload, last)) for last in (False, True)]
+    return [Probe(name, arrays, evaluate(workload, arrays)) for name, arrays in named]
+
+
+def _with_peaks(workload: Workload, last: bool) -> Arrays:
+    """Inputs that put each `max` or `min` at its first term, or at its last."""
+    arrays, rng = _draw(workload, partial(_whole, 31), int(last)), np.random.default_rng(0)
+    for statement in workload.statements:
+        if not (reduction := statement.reduction) or reduction.op == "sum":
+            continue
+        grid = np.ix_(*(range(axis.extent) for axis in statement.spatial))
+        point = dict(zip(statement.spatial, grid, strict=True))
+        point |= {axis: np.asarray((axis.extent - 1) * last) for axis in reduction.axes}
+        for read in loads(reduction.term):
+            if read.tensor in arrays and read.indices:
+                limits = zip(read.indices, read.tensor.shape, strict=True)
+                at = tuple(np.clip(index.evaluate(point), 0, n - 1) for index, n in limits)
+                peaks = rng.integers(32, 64, np.broadcast(*at).shape)
+                if reduction.op == "min":
+                    peaks = -peaks if read.dtype.is_float else np.maximum(-peaks, read.dtype.limits[0])
+                arrays[read.tensor][at] = peaks
+    return arrays
+
+
+def _real(tensor: Tensor, rng: np.random.Generator, scale: float = 1) -> Array:
+    if tensor.dtype.is_float:
+        return np.asarray(rng.standard_normal(tensor.shape, held_as(tensor.dtype)) * scale)  # type: ignore[call-overload]
+    return rng.integers(*tensor.dtype.limits, size=tensor.shape, endpoint=True)
+
+
+def _negative(tensor: Tensor, rng: np.random.Generator) -> Array:
+    if tensor.dtype.is_float:
+        return -abs(_real(tensor, rng))
+    return np.full(tensor.shape, tensor.dtype.limits[0])
+
+
+def _largest(tensor: Tensor, rng: np.random.Generator) -> Array:
+    if tensor.dtype.is_float:
+        return _real(tensor, rng, 1000)
+    return np.full(tensor.shape, tensor.dtype.limits[1])
+
+
+def _non_finite(tensor: Tensor, rng: np.random.Generator) -> Array:
+    values = _real(tensor, rng)
+    if tensor.dtype.is_float:
+        values.flat[rng.integers(values.size, size=3)] = np.inf, -np.inf, np.nan
+    return values
+
+
+def stress_probes(workload: Workload) -> Iterator[Probe]:
+    """What a winner faces besides."""
+    kinds = {tensor.dtype.is_float for tensor in workload.inputs + workload.updated}
+    nodes = (node for statement in workload.statements for node in walk(statement.value))
+    curved = any(isinstance(node, Call) and node.op in TRANSCENDENTAL for node in nodes)
+    draws: dict[str, Draw] = {"random values": _real, "negative values": _negative}
+    if False in kinds or curved or workload.quantised:
+        draws["extreme values"] = _largest
+    if True in kinds:
+        draws["NaN and infinity"] = _non_finite
+    terms = max(s.points // (s.output.nbytes // s.output.dtype.size) for s in workload.statements)
+    for seed, (name, draw) in enumerate(draws.items()):
+        arrays = _draw(workload, draw, seed)
+        yield Probe(name, arrays, evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms)))

@@ -1,0 +1,1 @@
+"""Building, calling and timing kernels on this machine's processor."""

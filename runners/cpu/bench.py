@@ -1,0 +1,162 @@
+"""Checks and times built kernels of one workload. It runs in the sandbox: any call may crash."""
+
+import ctypes
+import statistics
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from runners.arrays import Array, aligned_bytes, aligned_copy, numpy_type
+from runners.c.memory import ALIGNMENT
+from runners.checking.probes import Probe, search_probes, stress_probes
+from runners.cpu.guarded import Guarded
+from runners.cpu.library import Addresses, Library, addresses
+from runners.cpu.source import Signature
+from search_space.expr import Tensor
+from search_space.records import Outcome, Status
+from search_space.workload import Workload
+
+_SAMPLE_SECONDS = 2e-4
+"""The least that one timing lasts: calls are repeated in C to fill it."""
+_TRIAL_SECONDS = 6e-3
+_CLEAR_LOSER = 2.5
+_LIKELY_LOSER = 1.25
+_RACE_TURN_SECONDS = 2e-3
+_LEAST_ROUNDS = 3
+_KEPT_PROBE_BYTES = 64 << 20
+
+Built = tuple[Path, Signature]
+
+
+class Bench:
+    def __init__(self, workload: Workload, runtime: Path):
+        """`runtime` links OpenMP, and stays loaded so that its threads outlive each candidate."""
+        self._runtime = ctypes.CDLL(str(runtime))
+        self._workload = workload
+        self._parameters = workload.inputs + workload.outputs
+        self._probes = search_probes(workload)
+        self._stress: list[Probe] | None = None
+        self._guarded: dict[tuple[Tensor, int, bool], Guarded] = {}
+        self._timed: dict[tuple[Tensor, int], Array] = {}
+
+    def trial(self, built: Built, best: float | None) -> Outcome:
+        """Checks a kernel, then times it: briefly if it is far slower than `best`."""
+        with _loaded(built) as library:
+            if fault := self._fault(library, self._probes, at_start=False):
+                return Outcome(Status.WRONG, reason=fault)
+            with self._arguments(library) as arguments:
+                samples = [library.time(arguments, 1)]
+                calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
+                end = time.perf_counter() + _TRIAL_SECONDS
+                while not _enough(samples, calls, best, end):
+                    samples.append(library.time(arguments, calls))
+        # Noise only ever adds time, so a low sample ranks kernels best.
+        return Outcome(Status.OK, sorted(samples)[(len(samples) - 1) // 4])
+
+    def vet(self, built: Built) -> Outcome:
+        """The full check that a winner faces."""
+        if self._stress is None and sum(t.nbytes for t in self._parameters) < _KEPT_PROBE_BYTES:
+            self._stress = list(stress_probes(self._workload))
+        with _loaded(built) as library:
+            fault = self._fault(library, self._probes, at_start=False) or self._fault(
+                library, self._stress or stress_probes(self._workload), at_start=True
+            )
+        return Outcome(Status.WRONG, reason=fault) if fault else Outcome(Status.OK)
+
+    def race(self, entrants: list[Built], seconds: float) -> list[Outcome]:
+        """Times kernels in turns, so that all meet the same noise. Gives medians and spreads."""
+        with ExitStack() as stack:
+            runs = []
+            for built in entrants:
+                library = stack.enter_context(_loaded(built))
+                runs.append((library, stack.enter_context(self._arguments(library))))
+            calls = [max(1, int(_RACE_TURN_SECONDS / run.time(args, 1))) for run, args in runs]
+            samples: list[list[float]] = [[] for _ in runs]
+            end = time.perf_counter() + seconds
+            while len(samples[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
+                for (library, arguments), count, times in zip(runs, calls, samples, strict=True):
+                    if len(runs) > 1:
+                        library.run(arguments)
+                    times.append(library.time(arguments, count))
+        quartiles = [statistics.quantiles(times, method="inclusive") for times in samples]
+        return [Outcome(Status.OK, q2, spread=(q3 - q1) / q2) for q1, q2, q3 in quartiles]
+
+    def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> str | None:
+        signature = library.signature
+        memory = {}
+        for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
+            if (key := (tensor, alignment, at_start)) not in self._guarded:
+                self._guarded[key] = Guarded(tensor.nbytes, alignment, at_start)
+            memory[tensor] = self._guarded[key]
+        arrays = {t: m.bytes.view(numpy_type(t.dtype)).reshape(t.shape) for t, m in memory.items()}
+        extra = [Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)]
+        regions = [*memory.values(), *extra]
+        for probe in probes:
+            for region in regions:
+                region.reset_margins()
+            for region in extra:
+                region.bytes[:] = 0xFF
+            for tensor, array in arrays.items():
+                array[...] = probe.arrays[tensor] if tensor in probe.arrays else _poison(tensor, probe)
+            arguments = addresses([region.address for region in regions])
+            library.prepare(arguments)
+            library.run(arguments)
+            for tensor in self._workload.inputs:
+                if not _same_bytes(arrays[tensor], probe.arrays[tensor]):
+                    return f"the input '{tensor.name}' was changed"
+            if not all(region.margins_intact for region in regions):
+                return "memory outside the tensors was written"
+            if fault := probe.fault(arrays):
+                return fault
+        return None
+
+    @contextmanager
+    def _arguments(self, library: Library) -> Iterator[Addresses]:
+        """Arrays as NumPy allocates them for users, with the kernel prepared and warm."""
+        signature, arrays = library.signature, []
+        for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
+            if (tensor, alignment) not in self._timed:
+                array = np.zeros(tensor.shape, numpy_type(tensor.dtype))
+                array[...] = self._probes[0].arrays.get(tensor, 0)
+                self._timed[tensor, alignment] = array if alignment == 1 else aligned_copy(array, max(alignment, ALIGNMENT))
+            arrays.append(self._timed[tensor, alignment])
+        arrays += map(aligned_bytes, (signature.prepared_bytes, signature.scratch_bytes))
+        arguments = addresses([array.ctypes.data for array in arrays])
+        library.prepare(arguments)
+        library.run(arguments)
+        yield arguments
+
+
+@contextmanager
+def _loaded(built: Built) -> Iterator[Library]:
+    library = Library(*built)
+    try:
+        yield library
+    finally:
+        library.unload()
+
+
+def _enough(samples: list[float], calls: int, best: float | None, end: float) -> bool:
+    behind = min(samples) / best if best else 0
+    if len(samples) == 1:
+        return calls == 1 and behind > _CLEAR_LOSER
+    return len(samples) >= 3 and (behind > _LIKELY_LOSER or time.perf_counter() > end)
+
+
+def _poison(tensor: Tensor, probe: Probe) -> Array:
+    """For each element of an output, a value that the check would reject."""
+    expected = probe.expected[tensor].bounds.low
+    if expected.shape != tensor.shape:
+        return np.asarray(np.nan if tensor.dtype.is_float else 0x55)
+    if not tensor.dtype.is_float:
+        return np.asarray(expected ^ 0x55)
+    nan = np.isnan(expected)
+    return np.where(nan, 0, np.nan) if nan.any() else np.asarray(np.nan)
+
+
+def _same_bytes(first: Array, second: Array) -> bool:
+    kind = f"u{first.itemsize}"
+    return bool(np.array_equal(first.view(kind), second.view(kind)))

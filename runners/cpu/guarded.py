@@ -1,0 +1,39 @@
+"""Memory between pages that cannot be touched, so that a stray access crashes."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from runners.arrays import Array
+
+_MARGIN_BYTE = 0xA5
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Guarded:
+    """`size` bytes that end at a guard page, or with `at_start`, begin at one.
+
+    What is left of the page on the other side is a margin that must stay as it is.
+    """
+
+    def __init__(self, size: int, alignment: int = 1, at_start: bool = False):
+        page = mmap.PAGESIZE
+        usable = size + -size % page
+        memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        for guard in (0, page + usable):
+            if _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0):
+                raise OSError(ctypes.get_errno(), "mprotect failed")
+        start = page if at_start else page + (usable - size) // alignment * alignment
+        self.bytes: Array = memory[start : start + size]
+        self.address = memory.ctypes.data + start
+        self._margins = memory[page:start], memory[start + size : page + usable]
+        self.reset_margins()
+
+    def reset_margins(self) -> None:
+        for margin in self._margins:
+            margin[:] = _MARGIN_BYTE
+
+    @property
+    def margins_intact(self) -> bool:
+        return all((margin == _MARGIN_BYTE).all() for margin in self._margins)

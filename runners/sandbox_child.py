@@ -1,0 +1,42 @@
+"""The sandbox's own side: it runs calls until its parent goes."""
+
+import os
+import pkgutil
+import resource
+import shutil
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from search_space.records import Status
+
+
+def serve() -> None:
+    channel, lifeline, folder = Connection(int(sys.argv[1])), int(sys.argv[2]), sys.argv[3]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    def outlive_nothing() -> NoReturn:
+        os.read(lifeline, 1)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)
+
+    threading.Thread(target=outlive_nothing, daemon=True).start()
+    held = None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments = channel.recv()
+            reply: tuple[bool, object] = True, None
+            try:
+                if ":" in method:
+                    held = pkgutil.resolve_name(method)(*arguments)
+                else:
+                    reply = True, getattr(held, method)(*arguments)
+            except MemoryError as error:
+                reply = False, (Status.OUT_OF_MEMORY, str(error) or "out of memory")
+            except Exception as error:
+                reason = f"{type(error).__name__}: {error}".replace(f"{folder}/", "")
+                reply = False, (Status.CRASHED, reason)
+            channel.send(reply)
+    outlive_nothing()

@@ -1,0 +1,48 @@
+"""Jobs on one machine take turns, so that none builds or trains while another is timing."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+_POLL_SECONDS = 0.01
+
+
+@contextmanager
+def _lock_file(name: str) -> Iterator[int]:
+    """Read-only and empty, so that all of the machine's users can share it safely."""
+    path, flags = Path(tempfile.gettempdir(), f"tensor-tuner.{name}"), os.O_RDONLY | os.O_NOFOLLOW
+    flags |= os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT)
+    descriptor = os.open(path, flags, 0o444)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def machine_turn(most_seconds: float, on_wait: Callable[[], None]) -> Iterator[bool]:
+    """Holds the machine. Gives False, and holds nothing, if another job kept it for too long."""
+    end = time.monotonic() + most_seconds
+
+    def take(descriptor: int) -> bool:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > end:
+                    return False
+                on_wait()
+                time.sleep(_POLL_SECONDS)
+            else:
+                return True
+
+    with ExitStack() as stack:
+        turn = stack.enter_context(_lock_file("turn"))
+        # Whoever is next holds the queue, so the job whose turn just ended cannot go again first.
+        with _lock_file("queue") as queue:
+            held = take(queue) and take(turn)
+        yield held

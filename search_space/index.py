@@ -1,0 +1,277 @@
+"""Integer expressions for subscripts, loop bounds and layouts, kept simplified.
+
+An `Index` is a constant plus a weighted sum of atoms. An atom is a variable, or an operation that
+is not affine. Every variable knows its extent, so an expression knows its bounds.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """An integer in `range(extent)`. Two variables are equal only if they are one object."""
+
+    name: str
+    extent: int
+
+
+@dataclass(frozen=True)
+class Op:
+    """`left op right`, for an `op` in `OPERATIONS`. `//` and `%` floor, by a positive constant."""
+
+    op: str
+    left: Index
+    right: Index
+
+
+Atom = Var | Op
+
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "*": operator.mul,
+    "^": operator.xor,
+    "&": operator.and_,
+    "|": operator.or_,
+    "min": min,
+    "max": max,
+}
+
+
+class Index:
+    """`constant + sum(weight * atom)`. Immutable; Python's integer operators build new ones."""
+
+    def __init__(self, terms: Mapping[Atom, int], constant: int = 0):
+        self.terms = terms
+        self.constant = constant
+
+    @staticmethod
+    def of(value: Index | Atom | int) -> Index:
+        if isinstance(value, Index):
+            return value
+        return Index({}, value) if isinstance(value, int) else Index({value: 1})
+
+    @staticmethod
+    def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+        terms: dict[Atom, int] = {}
+        for part, scale in parts:
+            constant += part.constant * scale
+            for atom, weight in part.terms.items():
+                terms[atom] = terms.get(atom, 0) + weight * scale
+        return Index({atom: weight for atom, weight in terms.items() if weight}, constant)
+
+    @property
+    def value(self) -> int | None:
+        """The value, if it is a constant."""
+        return None if self.terms else self.constant
+
+    @property
+    def bare(self) -> Var | None:
+        """The variable, if the expression is just that."""
+        if len(self.terms) == 1 and not self.constant:
+            [(atom, weight)] = self.terms.items()
+            if weight == 1 and isinstance(atom, Var):
+                return atom
+        return None
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        found: set[Var] = set()
+        for atom in self.terms:
+            found |= {atom} if isinstance(atom, Var) else atom.left.variables | atom.right.variables
+        return frozenset(found)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """Inclusive limits of the value. Exact if the expression is affine."""
+        low = high = self.constant
+        for atom, weight in self.terms.items():
+            least, most = _atom_bounds(atom)
+            low += weight * (least if weight > 0 else most)
+            high += weight * (most if weight > 0 else least)
+        return low, high
+
+    def stride(self, var: Var) -> int | None:
+        """How much one step of `var` adds, or None if that is not constant."""
+        if var not in self.variables:
+            return 0
+        for atom in self.terms:
+            if isinstance(atom, Op) and var in atom.left.variables | atom.right.variables:
+                return None
+        return self.terms[var]
+
+    def multiple_of(self, factor: int) -> bool:
+        return gcd(self.constant, *self.terms.values()) % factor == 0
+
+    def substitute(self, values: Mapping[Var, Index]) -> Index:
+        if self.variables.isdisjoint(values):
+            return self
+        parts = []
+        for atom, weight in self.terms.items():
+            if isinstance(atom, Var):
+                part = values.get(atom) or Index.of(atom)
+            else:
+                part = apply(atom.op, atom.left.substitute(values), atom.right.substitute(values))
+            parts.append((part, weight))
+        return Index.weighted_sum(parts, self.constant)
+
+    def evaluate(self, values: Mapping[Var, Any]) -> Any:
+        """The value at a point, or at arrays of points."""
+        total: Any = self.constant
+        for atom, weight in self.terms.items():
+            if isinstance(atom, Var):
+                part = values[atom]
+            else:
+                part = OPERATIONS[atom.op](atom.left.evaluate(values), atom.right.evaluate(values))
+            total = total + weight * part
+        return total
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other)
+        return Index.weighted_sum([(self, 1), (other, 1)])
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __mul__(self, other: Index | int) -> Index:
+        return apply("*", self, other)
+
+    def __floordiv__(self, other: Index | int) -> Index:
+        return apply("//", self, other)
+
+    def __mod__(self, other: Index | int) -> Index:
+        return apply("%", self, other)
+
+    def __xor__(self, other: Index | int) -> Index:
+        return apply("^", self, other)
+
+    def __and__(self, other: Index | int) -> Index:
+        return apply("&", self, other)
+
+    def __or__(self, other: Index | int) -> Index:
+        return apply("|", self, other)
+
+    def __lshift__(self, bits: int) -> Index:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: int) -> Index:
+        return self // (1 << bits)
+
+    __radd__, __rmul__, __rxor__, __rand__, __ror__ = __add__, __mul__, __xor__, __and__, __or__
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Index)
+            and self.constant == other.constant
+            and self.terms == other.terms
+        )
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.terms.items()), self.constant))
+
+    def __repr__(self) -> str:
+        return f"Index({self.terms!r}, {self.constant})"
+
+
+ZERO = Index.of(0)
+
+
+def apply(op: str, first: Index | int, second: Index | int) -> Index:
+    """`first op second`, simplified as far as the operands' bounds allow."""
+    left, right = Index.of(first), Index.of(second)
+    if left.value is not None and right.value is not None:
+        return Index.of(OPERATIONS[op](left.value, right.value))
+    if op == "*":
+        if right.value is not None:
+            return Index.weighted_sum([(left, right.value)])
+        if left.value is not None:
+            return Index.weighted_sum([(right, left.value)])
+    elif op in ("//", "%"):
+        if right.value is None or right.value <= 0:
+            raise ValueError(f"'{op}' needs a positive constant on its right")
+        return _divide(left, right.value)[op == "%"]
+    elif op in ("min", "max"):
+        low, high = (left - right).bounds
+        if high <= 0 or low >= 0:
+            return left if (high <= 0) == (op == "min") else right
+    elif min(left.bounds[0], right.bounds[0]) < 0:
+        raise ValueError(f"'{op}' needs operands that cannot be negative")
+    return Index.of(Op(op, left, right))
+
+
+def minimum(left: Index | int, right: Index | int) -> Index:
+    return apply("min", left, right)
+
+
+def maximum(left: Index | int, right: Index | int) -> Index:
+    return apply("max", left, right)
+
+
+def flatten(indices: Iterable[Index], shape: Iterable[int]) -> Index:
+    """The row-major offset of an element. Parts of one fused index join up again."""
+    offset = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        offset = Index.weighted_sum([(offset, extent), (index, 1)])
+    return _rejoin(offset)
+
+
+def _rejoin(index: Index) -> Index:
+    """Replaces `n * (x // n) + x % n` by `x`."""
+    for atom, weight in index.terms.items():
+        if isinstance(atom, Op) and atom.op == "%":
+            quotient = atom.left // atom.right
+            scale = weight * atom.right.constant
+            if all(index.terms.get(part) == scale * w for part, w in quotient.terms.items()):
+                parts = [(index, 1), (Index.of(atom), -weight), (quotient, -scale)]
+                return _rejoin(Index.weighted_sum([*parts, (atom.left, weight)]))
+    return index
+
+
+def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
+    """The floored quotient and the remainder."""
+    whole = Index(
+        {atom: w // divisor for atom, w in index.terms.items() if w % divisor == 0},
+        index.constant // divisor,
+    )
+    rest = Index(
+        {atom: w for atom, w in index.terms.items() if w % divisor}, index.constant % divisor
+    )
+    low, high = rest.bounds
+    if low // divisor == high // divisor:
+        return whole + low // divisor, rest - low // divisor * divisor
+    # With b < 8, (8*a + b) // 16 is a // 2, which keeps b affine.
+    for factor in sorted({gcd(divisor, w) for w in rest.terms.values()} - {1}):
+        fine = Index({a: w for a, w in rest.terms.items() if w % factor}, rest.constant % factor)
+        if fine.bounds[0] >= 0 and fine.bounds[1] < factor:
+            quotient, remainder = _divide((rest - fine) // factor, divisor // factor)
+            return whole + quotient, remainder * factor + fine
+    by = Index.of(divisor)
+    return whole + Index.of(Op("//", rest, by)), Index.of(Op("%", rest, by))
+
+
+def _atom_bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Var):
+        return 0, atom.extent - 1
+    left, right = atom.left.bounds, atom.right.bounds
+    if atom.op == "%":
+        return 0, right[1] - 1
+    if atom.op == "&":
+        return 0, min(left[1], right[1])
+    if atom.op in ("^", "|"):
+        return 0, (1 << max(left[1], right[1]).bit_length()) - 1
+    corners = [OPERATIONS[atom.op](a, b) for a in left for b in right]
+    return min(corners), max(corners)

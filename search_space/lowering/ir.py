@@ -1,0 +1,106 @@
+"""The loop IR. Its values are those of `search_space.expr`, and its integers are `Index`es."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from search_space.expr import Expr, Load, Tensor, undecided
+from search_space.index import Index, Var
+from search_space.schedule import Kind
+
+
+@dataclass(frozen=True)
+class For:
+    """`var` runs through `range(count)`. In a vectorised loop, it is the lane, one of `lanes`."""
+
+    var: Var
+    count: Index
+    body: Block
+    kind: Kind = "serial"
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class If:
+    """Runs `then` if every condition is at least zero."""
+
+    conditions: tuple[Index, ...]
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Store:
+    element: Load
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """`buffer` lives for `body`. In registers, its last dimension lies along `lanes`."""
+
+    buffer: Tensor
+    body: Block
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Address:
+    element: Load
+
+
+@dataclass(frozen=True)
+class Value:
+    """An operand in registers: a vector if `per_lane`, else a scalar."""
+
+    value: Expr
+    per_lane: bool
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """An intrinsic's `code`, with an argument for each `$name` in it."""
+
+    label: str
+    code: str
+    arguments: tuple[tuple[str, Address | Value | Index], ...]
+
+
+Stmt = For | If | Store | Allocate | Invoke
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """`prepare` fills the buffers `prepared` from constant inputs, once; `run` does the rest.
+
+    `alignments` are those that parameters must have, in bytes. `sources` are intrinsics' own C.
+    """
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    prepared: tuple[Tensor, ...]
+    prepare: Block
+    run: Block
+    exact: bool
+    alignments: dict[Tensor, int]
+    sources: tuple[str, ...]
+
+
+def branch(conditions: Iterable[Index], then: Block, otherwise: Block = ()) -> Block:
+    """An `If`, unless the outcome is known or makes no difference."""
+    kept = undecided(conditions)
+    if kept is None:
+        return otherwise
+    return (If(kept, then, otherwise),) if kept and then != otherwise else then
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, outermost first."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, If):
+            yield from statements(statement.then + statement.otherwise)
+        elif isinstance(statement, For | Allocate):
+            yield from statements(statement.body)

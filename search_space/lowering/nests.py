@@ -1,0 +1,176 @@
+"""One statement's nest: its loops, with stages and placed statements at their depths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from search_space.errors import ScheduleError
+from search_space.expr import MEMORY, REGISTER, Expr, Load, Tensor
+from search_space.index import Index
+from search_space.lowering.calls import IntrinsicCalls
+from search_space.lowering.copies import copy_nest
+from search_space.lowering.cursor import Cursor, Span, loop
+from search_space.lowering.ir import Allocate, Block
+from search_space.lowering.placement import needed_regions
+from search_space.lowering.stages import Tile, packed_tile, read_region, write_region
+from search_space.lowering.storage import Storage, Tensors, Window, fused
+from search_space.lowering.sums import Sums
+from search_space.plan import Plan
+from search_space.schedule import Copy, Stage
+
+
+@dataclass
+class Shared:
+    """What the nests of one program have in common, and what they add to it."""
+
+    plans: list[Plan]
+    expand: bool
+    prepared: list[Tensor] = field(default_factory=list)
+    prepare: Block = ()
+    alignments: dict[Tensor, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _State:
+    """What is in reach at a depth. `result` is None until a write stage has been opened."""
+
+    depth: int
+    cursor: Cursor
+    tensors: Tensors
+    staged: dict[int, Storage] = field(default_factory=dict)
+    result: Storage | None = None
+
+
+_Rest = Callable[[_State], Block]
+
+
+class NestLowering:
+    def __init__(self, plan: Plan, shared: Shared):
+        self.plan, self.shared = plan, shared
+        self.calls = plan.intrinsic and IntrinsicCalls(plan, plan.intrinsic, shared.alignments)
+        self.accesses = [
+            fused(access, plan.fusion.values)
+            for access in (*plan.statement.operands, plan.statement.write)
+        ]
+
+    def lower(self, tensors: Tensors, region: list[Span] | None = None) -> Block:
+        """The whole nest, or for a placed statement, the part that computes `region`."""
+        spans = {axis: Span.fixed(axis.extent) for axis in self.plan.fusion.variables.values()}
+        if region is not None:
+            wanted = zip(self.plan.statement.spatial, region, strict=True)
+            spans |= {axis: span for axis, span in wanted if axis in spans}
+        return self._level(_State(0, Cursor(spans, self.shared.expand), tensors))
+
+    def _level(self, state: _State) -> Block:
+        """Everything at one depth: placed statements, read stages, write stages, the next loop."""
+        plan, depth = self.plan, state.depth
+        layers: list[Callable[[_State, _Rest], Block]] = []
+        for number, region in needed_regions(self.shared.plans, plan, depth, state.cursor):
+            layers.append(partial(self._placed, self.shared.plans[number], region))
+        for read in plan.nest.reads:
+            here = (stage for stage in read.stages if stage.depth == depth)
+            layers += [partial(self._read_stage, read.operand, stage) for stage in here]
+        for n, stage in enumerate(plan.writes):
+            if stage.depth == depth:
+                layers.append(partial(self._write_stage, n))
+        if plan.statement.reduction and not plan.writes and depth == plan.reduction_depth:
+            layers.append(self._in_place)
+        rest: _Rest = self._descend
+        for layer in reversed(layers):
+            rest = partial(layer, rest=rest)  # type: ignore[call-arg]
+        return rest(state)
+
+    def _descend(self, state: _State) -> Block:
+        if state.depth == self.plan.call_depth:
+            return self._sums(state).step(state.cursor, state.result or self._tensor(state, -1))
+        return loop(
+            self.plan.pieces[state.depth],
+            state.cursor,
+            lambda inner: self._level(replace(state, depth=state.depth + 1, cursor=inner)),
+        )
+
+    def _placed(self, producer: Plan, region: list[Span], state: _State, rest: _Rest) -> Block:
+        output = producer.statement.output
+        buffer = Tensor(output.name, output.dtype, tuple(max(1, span.most) for span in region))
+        window = Window(buffer, tuple(span.origin for span in region))
+        tensors = replace(state.tensors, placed={**state.tensors.placed, output: window})
+        computed = NestLowering(producer, self.shared).lower(tensors, region)
+        return (Allocate(buffer, computed + rest(replace(state, tensors=tensors))),)
+
+    def _read_stage(self, operand: int, stage: Stage, state: _State, rest: _Rest) -> Block:
+        load, outer = self.accesses[operand], self._reads(state)[operand]
+        if stage.form == "region":
+            tile = read_region(stage, state.cursor, outer, load)
+        else:
+            tile = packed_tile(self.plan, stage, state.cursor, outer, load.tensor.name, load.dtype)
+
+        def copy(at: Cursor) -> Block:
+            return tile.inner.store(at, tile.outer.load(at))
+
+        fill = copy_nest(stage, tile, tile.inner, copy, self.plan.target.threads)
+        inner = replace(state, staged={**state.staged, operand: tile.storage})
+        if self._is_constant(load, stage, state):
+            self.shared.prepared.append(tile.buffer)
+            self.shared.prepare += fill
+            return rest(inner)
+        return self._allocate(tile.buffer, fill + rest(inner))
+
+    def _is_constant(self, load: Load, stage: Stage, state: _State) -> bool:
+        """Whether a stage holds the same for every call, so that it is filled once."""
+        whole = stage.depth == 0 and self.plan.nest.place == "root" and stage.scope == MEMORY
+        at_hand = not any(state.tensors.placed.values())
+        return whole and at_hand and load.tensor in self.plan.workload.constants
+
+    def _write_stage(self, position: int, state: _State, rest: _Rest) -> Block:
+        plan, stage = self.plan, self.plan.writes[position]
+        output, reduction = plan.statement.output, plan.statement.reduction
+        outer, dtype = state.result or self._tensor(state, -1), (reduction or output).dtype
+        if stage.form == "region":
+            tile = write_region(plan, stage, state.cursor, outer, dtype)
+        else:
+            tile = packed_tile(plan, stage, state.cursor, outer, output.name, dtype)
+        innermost = position == len(plan.writes) - 1
+        return self._allocate(tile.buffer, self._visit(stage, tile, innermost, state, rest))
+
+    def _in_place(self, state: _State, rest: _Rest) -> Block:
+        """With no write stage, the output itself holds the sums."""
+        plan, output = self.plan, self._tensor(state, -1)
+        stage = Stage(state.depth, copy=Copy(plan.lanes if plan.vector else 1))
+        pieces = plan.inner(state.depth, plan.statement.write)
+        tile = Tile(plan.statement.output, output, output, output, pieces, state.cursor)
+        return self._visit(stage, tile, True, state, rest)
+
+    def _visit(self, stage: Stage, tile: Tile, innermost: bool, state: _State, rest: _Rest) -> Block:
+        sums = self._sums(state)
+        return (
+            sums.open(stage, tile, innermost)
+            + rest(replace(state, result=tile.storage))
+            + sums.close(stage, tile, innermost, to_output=state.result is None)
+        )
+
+    def _allocate(self, buffer: Tensor, body: Block) -> Block:
+        capacity = self.plan.target.scopes[buffer.scope].capacity
+        if buffer.scope != REGISTER and capacity is not None and buffer.nbytes > capacity:
+            raise ScheduleError("tile too large", f"'{buffer.name}' does not fit its scope.")
+        lanes = self.plan.lanes if buffer.scope == REGISTER and self.plan.vector else 1
+        return (Allocate(buffer, body, lanes),)
+
+    def _sums(self, state: _State) -> Sums:
+        return Sums(self.plan, self.calls, state.tensors, self._reads(state))
+
+    def _reads(self, state: _State) -> list[Storage]:
+        operands = range(len(self.plan.statement.operands))
+        return [state.staged.get(n) or self._tensor(state, n) for n in operands]
+
+    def _tensor(self, state: _State, position: int) -> Storage:
+        """An operand, or at -1 the output, where the workload has it."""
+        access, tensors = self.accesses[position], state.tensors
+
+        def by_coordinates(indices: tuple[Index, ...]) -> Expr:
+            return tensors.read(Load(access.tensor, indices), {})
+
+        original = (*self.plan.statement.operands, self.plan.statement.write)[position]
+        axes = tuple(dict.fromkeys(piece.axis for piece in self.plan.inner(0, original)))
+        return Storage(lambda at: tensors.read(access, at.point), axes, MEMORY, False, by_coordinates)

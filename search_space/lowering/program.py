@@ -1,0 +1,45 @@
+"""The statements at the root, in order, split into those that run once and those that run each call."""
+
+from search_space.lowering.ir import Allocate, Block, Program
+from search_space.lowering.nests import NestLowering, Shared
+from search_space.lowering.storage import Tensors
+from search_space.schedule import Place, Schedule
+from search_space.target import Target
+from search_space.validation import validate
+from search_space.workload import Workload
+
+
+def lower(workload: Workload, schedule: Schedule, target: Target, *, expand: bool = True) -> Program:
+    """Validates and lowers. Without `expand`, loops stay whole: right for reading, not for C."""
+    plans = validate(workload, schedule, target)
+    workload = plans[0].workload
+    shared = Shared(plans, expand)
+    tensors = Tensors(
+        inlined={p.statement.output: p.statement for p in plans if p.nest.place == "inline"},
+        placed={p.statement.output: None for p in plans if isinstance(p.nest.place, Place)},
+    )
+    run: Block = ()
+    temporaries = []
+    for plan in plans:
+        if plan.nest.place != "root":
+            continue
+        output, block = plan.statement.output, NestLowering(plan, shared).lower(tensors)
+        if output in workload.constants:
+            shared.prepared.append(output)
+            shared.prepare += block
+            continue
+        run += block
+        if output not in workload.outputs:
+            temporaries.append(output)
+    for temporary in reversed(temporaries):
+        run = (Allocate(temporary, run),)
+    return Program(
+        inputs=workload.inputs,
+        outputs=workload.outputs,
+        prepared=tuple(shared.prepared),
+        prepare=shared.prepare,
+        run=run,
+        exact=bool(workload.quantised),
+        alignments=shared.alignments,
+        sources=tuple(dict.fromkeys(p.intrinsic.source for p in plans if p.intrinsic)),
+    )

@@ -1,0 +1,148 @@
+"""A nest's results: where its reduction starts, how partial sums travel, and the epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from search_space.expr import Expr, Load, Reduce, loads, select, transform
+from search_space.index import Index, Var
+from search_space.lowering.calls import IntrinsicCalls
+from search_space.lowering.copies import copy_nest
+from search_space.lowering.cursor import Cursor, Span, nest
+from search_space.lowering.ir import Block, branch
+from search_space.lowering.stages import Tile
+from search_space.lowering.storage import Storage, Tensors
+from search_space.plan import Plan
+from search_space.schedule import Stage
+
+
+class Sums:
+    """The code around and inside a nest's accumulator, for one set of operand storages."""
+
+    def __init__(
+        self, plan: Plan, calls: IntrinsicCalls | None, tensors: Tensors, reads: Sequence[Storage]
+    ):
+        self.plan, self.calls, self.tensors, self.reads = plan, calls, tensors, reads
+        self.reduction = plan.statement.reduction
+
+    def step(self, cursor: Cursor, result: Storage) -> Block:
+        """The innermost statement."""
+        if self.calls:
+            return self.calls.call("body" if self._overwrites else "update", cursor, self.reads, result)
+        operands = zip(loads(self.plan.statement.term), self.reads, strict=False)
+        staged = {read: storage.load(cursor) for read, storage in operands}
+        term = self._evaluate(self.plan.statement.term, cursor, staged)
+        if not self.reduction:
+            return result.store(cursor, term)
+        reduced = {piece.axis: None for piece in self.plan.pieces if piece.reduces}
+        term = select(cursor.real(reduced), term, self.reduction.identity)
+        return result.store(cursor, self.reduction.combine(result.element(cursor), term))
+
+    def open(self, stage: Stage, tile: Tile, is_accumulator: bool) -> Block:
+        """Starts the sums on a tile's first visit, and fetches them on a later one."""
+        if not self.reduction or self._overwrites:
+            return ()
+        if is_accumulator and self.plan.partial_lanes():
+            return self._clear_lanes(tile, self.reduction.identity)
+        start = self._start(stage, tile) if is_accumulator else ()
+        first = self._first(tile.cursor)
+        if not first:
+            return start
+        return branch(first, start, self._move(stage, tile, tile.inner, tile.outer.load))
+
+    def close(self, stage: Stage, tile: Tile, is_accumulator: bool, to_output: bool) -> Block:
+        """Hands a tile outwards: through the epilogue if it is complete and bound for the output."""
+
+        def total(at: Cursor) -> Expr:
+            if is_accumulator and self.plan.partial_lanes():
+                return self._combine_lanes(tile, at)
+            return tile.inner.element(at)
+
+        def finished(at: Cursor) -> Expr:
+            return self._evaluate(self.plan.epilogue(marker), at, {marker: total(at)})
+
+        def plain() -> Block:
+            return () if tile.inner is tile.outer else self._move(stage, tile, tile.outer, total)
+
+        marker = Load(tile.buffer, ())
+        if not to_output or self.plan.epilogue(marker) is marker:
+            return plain()
+        last = [counter - count + 1 for counter, count in self._reduction_counters(tile.cursor)]
+        return branch(last, self._move(stage, tile, tile.outer, finished), plain() if last else ())
+
+    @property
+    def _overwrites(self) -> bool:
+        """Whether one call of the intrinsic's `body` makes a whole result."""
+        plan = self.plan
+        whole = plan.reduction_depth == plan.call_depth
+        return bool(self.calls and self.calls.intrinsic.body and whole)
+
+    def _start(self, stage: Stage, tile: Tile) -> Block:
+        plan, calls = self.plan, self.calls
+        phase = "preload" if plan.nest.preload else "reset"
+        if not (calls and getattr(calls.intrinsic, phase)):
+            return self._move(stage, tile, tile.inner, self._initial)
+        outer = [piece for piece in plan.pieces[stage.depth : plan.call_depth] if not piece.reduces]
+        return nest(outer, tile.cursor, lambda at: calls.call(phase, at, self.reads, tile.storage))
+
+    def _initial(self, cursor: Cursor) -> Expr:
+        assert self.reduction
+        addend = self.plan.statement.addend
+        if not (self.plan.nest.preload and addend):
+            return self.reduction.identity
+        if isinstance(addend[1], Load):
+            return self.reads[-1].load(cursor)
+        spatial = {piece.axis: None for piece in self.plan.pieces if not piece.reduces}
+        value = self._evaluate(addend[1], cursor, {})
+        return select(cursor.real(spatial), value, self.reduction.identity)
+
+    def _clear_lanes(self, tile: Tile, identity: Expr) -> Block:
+        vector = self.plan.vector
+        assert vector
+        spans = {**tile.cursor.spans, vector.axis: Span.fixed(self.plan.partial_lanes())}
+        cursor = replace(tile.cursor, spans=spans)
+        return nest([*tile.pieces, vector], cursor, lambda at: tile.inner.store(at, identity))
+
+    def _combine_lanes(self, tile: Tile, cursor: Cursor) -> Expr:
+        """One output's partial lanes as a number, joined to what earlier visits made."""
+        reduction, vector, lanes = self.reduction, self.plan.vector, self.plan.lanes
+        assert reduction and vector
+        lane = Var("lane", lanes)
+        term: Expr | None = None
+        for start in range(0, self.plan.partial_lanes(), lanes):
+            counter = Index.of(lane) + start, Index.of(lanes)
+            part = tile.inner.element(replace(cursor, counters={**cursor.counters, vector: counter}))
+            term = reduction.combine(term, part) if term else part
+        assert term
+        total = Reduce(reduction.op, (lane,), term, reduction.dtype)
+        before = self._initial(cursor)
+        if first := self._first(tile.cursor):
+            before = select(first, before, tile.outer.load(cursor))
+        return total if before == reduction.identity else reduction.combine(before, total)
+
+    def _reduction_counters(self, cursor: Cursor) -> list[tuple[Index, Index]]:
+        """The open loops that cut the reduction into several visits."""
+        counters = cursor.counters.items()
+        return [counted for piece, counted in counters if piece.reduces and counted[1].value != 1]
+
+    def _first(self, cursor: Cursor) -> list[Index]:
+        return [-counter for counter, _ in self._reduction_counters(cursor)]
+
+    def _move(
+        self, stage: Stage, tile: Tile, destination: Storage, value: Callable[[Cursor], Expr]
+    ) -> Block:
+        def body(at: Cursor) -> Block:
+            return destination.store(at, value(at))
+
+        return copy_nest(stage, tile, destination, body, self.plan.target.threads)
+
+    def _evaluate(self, value: Expr, cursor: Cursor, known: dict[Load, Expr]) -> Expr:
+        """`value` at `cursor`. Reads that are not `known` come from their tensors."""
+        point = cursor.point
+        values = {axis: index.substitute(point) for axis, index in self.plan.fusion.values.items()}
+
+        def rule(node: Expr) -> Expr | None:
+            if not isinstance(node, Load):
+                return None
+            return known.get(node) or self.tensors.read(node, values)
+
+        return transform(value, rule, values)

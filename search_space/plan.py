@@ -1,0 +1,175 @@
+"""A nest read against its statement: the sizes that validation, ranking and lowering all need."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from search_space.dtypes import DType, common_type
+from search_space.expr import REGISTER, Expr, Load, loads, replace_node, walk
+from search_space.index import ZERO, Index, Var
+from search_space.intrinsic import Intrinsic
+from search_space.schedule import Kind, Nest, Stage, Tail
+from search_space.target import Target
+from search_space.workload import Statement, Workload
+
+MAX_STRIPS = 4
+"""A vectorised loop of up to this many registers is unrolled; a longer one stays a loop."""
+
+
+@dataclass(eq=False, slots=True)
+class Piece:
+    """A loop with its sizes. `axis` counts through the loop's axis, or through its fused axes."""
+
+    name: str
+    axis: Var
+    step: int
+    tile: int
+    count: int
+    kind: Kind = "serial"
+    tail: Tail = "mask"
+    reduces: bool = False
+    ragged: bool = False
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A variable for each group of axes, and each axis's value in terms of those."""
+
+    variables: dict[tuple[int, ...], Var]
+    values: dict[Var, Index]
+
+
+@lru_cache(maxsize=1024)
+def fuse(statement: Statement, groups: frozenset[tuple[int, ...]]) -> Fusion:
+    fusion = Fusion({}, dict.fromkeys(statement.axes, ZERO))
+    for group in sorted(groups):
+        axes = [statement.axes[n] for n in group]
+        name, extent = "".join(a.name for a in axes), math.prod(a.extent for a in axes)
+        fusion.variables[group] = axes[0] if len(axes) == 1 else Var(name, extent)
+        rest = Index.of(fusion.variables[group])
+        for axis in axes[:0:-1]:
+            fusion.values[axis], rest = rest % axis.extent, rest // axis.extent
+        fusion.values[axes[0]] = rest
+    return fusion
+
+
+@lru_cache(maxsize=1024)
+def working_type(statement: Statement) -> DType:
+    """The type whose lane count a statement's vectors have."""
+    if statement.reduction:
+        return statement.reduction.dtype
+    return common_type(*(node.dtype for node in walk(statement.value)))
+
+
+class Plan:
+    """Built by `validate`, which has checked the positions that the nest names."""
+
+    def __init__(self, workload: Workload, number: int, nest: Nest, target: Target):
+        self.workload, self.number, self.nest, self.target = workload, number, nest, target
+        self.statement = statement = workload.statements[number]
+        self.fusion = fuse(statement, frozenset(loop.axes for loop in nest.loops))
+        self.lanes = target.lanes(working_type(statement))
+        self.pieces: list[Piece] = []
+        sizes = {axis: {axis.extent} for axis in self.fusion.variables.values()}
+        numbers = dict.fromkeys(sizes, 0)
+        for loop in nest.loops:
+            axis, step = self.fusion.variables[loop.axes], loop.step
+            tile, remainders = max(sizes[axis]), {size % step for size in sizes[axis]} - {0}
+            self.pieces.append(
+                Piece(
+                    name=f"{axis.name}{numbers[axis]}" if numbers[axis] or step > 1 else axis.name,
+                    axis=axis,
+                    step=step,
+                    tile=tile,
+                    count=-(-tile // step),
+                    kind=loop.kind,
+                    tail=loop.tail,
+                    reduces=loop.axes[0] >= len(statement.spatial),
+                    ragged=bool(remainders),
+                    lanes=self.lanes if loop.kind == "vectorized" else 1,
+                )
+            )
+            whole = {step} if tile >= step or loop.tail == "pad" else set()
+            sizes[axis] = whole if loop.tail == "pad" else whole | remainders
+            numbers[axis] += 1
+
+    @property
+    def intrinsic(self) -> Intrinsic | None:
+        return self.nest.intrinsic and self.target.intrinsics[self.nest.intrinsic.name]
+
+    @cached_property
+    def call_depth(self) -> int:
+        """The depth at which an intrinsic takes over, or else the number of loops."""
+        bound = sum(map(bool, self.nest.intrinsic.axes)) if self.nest.intrinsic else 0
+        return len(self.pieces) - bound
+
+    @cached_property
+    def reduction_depth(self) -> int:
+        """The depth just outside the first loop that splits a sum into several steps."""
+        outer = self.pieces[: self.call_depth]
+        splitting = (n for n, p in enumerate(outer) if p.reduces and (p.count > 1 or p.lanes > 1))
+        return next(splitting, self.call_depth)
+
+    @cached_property
+    def vector(self) -> Piece | None:
+        return next((piece for piece in self.pieces if piece.kind == "vectorized"), None)
+
+    @cached_property
+    def writes(self) -> tuple[Stage, ...]:
+        """The nest's write stages, with those that its reduction needs and does not list."""
+        stages, reduction = self.nest.writes, self.statement.reduction
+        if not reduction:
+            return stages
+        if self.vector and self.vector.reduces and not (stages and stages[-1].scope == REGISTER):
+            spatial = [n + 1 for n, piece in enumerate(self.pieces) if not piece.reduces]
+            stages += (Stage(max(0, 0, *spatial, *(stage.depth for stage in stages)), REGISTER),)
+        if stages and stages[0].depth <= self.reduction_depth:
+            return stages
+        if self.sums_in_place:
+            return stages
+        return (Stage(self.reduction_depth, form="region"), *stages)
+
+    @property
+    def sums_in_place(self) -> bool:
+        """Whether the output can hold partial sums: its type is theirs, and it is not needed."""
+        reduction, output = self.statement.reduction, self.statement.output
+        later = self.epilogue(reduction) if reduction else self.statement.value
+        same_type = reduction is not None and reduction.dtype is output.dtype
+        return same_type and all(read.tensor is not output for read in loads(later))
+
+    def epilogue(self, total: Expr) -> Expr:
+        """The statement's value, given what has been accumulated."""
+        statement = self.statement
+        done = statement.addend[0] if self.nest.preload and statement.addend else statement.reduction
+        return replace_node(statement.value, done, total) if done else total
+
+    def inner(self, depth: int, access: Load) -> list[Piece]:
+        """The loops inside `depth` that move through `access`."""
+        moved = moving_axes(self.statement, frozenset(self.fusion.variables), access)
+        return [piece for piece in self.pieces[depth:] if piece.axis in moved]
+
+    def partial_lanes(self) -> int:
+        """How many partial results a vectorised reduction keeps for each output."""
+        if not (self.vector and self.vector.reduces):
+            return 0
+        strips = -(-self.vector.tile // self.lanes)
+        return self.lanes * (strips if strips <= MAX_STRIPS else 1)
+
+    def registers(self, depth: int) -> int:
+        """Registers that an accumulator at `depth` takes."""
+        inner = self.inner(depth, self.statement.write)
+        count = math.prod(-(-piece.count // piece.lanes) for piece in inner)
+        return count * max(1, self.partial_lanes() // self.lanes)
+
+
+@lru_cache(maxsize=4096)
+def moving_axes(
+    statement: Statement, groups: frozenset[tuple[int, ...]], access: Load
+) -> frozenset[Var]:
+    """The fused variables that `access` depends on."""
+    variables = fuse(statement, groups).variables
+    used = access.variables
+    return frozenset(v for g, v in variables.items() if any(statement.axes[n] in used for n in g))

@@ -1,0 +1,66 @@
+"""The plain records that the tuner, its workers, the cost model and the database exchange."""
+
+import hashlib
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from search_space.schedule import Schedule
+
+Params = dict[str, bool | int | float | str | None]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A kind of processor. Virtual machines' model names say nothing, so none is kept."""
+
+    vendor: str
+    family: str
+    model: str
+    features: tuple[str, ...]
+    caches: tuple[int, int, int]
+
+    @cached_property
+    def name(self) -> str:
+        """Readable, and different for any two kinds."""
+        digest = hashlib.sha256(repr(self).encode()).hexdigest()[:8]
+        return f"{self.vendor}-{self.family}-{self.model}-{digest}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a time holds. Results from different settings are never compared."""
+
+    hardware: Hardware
+    target: str
+    threads: int
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    BUILD_FAILED = "build_failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A failure has a reason and no time. `spread` is the interquartile range over the median."""
+
+    status: Status
+    seconds: float | None = None
+    reason: str | None = None
+    spread: float | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One schedule that was sent to be built. `features` are of version `feature_version`."""
+
+    schedule: Schedule
+    outcome: Outcome
+    params: Params = field(default_factory=dict)
+    features: tuple[float, ...] = ()
+    feature_version: int = 0

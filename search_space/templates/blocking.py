@@ -1,0 +1,169 @@
+"""The loops around a core: tiles for threads and caches, and where operands are staged.
+
+From the outside in: the threads' tiles, a block of the reduction, a band of the inner register
+loop, and the two loops over register tiles.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from search_space.expr import REGISTER, loads
+from search_space.plan import working_type
+from search_space.schedule import Copy, Loop, Nest, Read, Stage
+from search_space.target import Target
+from search_space.templates.choices import Picker
+from search_space.templates.groups import Group, balanced, is_window
+from search_space.templates.register_tile import Core, is_reused
+from search_space.workload import Statement, Workload
+
+_ORDERS = tuple("".join(order) for order in itertools.permutations("bcr"))
+"""Orders of the outermost loops: the batch (all other axes), columns and rows."""
+_REDUCTION_BLOCKS = (0, 16, 64, 128, 192, 256, 384, 512, 1024)
+_BANDS = (0, 2, 4, 8, 16, 32)
+_SITES = ("none", "whole", "block", "band", "panel")
+_EVEN_ENOUGH = 0.95
+_ALWAYS_THREADED = 1 << 23
+"""Operations beyond which a statement is never tried on one thread."""
+
+
+@dataclass
+class Blocking:
+    """The loops so far. `sites` names depths; loops from `serial_from` on are one thread's own."""
+
+    loops: list[tuple[Group, Loop]] = field(default_factory=list)
+    sites: dict[str, int] = field(default_factory=dict)
+    serial_from: int = 0
+    tiles: dict[Group, int] = field(default_factory=dict)
+
+    def tile(self, group: Group) -> int:
+        return self.tiles.get(group, group.extent)
+
+    def split(self, group: Group, step: int) -> None:
+        """Adds a loop, unless it would change nothing."""
+        if step < self.tile(group):
+            self.loops.append((group, Loop(group.axes, step)))
+            self.tiles[group] = step
+
+    def mark(self, site: str) -> None:
+        self.sites[site] = len(self.loops)
+
+    def hoisted(self, site: str, operand: int) -> int:
+        """The depth of `site`, moved out of the loops that do not move the operand."""
+        depth = self.sites[site]
+        while depth > self.serial_from and not self.loops[depth - 1][0].moves(operand):
+            depth -= 1
+        return depth
+
+
+def wants_threads(operations: int, target: Target, pick: Picker) -> bool:
+    return target.threads > 1 and (operations > _ALWAYS_THREADED or pick.flag("threads"))
+
+
+def parallel_prefix(counts: list[int], threads: int) -> int:
+    """How many of the outermost loops, of these counts, threads must share to be evenly loaded."""
+    for n, tasks in enumerate(itertools.accumulate(counts, lambda a, b: a * b), 1):
+        if tasks / (-(-tasks // threads) * threads) >= _EVEN_ENOUGH:
+            return n
+    return len(counts)
+
+
+@lru_cache(maxsize=64)
+def _tile_counts(threads: int) -> tuple[int, ...]:
+    divisors = (d for d in range(1, threads + 1) if threads % d == 0)
+    return tuple(sorted({*divisors, *(threads * factor for factor in (2, 4, 8, 32))}))
+
+
+def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blocking:
+    """All of the nest's loops."""
+    blocking = Blocking(sites={"whole": 0})
+    tiled = {"c": core.columns, "r": core.rows}
+    for letter in pick("order", _ORDERS):
+        if letter == "b":
+            for group in core.groups:
+                if not group.reduces and group not in core.steps:
+                    blocking.split(group, 1)
+        elif group := tiled[letter]:
+            name = "column_tiles" if letter == "c" else "row_tiles"
+            parts = pick(name, _tile_counts(target.threads))
+            blocking.split(group, balanced(group.extent, core.steps[group], parts))
+    if wants_threads(statement.operations, target, pick):
+        counts = [-(-group.extent // loop.step) for group, loop in blocking.loops]
+        blocking.serial_from = shared = parallel_prefix(counts, target.threads)
+        blocking.loops[:shared] = [(g, replace(o, kind="parallel")) for g, o in blocking.loops[:shared]]
+    blocking.mark("tile")
+
+    if core.reduced and (size := pick("reduction_block", _REDUCTION_BLOCKS)):
+        group = core.reduced[0]
+        unit = next(loop.step for other, loop in core.loops if other is group)
+        parts = round(math.prod(other.extent for other in core.reduced) / size)
+        if parts > 1 and any(o is group and loop.kind == "serial" for o, loop in core.loops):
+            blocking.split(group, balanced(group.extent, unit, parts))
+    blocking.mark("block")
+
+    order = [group for group in (core.columns, core.rows) if group]
+    if len(order) == 2 and not pick.flag("rows_inside"):
+        order.reverse()
+    if len(order) == 2 and (band := pick("band", _BANDS)):
+        tile, step = blocking.tile(order[1]), core.steps[order[1]]
+        blocking.split(order[1], balanced(tile, step, -(-tile // (band * step))))
+    blocking.mark("band")
+    blocking.mark("panel")
+    for group in order:
+        blocking.mark("panel")
+        step, tile = core.steps[group], blocking.tile(group)
+        if step < tile or (tile < group.extent and group.extent % tile):
+            blocking.loops.append((group, Loop(group.axes, step, tail="peel")))
+    blocking.mark("core")
+    blocking.loops += core.loops
+    return blocking
+
+
+def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: Picker) -> Nest:
+    statement = workload.statements[number]
+    blocking = block(statement, core, target, pick)
+    lanes = target.lanes(working_type(statement))
+    reads = []
+    for operand in range(len(loads(statement.term))):
+        if stage := _read_stage(workload, statement, operand, core, blocking, lanes, pick):
+            reads.append(Read(operand, (stage,)))
+
+    writes: list[Stage] = []
+    if statement.reduction:
+        if core.columns and core.columns.strides[-1] != 1 and pick.flag("transposing_tile"):
+            site = "tile" if blocking.sites["block"] > blocking.sites["tile"] else "panel"
+            writes.append(Stage(blocking.sites[site], form="region", copy=Copy(lanes)))
+        writes.append(Stage(blocking.sites["core"], REGISTER))
+    # Partial sums can wait in the output only once its old value has gone into them.
+    preload = bool(statement.addend and statement.addend[1] == statement.write)
+    loops = tuple(loop for _, loop in blocking.loops)
+    return Nest(loops, tuple(reads), tuple(writes), core.binding, preload)
+
+
+def _read_stage(
+    workload: Workload,
+    statement: Statement,
+    operand: int,
+    core: Core,
+    blocking: Blocking,
+    lanes: int,
+    pick: Picker,
+) -> Stage | None:
+    read = statement.operands[operand]
+    window = is_window(read)
+    constant = read.tensor in workload.constants
+    repays = read.fill or (not window and (constant or is_reused(core, operand)))
+    if not (statement.reduction and read.variables and repays):
+        return None
+    if constant:
+        site = "whole"
+    elif (site := pick(f"stage{operand}", _SITES)) == "none":
+        if not (read.fill or operand in core.packed):
+            return None
+        site = "block"
+    depth = blocking.hoisted(site, operand)
+    copy = Copy(lanes, parallel=depth == 0 and blocking.serial_from > 0)
+    return Stage(depth, form="region" if window else "packed", copy=copy)

@@ -1,0 +1,62 @@
+"""Where a template's choices come from."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, cast
+
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
+
+Choice = bool | int | float | str | None
+T = TypeVar("T", bound=Choice)
+
+
+class Choices(Protocol):
+    """The part of an Optuna trial that templates use. A name keeps its options within a job."""
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
+
+    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int: ...
+
+
+Template = Callable[[Workload, Target, Choices], Schedule]
+
+
+class RecordedChoices:
+    """Repeats the `given` choices, and draws the others at random. Far cheaper than a trial."""
+
+    def __init__(self, rng: random.Random, given: Mapping[str, Choice] | None = None):
+        self._rng, self._given = rng, given or {}
+        self.params: dict[str, Choice] = {}
+        self.options: dict[str, Sequence[Choice]] = {}
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        if name not in self.params:
+            known = name in self._given and self._given[name] in choices
+            self.params[name] = self._given[name] if known else self._rng.choice(choices)
+            self.options[name] = choices
+        return self.params[name]
+
+    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
+        return int(self.suggest_categorical(name, range(low, high + 1, step)))
+
+
+@dataclass(frozen=True)
+class Picker:
+    """Choices under a prefix, so that each statement has names of its own."""
+
+    choices: Choices
+    prefix: str
+
+    def __call__(self, name: str, options: Sequence[T]) -> T:
+        if len(options) == 1:
+            return options[0]
+        return cast(T, self.choices.suggest_categorical(self.prefix + name, options))
+
+    def count(self, name: str, low: int, high: int) -> int:
+        return low if high <= low else self.choices.suggest_int(self.prefix + name, low, high)
+
+    def flag(self, name: str) -> bool:
+        return self(name, (True, False))

@@ -1,0 +1,79 @@
+"""A statement's axes as templates see them: fused where memory allows, with their strides."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from search_space.expr import Load, loads
+from search_space.matcher import stride_of
+from search_space.workload import Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Axes that one run of loops crosses.
+
+    `strides` has one for each read of the term, then the output's; None where it varies.
+    """
+
+    axes: tuple[int, ...]
+    name: str
+    extent: int
+    reduces: bool
+    strides: tuple[int | None, ...]
+
+    def moves(self, operand: int) -> bool:
+        return self.strides[operand] != 0
+
+
+def make_group(statement: Statement, positions: Sequence[int]) -> Group:
+    axes = [statement.axes[n] for n in positions]
+    strides = []
+    for access in (*loads(statement.term), statement.write):
+        even = all(_continues(access, statement, *pair) for pair in zip(positions, positions[1:]))
+        strides.append(stride_of(access, axes[-1]) if even else None)
+    return Group(
+        axes=tuple(positions),
+        name="+".join(map(str, positions)),
+        extent=math.prod(axis.extent for axis in axes),
+        reduces=positions[0] >= len(statement.spatial),
+        strides=tuple(strides),
+    )
+
+
+@lru_cache(maxsize=256)
+def groups_of(statement: Statement, fuse: bool = True) -> tuple[Group, ...]:
+    """The axes longer than 1, neighbours fused if they lie one after the other in every tensor."""
+    runs: list[list[int]] = []
+    accesses, spatial = (*statement.reads, statement.write), len(statement.spatial)
+    for n, axis in enumerate(statement.axes):
+        if axis.extent == 1:
+            continue
+        joins = fuse and runs and (runs[-1][-1] < spatial) == (n < spatial)
+        if joins and all(_continues(access, statement, runs[-1][-1], n) for access in accesses):
+            runs[-1].append(n)
+        else:
+            runs.append([n])
+    return tuple(make_group(statement, run) for run in runs)
+
+
+def _continues(access: Load, statement: Statement, outer: int, inner: int) -> bool:
+    first, second = statement.axes[outer], statement.axes[inner]
+    if access.fill and not access.variables.isdisjoint((first, second)):
+        return False
+    stride = stride_of(access, second)
+    return stride is not None and stride_of(access, first) == stride * second.extent
+
+
+def is_window(read: Load) -> bool:
+    """Whether the read is padded or overlaps itself, so that packing it would repeat elements."""
+    return read.fill is not None or any(
+        sum(axis.extent > 1 for axis in index.variables) > 1 for index in read.indices
+    )
+
+
+def balanced(extent: int, unit: int, parts: int) -> int:
+    """The step, a multiple of `unit`, that cuts `extent` into at most `parts` even tiles."""
+    units = -(-extent // unit)
+    return -(-units // parts) * unit

@@ -1,0 +1,214 @@
+"""The rules that a schedule must keep. They read the value; nothing is lowered.
+
+Rules about addresses (an intrinsic's strides, a tile's size in a scope) are lowering's to check.
+"""
+
+import math
+from itertools import pairwise
+
+from search_space.errors import ScheduleError, suggest
+from search_space.expr import REGISTER, loads
+from search_space.matcher import Mismatch, prove
+from search_space.plan import Plan
+from search_space.rewrites import rewritten
+from search_space.schedule import Nest, Place, Schedule, Stage
+from search_space.target import Target
+from search_space.workload import Statement, Workload
+
+MAX_UNROLLED = 512
+MAX_LOOPS = 64
+MAX_STEP = 2**40
+
+
+def validate(workload: Workload, schedule: Schedule, target: Target) -> list[Plan]:
+    """A plan for each statement of the rewritten workload. Raises `ScheduleError`."""
+    workload = rewritten(workload, schedule.rewrites)
+    if (found := len(schedule.nests)) != (wanted := len(workload.statements)):
+        raise ScheduleError("nests", f"The schedule has {found} nest(s) for {wanted} statement(s).")
+    plans = []
+    for number, nest in enumerate(schedule.nests):
+        _check_place(workload, schedule, number)
+        if nest.place != "inline":
+            _check_coverage(workload.statements[number], nest)
+        plan = Plan(workload, number, nest, target)
+        _check_intrinsic(plan)
+        _check_kinds(plan)
+        _check_stages(plan)
+        plans.append(plan)
+    return plans
+
+
+def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
+    nest, statement = schedule.nests[number], workload.statements[number]
+    name, place = statement.output.name, nest.place
+    if place == "root":
+        return
+    if not workload.consumers[number]:
+        raise ScheduleError("place", f"'{name}' is an output, so it is computed at the root.")
+    if not isinstance(place, Place):
+        if statement.reduction or nest != Nest(place="inline"):
+            message = f"'{name}' can be inlined only if it has no reduction, loops or stages."
+            raise ScheduleError("place", message)
+        return
+    host = schedule.nests[place.host] if number < place.host < len(schedule.nests) else None
+    if not host or host.place != "root":
+        raise ScheduleError("place", f"'{name}' must be placed in a later statement at the root.")
+    outer = host.loops[: place.depth]
+    if not 0 <= place.depth <= len(host.loops) or any(o.kind == "vectorized" for o in outer):
+        message = f"'{name}' must be placed at a depth of its host outside any vectorised loop."
+        raise ScheduleError("place", message)
+    if any(loop.kind == "parallel" or len(loop.axes) > 1 for loop in nest.loops):
+        message = f"'{name}' is placed in another nest, so its loops cannot be parallel or fused."
+        raise ScheduleError("place", message)
+    readers = list(workload.consumers[number])
+    for reader in readers:
+        where = schedule.nests[reader].place
+        if where == "inline":
+            readers += workload.consumers[reader]
+        elif reader != place.host and not (
+            isinstance(where, Place) and where.host == place.host and where.depth >= place.depth
+        ):
+            other = workload.statements[reader].output.name
+            raise ScheduleError("place", f"'{other}' reads '{name}' outside the loop that holds it.")
+
+
+def _check_coverage(statement: Statement, nest: Nest) -> None:
+    """Every axis is crossed once, by steps that shrink to 1."""
+    if len(nest.loops) > MAX_LOOPS:
+        raise ScheduleError("loops", f"A nest has at most {MAX_LOOPS} loops.")
+    steps: dict[tuple[int, ...], int] = {}
+    for loop in nest.loops:
+        if not 1 <= loop.step <= steps.get(loop.axes, MAX_STEP):
+            message = f"The loops over axes {list(loop.axes)} need positive steps, largest first."
+            raise ScheduleError("loops", message)
+        steps[loop.axes] = loop.step
+    covered = [axis for group in steps for axis in group]
+    needed = {n for n, axis in enumerate(statement.axes) if axis.extent > 1}
+    known = set(range(len(statement.axes)))
+    if () in steps or len(set(covered)) < len(covered) or not needed <= set(covered) <= known:
+        axes = ", ".join(f"{n} ({axis.name})" for n, axis in enumerate(statement.axes))
+        message = f"The loops for '{statement.output.name}' must cover each axis once: {axes}."
+        raise ScheduleError("loops", message)
+    for group, step in steps.items():
+        names = ", ".join(statement.axes[n].name for n in group)
+        if step != 1:
+            raise ScheduleError("loops", f"The innermost loop over {names} must have step 1.")
+        if min(group) < len(statement.spatial) <= max(group):
+            raise ScheduleError("loops", f"Of {names}, only some are reduced; they cannot be fused.")
+
+
+def _check_kinds(plan: Plan) -> None:
+    parallel = [n for n, piece in enumerate(plan.pieces) if piece.kind == "parallel"]
+    for n, (piece, loop) in enumerate(zip(plan.pieces, plan.nest.loops, strict=True)):
+        if loop.level and loop.level not in plan.target.levels:
+            raise ScheduleError("level", f"{plan.target.name} has no level '{loop.level}'.")
+        if piece.kind == "parallel" and piece.reduces:
+            message = f"'{piece.name}' is reduced, so threads would race to add to one sum."
+            raise ScheduleError("parallel reduction", f"{message} Use split_reduction first.")
+        if piece.kind == "parallel" and (piece.tail == "peel" or n >= plan.call_depth):
+            message = f"The parallel loop '{piece.name}' cannot be peeled or inside an intrinsic."
+            raise ScheduleError("parallel", message)
+        innermost = n == len(plan.pieces) - 1 or n >= plan.call_depth
+        if piece.kind == "vectorized" and not (innermost and piece is plan.vector):
+            message = f"Only the innermost loop can be vectorised, and '{piece.name}' is not it."
+            raise ScheduleError("vectorize", message)
+    distinct = len({plan.pieces[n].axis for n in parallel}) == len(parallel)
+    if parallel and not (distinct and parallel[-1] - parallel[0] < len(parallel)):
+        raise ScheduleError("parallel", "Parallel loops must be adjacent, over different axes.")
+    copies = math.prod(piece.count for piece in plan.pieces if piece.kind == "unrolled")
+    if copies > MAX_UNROLLED:
+        message = f"Unrolling makes {copies} copies of the body; the limit is {MAX_UNROLLED}."
+        raise ScheduleError("unrolled too far", message)
+
+
+def _check_stages(plan: Plan) -> None:
+    statement, nest = plan.statement, plan.nest
+    if nest.preload and not statement.addend:
+        message = f"Nothing is added to a sum for '{statement.output.name}', so none can start it."
+        raise ScheduleError("preload", message)
+    available = len(statement.operands) if nest.preload else len(loads(statement.term))
+    staged = [read.operand for read in nest.reads]
+    if len(set(staged)) < len(staged) or not set(staged) <= set(range(available)):
+        raise ScheduleError("stage", f"Each of operands 0 to {available - 1} is staged at most once.")
+    for read in nest.reads:
+        name = statement.operands[read.operand].tensor.name
+        _check_chain(plan, name, read.stages)
+        if any(stage.scope == REGISTER for stage in read.stages):
+            message = f"'{name}' cannot be staged in registers: it is loaded as it is used."
+            raise ScheduleError("stage", message)
+    _check_chain(plan, statement.output.name, nest.writes)
+    _check_chain(plan, statement.output.name, plan.writes)
+    for stage in plan.writes:
+        if stage.scope == REGISTER:
+            _check_registers(plan, stage)
+
+
+def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
+    target = plan.target
+    deepest = min(plan.call_depth, len(plan.pieces) - bool(plan.vector))
+    for stage in stages:
+        problem = None
+        if stage.scope not in target.scopes:
+            problem = f"is in the unknown scope '{stage.scope}'. {suggest(stage.scope, target.scopes)}"
+        elif not 0 <= stage.depth <= deepest:
+            problem = f"needs a depth from 0 to {deepest}, outside vectors and intrinsics."
+        elif stage.copy.lanes not in (1, 2, 4, 8, 16, 32, 64):
+            problem = "is copied by a power of two of lanes, up to 64."
+        elif stage.buffers != 1 or stage.copy.levels or stage.copy.intrinsic:
+            problem = f"asks for an asynchronous copy, which {target.name} does not have."
+        elif stage.copy.parallel and (
+            plan.nest.place != "root" or any(p.kind == "parallel" for p in plan.pieces[: stage.depth])
+        ):
+            problem = "cannot be copied in parallel from inside another parallel loop or nest."
+        if problem:
+            raise ScheduleError("stage", f"A stage of '{name}' {problem}")
+    for outer, inner in pairwise(stages):
+        if inner.depth < outer.depth or (outer.form, inner.form) == ("packed", "region"):
+            message = f"The stages of '{name}' go outermost first, regions before packed tiles."
+            raise ScheduleError("stage", message)
+
+
+def _check_registers(plan: Plan, stage: Stage) -> None:
+    name = plan.statement.output.name
+    shared = any(piece.kind == "parallel" for piece in plan.pieces[stage.depth :])
+    if stage is not plan.writes[-1] or stage.form != "packed" or stage.layout or shared:
+        message = f"The register tile of '{name}' is packed, the last stage, and one thread's own."
+        raise ScheduleError("stage", message)
+    capacity = (plan.target.scopes[REGISTER].capacity or 0) // plan.target.vector_bytes
+    if (needed := plan.registers(stage.depth)) > capacity:
+        message = f"The tile of '{name}' needs {needed} registers, and there are {capacity}."
+        raise ScheduleError("too few registers", message)
+
+
+def _check_intrinsic(plan: Plan) -> None:
+    binding, statement = plan.nest.intrinsic, plan.statement
+    if not binding:
+        return
+    known = plan.target.intrinsics
+    if not (intrinsic := known.get(binding.name)):
+        message = f"{plan.target.name} has no intrinsic '{binding.name}'."
+        raise ScheduleError("unknown intrinsic", f"{message} {suggest(binding.name, known)}")
+    prove(statement, intrinsic, binding)
+    if intrinsic.fused and plan.number in plan.workload.quantised:
+        message = f"'{intrinsic.name}' does not round its products, and these feed an integer."
+        raise ScheduleError("fused rounding", message)
+
+    roles = [(r, g) for r, g in zip(intrinsic.statement.axes, binding.axes, strict=True) if g]
+    depth = max(0, plan.call_depth)
+    inner = dict(zip((loop.axes for loop in plan.nest.loops[depth:]), plan.pieces[depth:], strict=True))
+    wanted = " x ".join(f"{'up to ' * (r in intrinsic.sizes)}{r.extent}" for r, _ in roles)
+    names = ["".join(statement.axes[n].name for n in group) for _, group in roles]
+    if set(inner) != {group for _, group in roles}:
+        found = f"{', '.join(piece.name for piece in plan.pieces[depth:])} are innermost"
+        fix = "reorder the loops so that those are innermost"
+        raise Mismatch(intrinsic, "the loops", f"innermost loops over {', '.join(names)}", found, fix)
+    for role, group in roles:
+        piece, masked = inner[group], role is intrinsic.lane_axis
+        shorter = role in intrinsic.sizes or masked
+        if piece.tile > role.extent or (piece.tile < role.extent and not shorter):
+            found = " x ".join(str(inner[g].tile) for _, g in roles)
+            fix = f"split '{piece.axis.name}' by {role.extent}"
+            raise Mismatch(intrinsic, "the loops", f"extents {wanted}", f"extents {found}", fix)
+        if piece.kind != ("vectorized" if masked else "serial"):
+            message = f"Of the loops in '{intrinsic.name}', just the one along lanes is vectorised."
+            raise ScheduleError("binding", message)
