@@ -72,7 +72,9 @@ def _scalar(value: Any, tensor: Tensor) -> Array:
     if not tensor.dtype.is_float:
         least, most = tensor.dtype.limits
         if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-            raise InputError(f"'{tensor.name}' is declared {tensor.dtype}, which cannot be {value}.")
+            raise InputError(
+                f"'{tensor.name}' is declared {tensor.dtype}, which cannot be {value}."
+            )
     scalar = np.array(value, numpy_type(tensor.dtype))
     scalar.flags.writeable = False
     return scalar

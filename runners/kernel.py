@@ -54,7 +54,9 @@ class Kernel:
         for name, value in constants.items():
             if name not in free:
                 declare = "Declare it as const[...] and tune again." * (not free)
-                raise InputError(f"'{name}' is not an unbound const input. {suggest(name, free, declare)}")
+                raise InputError(
+                    f"'{name}' is not an unbound const input. {suggest(name, free, declare)}"
+                )
             alignment = max(ALIGNMENT, self._alignments[free[name]])
             bound[free[name]] = aligned_copy(as_array(value, free[name]), alignment)
         return Kernel(self._workload, self._library, bound)
@@ -62,7 +64,9 @@ class Kernel:
     def __call__(self, /, *inputs: object, out: Any = None) -> Any:
         if len(inputs) != len(self._inputs):
             names = ", ".join(tensor.name for tensor in self._inputs)
-            raise InputError(f"The kernel takes {len(self._inputs)} input(s) ({names}), not {len(inputs)}.")
+            raise InputError(
+                f"The kernel takes {len(self._inputs)} input(s) ({names}), not {len(inputs)}."
+            )
         places, alive, spans = dict(self._fixed), [], []
         for tensor, value in zip(self._inputs, inputs, strict=True):
             array = as_array(value, tensor)
@@ -96,7 +100,9 @@ class Kernel:
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(t.name for t in ts) for ts in (self._inputs, self._workload.outputs))
+        inputs, outputs = (
+            ", ".join(t.name for t in ts) for ts in (self._inputs, self._workload.outputs)
+        )
         return f"<Kernel {self._workload.name}: ({inputs}) -> {outputs}>"
 
     def _outputs(self, out: Any) -> tuple[list[Any], list[Array]]:
@@ -109,7 +115,9 @@ class Kernel:
             return fresh, fresh
         given = list(out) if isinstance(out, tuple | list) else [out]
         if len(given) != len(outputs):
-            raise InputError(f"out= takes an array for each of {', '.join(t.name for t in outputs)}.")
+            raise InputError(
+                f"out= takes an array for each of {', '.join(t.name for t in outputs)}."
+            )
         arrays = [as_array(value, tensor) for value, tensor in zip(given, outputs, strict=True)]
         for n, (array, tensor) in enumerate(zip(arrays, outputs, strict=True)):
             if not array.flags.writeable:

@@ -37,7 +37,15 @@ class Sandbox:
         # Our own root goes first, so that a user's `runners` or `database` cannot stand in for ours.
         path = [str(Path(__file__).parents[1]), *filter(None, sys.path)]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, str(far_end.fileno()), str(lifeline), str(folder), *path],
+            [
+                sys.executable,
+                "-c",
+                _START,
+                str(far_end.fileno()),
+                str(lifeline),
+                str(folder),
+                *path,
+            ],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+LONGEST_WAIT_SECONDS = 15.0
 _POLL_SECONDS = 0.01
 
 
@@ -24,7 +25,9 @@ def _lock_file(name: str) -> Iterator[int]:
 
 
 @contextmanager
-def machine_turn(most_seconds: float, on_wait: Callable[[], None]) -> Iterator[bool]:
+def machine_turn(
+    most_seconds: float = LONGEST_WAIT_SECONDS, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[bool]:
     """Holds the machine. Gives False, and holds nothing, if another job kept it for too long."""
     end = time.monotonic() + most_seconds
 

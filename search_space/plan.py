@@ -143,7 +143,9 @@ class Plan:
     def epilogue(self, total: Expr) -> Expr:
         """The statement's value, given what has been accumulated."""
         statement = self.statement
-        done = statement.addend[0] if self.nest.preload and statement.addend else statement.reduction
+        done = (
+            statement.addend[0] if self.nest.preload and statement.addend else statement.reduction
+        )
         return replace_node(statement.value, done, total) if done else total
 
     def inner(self, depth: int, access: Load) -> list[Piece]:

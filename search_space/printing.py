@@ -43,7 +43,9 @@ class IndexPrinter:
             if left.terms:
                 texts.append(f"{self.operand(left)} >= {self.operand(left - condition)}")
             else:
-                texts.append(f"{self.operand(condition.constant - condition)} <= {condition.constant}")
+                texts.append(
+                    f"{self.operand(condition.constant - condition)} <= {condition.constant}"
+                )
         return conjunction.join(texts)
 
     def _atom(self, atom: Atom, alone: bool) -> str:

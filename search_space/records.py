@@ -57,10 +57,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Trial:
-    """One schedule that was sent to be built. `features` are of version `feature_version`."""
+    """One schedule that was sent to be built.
+
+    `params` are the choices that made it, and `source` is the digest of its code. `toolchain` names
+    the compiler and the generator: times from different ones are not compared.
+    """
 
     schedule: Schedule
     outcome: Outcome
     params: Params = field(default_factory=dict)
     features: tuple[float, ...] = ()
     feature_version: int = 0
+    toolchain: str = ""
+    source: str = ""

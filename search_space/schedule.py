@@ -3,7 +3,7 @@
 A *depth* is a place in a nest: the number of its loops that are outside that place.
 """
 
-import hashlib
+import json
 from typing import Literal
 
 import msgspec
@@ -13,6 +13,7 @@ from search_space.errors import ScheduleError
 from search_space.expr import MEMORY
 
 FORMAT_VERSION = 1
+_LINE = 88
 
 Kind = Literal["serial", "parallel", "unrolled", "vectorized"]
 Tail = Literal["mask", "peel", "pad"]
@@ -142,15 +143,15 @@ class Schedule(Value, frozen=True):
         names = dict.fromkeys(nest.intrinsic.name for nest in self.nests if nest.intrinsic)
         return "+".join(names) or None
 
-    @property
-    def key(self) -> str:
-        return hashlib.sha256(self.to_json().encode()).hexdigest()[:32]
-
     def to_dict(self) -> dict[str, object]:
         return {"version": FORMAT_VERSION, **msgspec.json.decode(msgspec.json.encode(self))}
 
     def to_json(self) -> str:
         return msgspec.json.encode(self.to_dict()).decode()
+
+    def to_text(self) -> str:
+        """The JSON form laid out for editing: a line for each loop and stage."""
+        return _layout(self.to_dict(), "")
 
     @classmethod
     def from_json(cls, text: str) -> "Schedule":
@@ -162,3 +163,16 @@ class Schedule(Value, frozen=True):
             return msgspec.convert(fields, cls)
         except msgspec.DecodeError as error:
             raise ScheduleError("format", f"This is not a schedule: {error}.") from None
+
+
+def _layout(value: object, indent: str) -> str:
+    if len(text := json.dumps(value)) <= _LINE - len(indent):
+        return text
+    inner = indent + "  "
+    if isinstance(value, dict):
+        items = [f"{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+    elif isinstance(value, list):
+        items = [_layout(item, inner) for item in value]
+    else:
+        return text
+    return f"{text[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{text[-1]}"

@@ -69,7 +69,9 @@ def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
             isinstance(where, Place) and where.host == place.host and where.depth >= place.depth
         ):
             other = workload.statements[reader].output.name
-            raise ScheduleError("place", f"'{other}' reads '{name}' outside the loop that holds it.")
+            raise ScheduleError(
+                "place", f"'{other}' reads '{name}' outside the loop that holds it."
+            )
 
 
 def _check_coverage(statement: Statement, nest: Nest) -> None:
@@ -94,7 +96,9 @@ def _check_coverage(statement: Statement, nest: Nest) -> None:
         if step != 1:
             raise ScheduleError("loops", f"The innermost loop over {names} must have step 1.")
         if min(group) < len(statement.spatial) <= max(group):
-            raise ScheduleError("loops", f"Of {names}, only some are reduced; they cannot be fused.")
+            raise ScheduleError(
+                "loops", f"Of {names}, only some are reduced; they cannot be fused."
+            )
 
 
 def _check_kinds(plan: Plan) -> None:
@@ -129,7 +133,9 @@ def _check_stages(plan: Plan) -> None:
     available = len(statement.operands) if nest.preload else len(loads(statement.term))
     staged = [read.operand for read in nest.reads]
     if len(set(staged)) < len(staged) or not set(staged) <= set(range(available)):
-        raise ScheduleError("stage", f"Each of operands 0 to {available - 1} is staged at most once.")
+        raise ScheduleError(
+            "stage", f"Each of operands 0 to {available - 1} is staged at most once."
+        )
     for read in nest.reads:
         name = statement.operands[read.operand].tensor.name
         _check_chain(plan, name, read.stages)
@@ -149,7 +155,9 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
     for stage in stages:
         problem = None
         if stage.scope not in target.scopes:
-            problem = f"is in the unknown scope '{stage.scope}'. {suggest(stage.scope, target.scopes)}"
+            problem = (
+                f"is in the unknown scope '{stage.scope}'. {suggest(stage.scope, target.scopes)}"
+            )
         elif not 0 <= stage.depth <= deepest:
             problem = f"needs a depth from 0 to {deepest}, outside vectors and intrinsics."
         elif stage.copy.lanes not in (1, 2, 4, 8, 16, 32, 64):
@@ -157,7 +165,8 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
         elif stage.buffers != 1 or stage.copy.levels or stage.copy.intrinsic:
             problem = f"asks for an asynchronous copy, which {target.name} does not have."
         elif stage.copy.parallel and (
-            plan.nest.place != "root" or any(p.kind == "parallel" for p in plan.pieces[: stage.depth])
+            plan.nest.place != "root"
+            or any(p.kind == "parallel" for p in plan.pieces[: stage.depth])
         ):
             problem = "cannot be copied in parallel from inside another parallel loop or nest."
         if problem:
@@ -195,13 +204,17 @@ def _check_intrinsic(plan: Plan) -> None:
 
     roles = [(r, g) for r, g in zip(intrinsic.statement.axes, binding.axes, strict=True) if g]
     depth = max(0, plan.call_depth)
-    inner = dict(zip((loop.axes for loop in plan.nest.loops[depth:]), plan.pieces[depth:], strict=True))
+    inner = dict(
+        zip((loop.axes for loop in plan.nest.loops[depth:]), plan.pieces[depth:], strict=True)
+    )
     wanted = " x ".join(f"{'up to ' * (r in intrinsic.sizes)}{r.extent}" for r, _ in roles)
     names = ["".join(statement.axes[n].name for n in group) for _, group in roles]
     if set(inner) != {group for _, group in roles}:
         found = f"{', '.join(piece.name for piece in plan.pieces[depth:])} are innermost"
         fix = "reorder the loops so that those are innermost"
-        raise Mismatch(intrinsic, "the loops", f"innermost loops over {', '.join(names)}", found, fix)
+        raise Mismatch(
+            intrinsic, "the loops", f"innermost loops over {', '.join(names)}", found, fix
+        )
     for role, group in roles:
         piece, masked = inner[group], role is intrinsic.lane_axis
         shorter = role in intrinsic.sizes or masked

@@ -82,7 +82,9 @@ class _Emitter:
         used = set(_tensors(body))
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
         lines += self._block(body, None)
-        return "\n".join([f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"])
+        return "\n".join(
+            [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"]
+        )
 
     def _pointer(self, tensor: Tensor) -> str:
         return f"{C_TYPES[tensor.dtype]} *{self.names(tensor)}"
@@ -117,13 +119,21 @@ class _Emitter:
         loop = loops[0]
         name = self.names.open(loop.var)
         header = f"for (i64x1 {name} = 0; {name} < {self.values.indices.operand(loop.count)}; {name}++) {{"
-        inner = self._loops(loops[1:], prologue) if loops[1:] else prologue + self._block(loop.body, None)
+        inner = (
+            self._loops(loops[1:], prologue)
+            if loops[1:]
+            else prologue + self._block(loop.body, None)
+        )
         self.names.close(loop.var)
         return [header, *_indent(inner), "}"]
 
     def _parallel(self, first: For) -> list[str]:
         loops = [first]
-        while len(body := loops[-1].body) == 1 and isinstance(body[0], For) and body[0].kind == "parallel":
+        while (
+            len(body := loops[-1].body) == 1
+            and isinstance(body[0], For)
+            and body[0].kind == "parallel"
+        ):
             loops.append(body[0])
         inside = (s.buffer for s in statements(body) if isinstance(s, Allocate))
         prologue = []

@@ -24,7 +24,9 @@ class Names:
         if item not in self._tensors:
             stem = f"T_{self._stem(item.name)}"
             options = (f"{stem}{suffix}" for suffix in chain([""], count(2)))
-            self._tensors[item] = next(name for name in options if name not in self._tensors.values())
+            self._tensors[item] = next(
+                name for name in options if name not in self._tensors.values()
+            )
         return self._tensors[item]
 
     def open(self, var: Var) -> str:

@@ -86,7 +86,9 @@ class Values:
         name, offset = self.names(load.tensor), flatten(load.indices, load.tensor.shape)
         if (lanes := self.registers.get(load.tensor, 1)) == 1:
             return f"{name}[{self.indices.index(offset)}]"
-        return f"{name}[{self.indices.index(offset // lanes)}][{self.indices.index(offset % lanes)}]"
+        return (
+            f"{name}[{self.indices.index(offset // lanes)}][{self.indices.index(offset % lanes)}]"
+        )
 
     def value(self, expr: Expr, lanes: Lanes | None) -> str:
         width = lanes.width if lanes else 1
@@ -106,7 +108,9 @@ class Values:
                 return self._select(expr, lanes)
             case Reduce(op, (lane,), term):
                 vector = Lanes(lane, lane.extent, ZERO, Index.of(lane.extent))
-                return f"{op}_lanes_{type_name(term.dtype, lane.extent)}({self.value(term, vector)})"
+                return (
+                    f"{op}_lanes_{type_name(term.dtype, lane.extent)}({self.value(term, vector)})"
+                )
             case Call(op, args):
                 operands = [self.value(arg, lanes) for arg in args]
                 if op in "+-*/":
@@ -197,7 +201,11 @@ def _literal(const: Const) -> str:
     value, suffix = float(const.value), "" if const.dtype is DType.F64 else "f"
     if suffix:
         value = ctypes.c_float(value).value
-    text = f"{value!r}{suffix}" if math.isfinite(value) else f"{'-' * (value < 0)}__builtin_inf{suffix}()"
+    text = (
+        f"{value!r}{suffix}"
+        if math.isfinite(value)
+        else f"{'-' * (value < 0)}__builtin_inf{suffix}()"
+    )
     return _convert(text, const.dtype.compute, const.dtype, 1)
 
 

@@ -114,7 +114,10 @@ def apply(op: str, args: list[Bounds]) -> Bounds:
             unknown = unknown | ((args[1].low == 0) & np.isinf(result))
         return Bounds(result, result, unknown)
 
-    ends = [[end.astype(np.int64) if dtype.kind == "i" else end for end in (a.low, a.high)] for a in args]
+    ends = [
+        [end.astype(np.int64) if dtype.kind == "i" else end for end in (a.low, a.high)]
+        for a in args
+    ]
     if op == "abs":
         ends[0].append(np.clip(0, *ends[0]))
     if op == "/":

@@ -33,7 +33,9 @@ class Probe:
     def fault(self, outputs: Arrays) -> str | None:
         """What is wrong with a kernel's outputs, if anything."""
         for tensor, expected in self.expected.items():
-            found = outputs[tensor][(*expected.window, ...)].astype(held_as(tensor.dtype), copy=False)
+            found = outputs[tensor][(*expected.window, ...)].astype(
+                held_as(tensor.dtype), copy=False
+            )
             if (wrong := expected.bounds.rejects(found)).any():
                 at = np.unravel_index(wrong.argmax(), wrong.shape)
                 low, high = expected.bounds.low[at], expected.bounds.high[at]
@@ -47,12 +49,19 @@ class Probe:
 
 
 def _whole(
-    most: int, tensor: Tensor, rng: np.random.Generator, scale: float = 1, density: float = 1, signed: bool = True
+    most: int,
+    tensor: Tensor,
+    rng: np.random.Generator,
+    scale: float = 1,
+    density: float = 1,
+    signed: bool = True,
 ) -> Array:
     """Whole numbers other than 0, up to `most`. Floats are scaled by a power of two."""
     least_held, most_held = (-most, most) if tensor.dtype.is_float else tensor.dtype.limits
     choices = np.arange(max(-most * signed, least_held), min(most, most_held) + 1)
-    table = (choices[choices != 0] * (scale if tensor.dtype.is_float else 1)).astype(numpy_type(tensor.dtype))
+    table = (choices[choices != 0] * (scale if tensor.dtype.is_float else 1)).astype(
+        numpy_type(tensor.dtype)
+    )
     values = np.asarray(table[rng.integers(len(table), size=tensor.shape, dtype=np.uint16)])
     if density < 1:
         values[rng.random(tensor.shape, np.float32) > density] = 0
@@ -137,7 +146,9 @@ def _with_peaks(workload: Workload, last: bool) -> Arrays:
                 at = tuple(np.clip(index.evaluate(point), 0, n - 1) for index, n in limits)
                 peaks = rng.integers(32, 64, np.broadcast(*at).shape)
                 if reduction.op == "min":
-                    peaks = -peaks if read.dtype.is_float else np.maximum(-peaks, read.dtype.limits[0])
+                    peaks = (
+                        -peaks if read.dtype.is_float else np.maximum(-peaks, read.dtype.limits[0])
+                    )
                 arrays[read.tensor][at] = peaks
     return arrays
 
@@ -180,4 +191,6 @@ def stress_probes(workload: Workload) -> Iterator[Probe]:
     terms = max(s.points // (s.output.nbytes // s.output.dtype.size) for s in workload.statements)
     for seed, (name, draw) in enumerate(draws.items()):
         arrays = _draw(workload, draw, seed)
-        yield Probe(name, arrays, evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms)))
+        yield Probe(
+            name, arrays, evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms))
+        )

@@ -103,7 +103,9 @@ class _Evaluator:
         unknown: Array | np.bool = np.False_
         for block in _blocks(window, self.sizes):
             part = self.value(self.statement.value, block)
-            at = tuple(slice(r.start - window[a].start, r.stop - window[a].start) for a, r in block.items())
+            at = tuple(
+                slice(r.start - window[a].start, r.stop - window[a].start) for a, r in block.items()
+            )
             if high is low and not part.exact:
                 high = low.copy()
             low[at] = part.low
@@ -153,7 +155,9 @@ class _Evaluator:
         grid = dict(zip(block, np.ix_(*block.values()), strict=True))
         ones = np.zeros([1] * len(block), np.int64)
         wanted = [index.evaluate(grid) + ones for index in load.indices]
-        inside = [np.clip(w, 0, extent - 1) for w, extent in zip(wanted, load.tensor.shape, strict=True)]
+        inside = [
+            np.clip(w, 0, extent - 1) for w, extent in zip(wanted, load.tensor.shape, strict=True)
+        ]
         found = self.known[load.tensor].take(lambda array: np.asarray(array[tuple(inside)]))
         found = found.map(lambda end: end.astype(held, copy=False))
         if not load.fill:
@@ -163,7 +167,9 @@ class _Evaluator:
             real = real & (want == have)
         fill = self.value(load.fill, block).low
         padded = found.map(lambda end: np.where(real, end, fill))
-        return Bounds(padded.low, padded.high, padded.unknown & real if found.unknown.any() else np.False_)
+        return Bounds(
+            padded.low, padded.high, padded.unknown & real if found.unknown.any() else np.False_
+        )
 
     def _sum(self, reduction: Reduce, block: Block) -> Bounds:
         total = Sum(held_as(reduction.dtype), math.prod(axis.extent for axis in reduction.axes))

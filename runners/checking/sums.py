@@ -121,7 +121,9 @@ class Sum:
         self.magnitude, self.unit = self.magnitude + size, 0
         doubts = [np.broadcast_to(f.unknown, f.low.shape).astype(np.float32) for f in (left, right)]
         doubtful = contract(doubts[0] + 1, doubts[1] + 1, reduced) > math.prod(reduced)
-        self.unknown = self.unknown | doubtful | ~(size < (2**50 if self.dtype.kind == "i" else np.inf))
+        self.unknown = (
+            self.unknown | doubtful | ~(size < (2**50 if self.dtype.kind == "i" else np.inf))
+        )
 
     def bounds(self, addend: Bounds | None) -> Bounds:
         """The sum's range. A kernel may start from the `addend`, so its size counts too."""

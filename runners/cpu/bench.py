@@ -92,7 +92,9 @@ class Bench:
                 self._guarded[key] = Guarded(tensor.nbytes, alignment, at_start)
             memory[tensor] = self._guarded[key]
         arrays = {t: m.bytes.view(numpy_type(t.dtype)).reshape(t.shape) for t, m in memory.items()}
-        extra = [Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)]
+        extra = [
+            Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)
+        ]
         regions = [*memory.values(), *extra]
         for probe in probes:
             for region in regions:
@@ -100,7 +102,9 @@ class Bench:
             for region in extra:
                 region.bytes[:] = 0xFF
             for tensor, array in arrays.items():
-                array[...] = probe.arrays[tensor] if tensor in probe.arrays else _poison(tensor, probe)
+                array[...] = (
+                    probe.arrays[tensor] if tensor in probe.arrays else _poison(tensor, probe)
+                )
             arguments = addresses([region.address for region in regions])
             library.prepare(arguments)
             library.run(arguments)
@@ -121,7 +125,9 @@ class Bench:
             if (tensor, alignment) not in self._timed:
                 array = np.zeros(tensor.shape, numpy_type(tensor.dtype))
                 array[...] = self._probes[0].arrays.get(tensor, 0)
-                self._timed[tensor, alignment] = array if alignment == 1 else aligned_copy(array, max(alignment, ALIGNMENT))
+                self._timed[tensor, alignment] = (
+                    array if alignment == 1 else aligned_copy(array, max(alignment, ALIGNMENT))
+                )
             arrays.append(self._timed[tensor, alignment])
         arrays += map(aligned_bytes, (signature.prepared_bytes, signature.scratch_bytes))
         arguments = addresses([array.ctypes.data for array in arrays])

@@ -26,13 +26,17 @@ class Compiler:
 
     def build(self, source: Source, library: Path) -> None:
         arguments = [*source.flags, "-shared", "-fPIC", "-pipe", "-x", "c", "-", "-o", str(library)]
-        self._run([*arguments, "-Werror=implicit-function-declaration", "-lm"], source.code, library)
+        self._run(
+            [*arguments, "-Werror=implicit-function-declaration", "-lm"], source.code, library
+        )
 
     def build_runtime(self, library: Path) -> None:
         """Builds a library that does nothing but link OpenMP, which also proves the compiler."""
         code = "#include <time.h>\nint omp_get_thread_num(void);\nint f(void) { return omp_get_thread_num(); }"
         try:
-            self._run(["-fopenmp", "-shared", "-fPIC", "-x", "c", "-", "-o", str(library)], code, library)
+            self._run(
+                ["-fopenmp", "-shared", "-fPIC", "-x", "c", "-", "-o", str(library)], code, library
+            )
         except BuildError as error:
             message = f"'{shlex.join(self.command)}' cannot build a library with OpenMP: {error}"
             raise InputError(f"{message}\n{_INSTALL}") from None

@@ -22,7 +22,9 @@ class Guarded:
         usable = size + -size % page
         memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE), np.uint8)
         for guard in (0, page + usable):
-            if _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0):
+            if _libc.mprotect(
+                ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0
+            ):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
         start = page if at_start else page + (usable - size) // alignment * alignment
         self.bytes: Array = memory[start : start + size]

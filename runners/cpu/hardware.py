@@ -37,7 +37,9 @@ def detect() -> Hardware:
         vendor=_VENDORS.get(vendor, vendor.lower()),
         family=info.get("cpu family", info.get("CPU implementer", "0")),
         model=info.get("model", info.get("CPU part", "0")),
-        features=tuple(sorted(_USABLE.intersection(info.get("flags", info.get("Features", "")).split()))),
+        features=tuple(
+            sorted(_USABLE.intersection(info.get("flags", info.get("Features", "")).split()))
+        ),
         caches=(caches[1], caches[2], caches[3]),
     )
 

@@ -1,11 +1,10 @@
 """A built kernel, loaded into this process and called on raw addresses."""
 
+import _ctypes
 import ctypes
 import os
 from collections.abc import Sequence
 from pathlib import Path
-
-import _ctypes
 
 from runners.cpu.source import Signature
 
@@ -33,7 +32,11 @@ class Library:
     def __init__(self, path: Path, signature: Signature):
         self.signature = signature
         self._handle = handle = ctypes.CDLL(str(path))
-        self._prepare, self._run, self._time = handle.tuner_prepare, handle.tuner_run, handle.tuner_time
+        self._prepare, self._run, self._time = (
+            handle.tuner_prepare,
+            handle.tuner_run,
+            handle.tuner_time,
+        )
         self._prepare.restype = self._run.restype = None
         self._time.restype = ctypes.c_double
 

@@ -4,8 +4,19 @@ import math
 from collections.abc import Mapping, Sequence
 from string import Template
 
-from search_space.expr import MEMORY, REGISTER, Call, Cast, Load, Tensor, cast, loads
-from search_space.expr import undecided, variables, walk
+from search_space.expr import (
+    MEMORY,
+    REGISTER,
+    Call,
+    Cast,
+    Load,
+    Tensor,
+    cast,
+    loads,
+    undecided,
+    variables,
+    walk,
+)
 from search_space.index import ZERO, Index, Var, flatten
 from search_space.intrinsic import Intrinsic
 from search_space.lowering.cursor import Cursor
@@ -119,7 +130,9 @@ class IntrinsicCalls:
             if role not in formal.variables and step in variables(element) and step.extent > 1:
                 wanted = f"one element for all of '{step.name}'"
                 fix = f"split '{step.name}' so that the tile stays within one element"
-                raise Mismatch(self.intrinsic, subject, wanted, f"{show(actual)} moves with it", fix)
+                raise Mismatch(
+                    self.intrinsic, subject, wanted, f"{show(actual)} moves with it", fix
+                )
         if needs.scope == REGISTER:
             per_lane = self.intrinsic.lane_axis in formal.variables
             return {name: Value(cast(element, formal.dtype), per_lane)}

@@ -116,8 +116,13 @@ def _repeat(
 ) -> Block:
     if most == 0:
         return ()
-    if piece.kind != "vectorized" and (count.value == 1 or (cursor.expand and piece.kind == "unrolled")):
-        copies = (branch([count - n - 1], body(cursor.enter(piece, Index.of(n), sizes))) for n in range(most))
+    if piece.kind != "vectorized" and (
+        count.value == 1 or (cursor.expand and piece.kind == "unrolled")
+    ):
+        copies = (
+            branch([count - n - 1], body(cursor.enter(piece, Index.of(n), sizes)))
+            for n in range(most)
+        )
         return tuple(statement for copy in copies for statement in copy)
     var = Var(piece.name, most)
     inside = body(cursor.enter(piece, Index.of(var), sizes))

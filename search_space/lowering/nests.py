@@ -142,7 +142,9 @@ class NestLowering:
         tile = Tile(plan.statement.output, output, output, output, pieces, state.cursor)
         return self._visit(stage, tile, True, state, rest)
 
-    def _visit(self, stage: Stage, tile: Tile, innermost: bool, state: _State, rest: _Rest) -> Block:
+    def _visit(
+        self, stage: Stage, tile: Tile, innermost: bool, state: _State, rest: _Rest
+    ) -> Block:
         sums = self._sums(state)
         return (
             sums.open(stage, tile, innermost)
@@ -173,4 +175,6 @@ class NestLowering:
 
         original = (*self.plan.statement.operands, self.plan.statement.write)[position]
         axes = tuple(dict.fromkeys(piece.axis for piece in self.plan.inner(0, original)))
-        return Storage(lambda at: tensors.read(access, at.point), axes, MEMORY, False, by_coordinates)
+        return Storage(
+            lambda at: tensors.read(access, at.point), axes, MEMORY, False, by_coordinates
+        )

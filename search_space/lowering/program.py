@@ -9,7 +9,9 @@ from search_space.validation import validate
 from search_space.workload import Workload
 
 
-def lower(workload: Workload, schedule: Schedule, target: Target, *, expand: bool = True) -> Program:
+def lower(
+    workload: Workload, schedule: Schedule, target: Target, *, expand: bool = True
+) -> Program:
     """Validates and lowers. Without `expand`, loops stay whole: right for reading, not for C."""
     plans = validate(workload, schedule, target)
     workload = plans[0].workload

@@ -82,10 +82,14 @@ def read_region(stage: Stage, cursor: Cursor, outer: Storage, load: Load) -> Til
     def source(at: Cursor) -> Expr:
         assert outer.by_coordinates
         conditions = []
-        for general, index, extent in zip(load.indices, coordinates(at), load.tensor.shape, strict=True):
+        for general, index, extent in zip(
+            load.indices, coordinates(at), load.tensor.shape, strict=True
+        ):
             low, high = general.bounds
             # Only an affine subscript over unpadded loops is sure to reach its box's corners.
-            loose = any(general.stride(a) is None or cursor.spans[a].limit for a in general.variables)
+            loose = any(
+                general.stride(a) is None or cursor.spans[a].limit for a in general.variables
+            )
             conditions += [index] * (low < 0 or loose)
             conditions += [extent - 1 - index] * (high >= extent or loose)
         fill = cast(load.fill or Const(0, load.dtype), load.dtype)

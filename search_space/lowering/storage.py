@@ -54,7 +54,9 @@ class Tensors:
         if not (window := self.placed[tensor]):
             message = f"'{tensor.name}' is needed outside the loop at which it is placed."
             raise ScheduleError("place", message)
-        return Load(window.buffer, tuple(i - o for i, o in zip(indices, window.origin, strict=True)))
+        return Load(
+            window.buffer, tuple(i - o for i, o in zip(indices, window.origin, strict=True))
+        )
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ class Sums:
     def step(self, cursor: Cursor, result: Storage) -> Block:
         """The innermost statement."""
         if self.calls:
-            return self.calls.call("body" if self._overwrites else "update", cursor, self.reads, result)
+            return self.calls.call(
+                "body" if self._overwrites else "update", cursor, self.reads, result
+            )
         operands = zip(loads(self.plan.statement.term), self.reads, strict=False)
         staged = {read: storage.load(cursor) for read, storage in operands}
         term = self._evaluate(self.plan.statement.term, cursor, staged)
@@ -110,7 +112,9 @@ class Sums:
         term: Expr | None = None
         for start in range(0, self.plan.partial_lanes(), lanes):
             counter = Index.of(lane) + start, Index.of(lanes)
-            part = tile.inner.element(replace(cursor, counters={**cursor.counters, vector: counter}))
+            part = tile.inner.element(
+                replace(cursor, counters={**cursor.counters, vector: counter})
+            )
             term = reduction.combine(term, part) if term else part
         assert term
         total = Reduce(reduction.op, (lane,), term, reduction.dtype)

@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from search_space.expr import MEMORY, Call, Tensor
 from search_space.index import Index
-from search_space.lowering.ir import Address, Allocate, Block, For, If, Invoke, Program, Store, Value
+from search_space.lowering.ir import (
+    Address,
+    Allocate,
+    Block,
+    For,
+    If,
+    Invoke,
+    Program,
+    Store,
+    Value,
+)
 from search_space.printing import Printer
 
 _PRINTER = Printer()

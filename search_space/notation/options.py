@@ -40,7 +40,9 @@ class Options:
 
     def head(self, names: Collection[str]) -> str:
         if (name := self._head[0]) not in names:
-            raise self._source.error_at(1, 0, f"there is no shorthand '{name}'", suggest(name, names))
+            raise self._source.error_at(
+                1, 0, f"there is no shorthand '{name}'", suggest(name, names)
+            )
         return name
 
     def positional(self, what: str) -> str:

@@ -9,7 +9,9 @@ from search_space.errors import InputError, WorkloadError
 MAX_TEXT_BYTES = 64 * 1024
 MAX_DEPTH = 100
 
-_EXAMPLE = "A line is a declaration, like 'A: f32[64, 32]', or a statement, like 'B[i] = sum(A[i, k])'."
+_EXAMPLE = (
+    "A line is a declaration, like 'A: f32[64, 32]', or a statement, like 'B[i] = sum(A[i, k])'."
+)
 # Pasted text brings spaces that Python does not know. Each becomes one plain space.
 _SPACES = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
 

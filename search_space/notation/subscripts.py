@@ -48,7 +48,9 @@ def read_index(
                     raise source.error(node, "a shift is by a constant", "Use one from 0 to 47.")
                 left = read(node.left)
                 return left << bits if isinstance(node.op, ast.LShift) else left >> bits
-            case ast.BinOp() if op := (_AFFINE if affine else _AFFINE | _BITWISE).get(type(node.op)):
+            case ast.BinOp() if op := (_AFFINE if affine else _AFFINE | _BITWISE).get(
+                type(node.op)
+            ):
                 return binary(node, op, read(node.left), read(node.right))
             case ast.BinOp(op=ast.Div()):
                 raise source.error(node, "'/' does not give a whole number", "Use '//'.")

@@ -93,7 +93,9 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     if wants_threads(statement.operations, target, pick):
         counts = [-(-group.extent // loop.step) for group, loop in blocking.loops]
         blocking.serial_from = shared = parallel_prefix(counts, target.threads)
-        blocking.loops[:shared] = [(g, replace(o, kind="parallel")) for g, o in blocking.loops[:shared]]
+        blocking.loops[:shared] = [
+            (g, replace(o, kind="parallel")) for g, o in blocking.loops[:shared]
+        ]
     blocking.mark("tile")
 
     if core.reduced and (size := pick("reduction_block", _REDUCTION_BLOCKS)):

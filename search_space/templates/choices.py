@@ -30,13 +30,11 @@ class RecordedChoices:
     def __init__(self, rng: random.Random, given: Mapping[str, Choice] | None = None):
         self._rng, self._given = rng, given or {}
         self.params: dict[str, Choice] = {}
-        self.options: dict[str, Sequence[Choice]] = {}
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         if name not in self.params:
             known = name in self._given and self._given[name] in choices
             self.params[name] = self._given[name] if known else self._rng.choice(choices)
-            self.options[name] = choices
         return self.params[name]
 
     def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:

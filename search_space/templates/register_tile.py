@@ -95,7 +95,9 @@ def register_core(statement: Statement, target: Target, may_fuse: bool, pick: Pi
     if spatial and statement.reduction:
         most = max(map(sharing, spatial))
         candidates = [group for group in reversed(spatial) if sharing(group) == most]
-        core.rows = candidates[pick.count("row_axis", 0, len(statement.spatial) - 2) % len(candidates)]
+        core.rows = candidates[
+            pick.count("row_axis", 0, len(statement.spatial) - 2) % len(candidates)
+        ]
         if vector.reduces:
             vectors = min(vectors, MAX_STRIPS)
         capacity = (target.scopes[REGISTER].capacity or 0) // target.vector_bytes

@@ -52,7 +52,9 @@ def row_nests(workload: Workload, target: Target, pick: Picker) -> dict[int, Nes
     )
     vectors = pick("vectors", (1, 2, 4))
     nests = {
-        number: Nest(_row_loops(workload.statements[number], target, vectors), place=Place(host, rank))
+        number: Nest(
+            _row_loops(workload.statements[number], target, vectors), place=Place(host, rank)
+        )
         for number in joined
     }
     inner = _row_loops(statement, target, vectors)

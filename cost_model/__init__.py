@@ -1,0 +1,1 @@
+"""Predicts how fast a schedule is: an analytic estimate, corrected by a learned ranker."""

@@ -1,0 +1,57 @@
+"""What queries return. Rows never leave this package."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from search_space.records import Setting, Trial
+
+
+class JobState(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """`driver` identifies the process that ran the job. Times are in UTC."""
+
+    id: int
+    state: JobState
+    workloads: list[str]
+    options: dict[str, Any]
+    driver: str
+    started: datetime
+    ended: datetime | None
+    trials: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """One workload in one setting."""
+
+    id: int
+    name: str
+    text: str
+    setting: Setting
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    id: int
+    job: int
+    task: int
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Best:
+    """`spread` is None if the trial has not been through a final race."""
+
+    record: TrialRecord
+    seconds: float
+    spread: float | None

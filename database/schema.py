@@ -1,0 +1,91 @@
+"""The tables. A change here needs a migration, and `REVISION` must name the newest."""
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "tuner_version"
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+hardware = Table(
+    "hardware",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("description", JSON, nullable=False),
+)
+
+# One row for each workload in each setting. `name` and `text` are those it was last tuned under.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("workload_key", String, nullable=False),
+    Column("hardware", ForeignKey("hardware.name"), nullable=False),
+    Column("target", String, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    UniqueConstraint("workload_key", "hardware", "target", "threads"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("state", String, nullable=False),
+    Column("workloads", JSON, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("driver", String, nullable=False),
+    Column("started", DateTime, nullable=False),
+    Column("ended", DateTime),
+)
+
+# `toolchain` names the compiler and the generator; `source` is the digest of what was built.
+trials = Table(
+    "trials",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("job", ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("task", ForeignKey("tasks.id"), nullable=False),
+    Column("schedule", Text, nullable=False),
+    Column("params", JSON, nullable=False),
+    Column("status", String, nullable=False),
+    Column("reason", Text),
+    Column("seconds", Double),
+    Column("features", JSON, nullable=False),
+    Column("feature_version", Integer, nullable=False),
+    Column("toolchain", String, nullable=False),
+    Column("source", String, nullable=False),
+    Column("created", DateTime, nullable=False),
+    Index(None, "task", "seconds"),
+)
+
+# The trial that won a task's latest race, with the time that it had there.
+winners = Table(
+    "winners",
+    metadata,
+    Column("task", ForeignKey("tasks.id"), primary_key=True),
+    Column("trial", ForeignKey("trials.id"), nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("spread", Double, nullable=False),
+)

@@ -1,0 +1,188 @@
+"""Every query and every write. Each write is committed before it returns."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
+
+from database.connection import Database, locate
+from database.records import Best, JobRecord, JobState, Task, TrialRecord
+from database.schema import hardware, jobs, tasks, trials, winners
+from search_space.records import Hardware, Outcome, Setting, Status, Trial
+from search_space.schedule import Schedule
+from search_space.workload import Workload
+
+
+class Store:
+    def __init__(self, location: str | os.PathLike[str] | None, *, writable: bool = False):
+        self.path = locate(location)
+        self._db = Database(self.path, writable=writable)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def start_job(self, workloads: list[str], options: Mapping[str, Any], driver: str) -> int:
+        values = {"workloads": workloads, "options": dict(options), "driver": driver}
+        statement = insert(jobs).values(**values, state=JobState.RUNNING, started=_now())
+        with self._db.writing() as db:
+            return int(db.execute(statement.returning(jobs.c.id)).scalar_one())
+
+    def end_job(self, job: int, state: JobState) -> None:
+        with self._db.writing() as db:
+            db.execute(update(jobs).where(jobs.c.id == job).values(state=state, ended=_now()))
+
+    def add_task(self, workload: Workload, setting: Setting) -> Task:
+        """The task for a workload in a setting, made if it is new."""
+        machine, spelling = setting.hardware, {"name": workload.name, "text": workload.text}
+        identity = _identity(setting) | {"workload_key": workload.key}
+        with self._db.writing() as db:
+            if not db.scalar(select(hardware.c.name).filter_by(name=machine.name)):
+                db.execute(insert(hardware).values(name=machine.name, description=asdict(machine)))
+            known = update(tasks).filter_by(**identity).values(spelling).returning(tasks.c.id)
+            number = db.scalar(known) or db.scalar(
+                insert(tasks).values(identity | spelling).returning(tasks.c.id)
+            )
+        return Task(number, workload.name, workload.text, setting)
+
+    def add_trial(self, job: int, task: Task, trial: Trial) -> TrialRecord:
+        values = {
+            "job": job,
+            "task": task.id,
+            "schedule": trial.schedule.to_json(),
+            "params": trial.params,
+            "features": trial.features,
+            "feature_version": trial.feature_version,
+            "toolchain": trial.toolchain,
+            "source": trial.source,
+            "created": _now(),
+        }
+        statement = insert(trials).values(values | _outcome(trial.outcome)).returning(trials.c.id)
+        with self._db.writing() as db:
+            return TrialRecord(db.execute(statement).scalar_one(), job, task.id, trial)
+
+    def disqualify(self, record: TrialRecord, failure: Outcome) -> None:
+        """Records that a trial which had passed failed a later check."""
+        with self._db.writing() as db:
+            db.execute(delete(winners).where(winners.c.trial == record.id))
+            db.execute(update(trials).where(trials.c.id == record.id).values(_outcome(failure)))
+
+    def set_best(self, best: Best) -> None:
+        record = best.record
+        values = {
+            "task": record.task,
+            "trial": record.id,
+            "seconds": best.seconds,
+            "spread": best.spread,
+        }
+        with self._db.writing() as db:
+            db.execute(delete(winners).where(winners.c.task == record.task))
+            db.execute(insert(winners).values(values))
+
+    def hardware(self) -> list[Hardware]:
+        with self._db.reading() as db:
+            found = db.scalars(select(hardware.c.description).order_by(hardware.c.name))
+            return [msgspec.convert(description, Hardware) for description in found]
+
+    def tasks(
+        self, *, workload: Workload | None = None, machine: Hardware | None = None
+    ) -> list[Task]:
+        query = select(tasks, hardware.c.description).join(hardware).order_by(tasks.c.id)
+        if workload:
+            query = query.where(tasks.c.workload_key == workload.key)
+        if machine:
+            query = query.where(tasks.c.hardware == machine.name)
+        with self._db.reading() as db:
+            return [_task(row) for row in db.execute(query)]
+
+    def best(self, task: Task) -> Best | None:
+        """The winner of the latest race; or if no job got that far, the fastest trial."""
+        columns = winners.c.seconds.label("median"), winners.c.spread
+        query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
+        with self._db.reading() as db:
+            if row := db.execute(query.where(winners.c.task == task.id)).first():
+                return Best(_trial(row), row.median, row.spread)
+        for record in self.fastest(task, 1):
+            return Best(record, record.trial.outcome.seconds or 0, None)
+        return None
+
+    def fastest(self, task: Task, count: int) -> list[TrialRecord]:
+        passed = (trials.c.task == task.id) & trials.c.seconds.is_not(None)
+        return list(self._trials(passed, trials.c.seconds, count))
+
+    def trials_of_task(self, task: Task) -> Iterator[TrialRecord]:
+        return self._trials(trials.c.task == task.id, trials.c.id)
+
+    def trials_of_job(self, job: int) -> Iterator[TrialRecord]:
+        return self._trials(trials.c.job == job, trials.c.id)
+
+    def recent_trials(self, besides: Task, count: int) -> Iterator[TrialRecord]:
+        """The newest trials of other tasks on the same hardware."""
+        machine = besides.setting.hardware.name
+        others = select(tasks.c.id).where(tasks.c.hardware == machine, tasks.c.id != besides.id)
+        return self._trials(trials.c.task.in_(others), trials.c.id.desc(), count)
+
+    def jobs(self, only: int | None = None) -> list[JobRecord]:
+        counts = func.count(trials.c.id).label("total"), func.count(trials.c.seconds).label("timed")
+        query = select(jobs, *counts).outerjoin(trials).group_by(jobs.c.id).order_by(jobs.c.id)
+        with self._db.reading() as db:
+            rows = db.execute(query if only is None else query.where(jobs.c.id == only))
+            return [_job(row) for row in rows]
+
+    def _trials(
+        self, where: ColumnElement[bool], order: ColumnElement[Any], count: int | None = None
+    ) -> Iterator[TrialRecord]:
+        with self._db.reading() as db:
+            yield from map(
+                _trial, db.execute(select(trials).where(where).order_by(order).limit(count))
+            )
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def _identity(setting: Setting) -> dict[str, object]:
+    return {"hardware": setting.hardware.name, "target": setting.target, "threads": setting.threads}
+
+
+def _outcome(outcome: Outcome) -> dict[str, object]:
+    return {"status": outcome.status, "reason": outcome.reason, "seconds": outcome.seconds}
+
+
+def _task(row: Row[Any]) -> Task:
+    setting = Setting(msgspec.convert(row.description, Hardware), row.target, row.threads)
+    return Task(row.id, row.name, row.text, setting)
+
+
+def _trial(row: Row[Any]) -> TrialRecord:
+    trial = Trial(
+        schedule=Schedule.from_json(row.schedule),
+        outcome=Outcome(Status(row.status), row.seconds, row.reason),
+        params=row.params,
+        features=tuple(row.features),
+        feature_version=row.feature_version,
+        toolchain=row.toolchain,
+        source=row.source,
+    )
+    return TrialRecord(row.id, row.job, row.task, trial)
+
+
+def _job(row: Row[Any]) -> JobRecord:
+    return JobRecord(
+        id=row.id,
+        state=JobState(row.state),
+        workloads=row.workloads,
+        options=row.options,
+        driver=row.driver,
+        started=row.started.replace(tzinfo=UTC),
+        ended=row.ended and row.ended.replace(tzinfo=UTC),
+        trials=row.total,
+        failed=row.total - row.timed,
+    )

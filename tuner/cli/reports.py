@@ -1,0 +1,156 @@
+"""The commands that only read."""
+
+import json
+from dataclasses import asdict
+
+from database import Store
+from runners.cpu.hardware import detect, runnable, usable_cores
+from search_space.errors import NotFoundError
+from search_space.records import Setting
+from tuner.cli.output import duration, headline, print_json, print_table, rate
+from tuner.drivers import current_state
+from tuner.queries import best, find_best
+from tuner.results import Result
+from tuner.settings import choose_setting, find_hardware, target_of, whole_number
+from tuner.workloads import read_workload
+
+
+def print_best(
+    workload: str | None,
+    target: str | None,
+    threads: int | None,
+    hardware: str | None,
+    db: str | None,
+    as_json: bool,
+) -> None:
+    found = best(workload, target=target, threads=threads, hardware=hardware, db=db)
+    results: list[Result] = found if isinstance(found, list) else [found]
+    if not results:
+        raise NotFoundError("Nothing is stored for this hardware and these options yet.")
+    if as_json:
+        for result in results:
+            print_json(result.to_dict())
+    elif isinstance(found, Result):
+        print(f"{headline(found)}\n  found by job {found.job}")
+    else:
+        print_table(
+            ("workload", "target", "threads", "time", "GFLOP/s", "job", "intrinsic"),
+            (
+                (
+                    r.workload,
+                    r.target,
+                    r.threads,
+                    duration(r.latency_us / 1e6),
+                    rate(r.gflops),
+                    r.job,
+                    r.intrinsic,
+                )
+                for r in results
+            ),
+        )
+
+
+def print_schedule(
+    argument: str,
+    view: str,
+    target: str | None,
+    threads: int | None,
+    hardware: str | None,
+    db: str | None,
+    as_json: bool,
+) -> None:
+    from runners.cpu.source import readable_source
+    from search_space.lowering import format_loops, lower
+
+    workload = read_workload(argument)
+    with Store(db) as store:
+        setting = choose_setting(find_hardware(hardware, store), target or "cpu", threads)
+        schedule = find_best(store, workload, setting).record.trial.schedule
+    if view == "schedule":
+        print(json.dumps(schedule.to_dict()) if as_json else schedule.to_text())
+        return
+    if view == "source":
+        text = readable_source(workload, schedule, target_of(setting))
+    else:
+        text = format_loops(lower(workload, schedule, target_of(setting), expand=False))
+    if as_json:
+        print_json({"workload": workload.name, "target": setting.target, view: text})
+    else:
+        print(text, end="")
+
+
+def print_jobs(db: str | None, as_json: bool) -> None:
+    with Store(db) as store:
+        jobs = store.jobs()
+    if not as_json:
+        print_table(
+            ("job", "state", "trials", "failed", "started", "workloads"),
+            (
+                (
+                    j.id,
+                    current_state(j),
+                    j.trials,
+                    j.failed,
+                    f"{j.started.astimezone():%Y-%m-%d %H:%M:%S}",
+                    ", ".join(j.workloads),
+                )
+                for j in jobs
+            ),
+        )
+        return
+    for job in jobs:
+        counts = {
+            "job": job.id,
+            "state": current_state(job),
+            "trials": job.trials,
+            "failed": job.failed,
+        }
+        times = {"started": job.started.isoformat(), "ended": job.ended and job.ended.isoformat()}
+        print_json(counts | {"workloads": job.workloads} | times | job.options)
+
+
+def print_trials(job: int, db: str | None, as_json: bool) -> None:
+    with Store(db) as store:
+        if not store.jobs(only=whole_number("JOB", job, 0, 2**31)):
+            raise NotFoundError(
+                f"There is no job {job} in {store.path}. List them with: tuner jobs"
+            )
+        names = {task.id: task.name for task in store.tasks()}
+        table = []
+        for record in store.trials_of_job(job):
+            schedule, outcome = record.trial.schedule, record.trial.outcome
+            row = {"trial": record.id, "workload": names.get(record.task), "status": outcome.status}
+            cause = {"intrinsic": schedule.intrinsic, "reason": outcome.reason}
+            if as_json:
+                time = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
+                made = {"job": job, "params": record.trial.params, "schedule": schedule.to_dict()}
+                print_json(row | time | cause | made)
+            else:
+                table.append(
+                    (*row.values(), outcome.seconds and duration(outcome.seconds), *cause.values())
+                )
+    if not as_json:
+        print_table(("trial", "workload", "status", "time", "intrinsic", "reason"), table)
+
+
+def print_targets(db: str | None, as_json: bool) -> None:
+    with Store(db) as store:
+        stored = store.hardware()
+    here, table = detect(), []
+    for hardware in dict.fromkeys([here, *stored]):
+        for rank, isa in enumerate(runnable(hardware)):
+            intrinsics = list(target_of(Setting(hardware, isa.target_name, 1)).intrinsics)
+            local, default = hardware == here, hardware == here and rank == 0
+            threads = usable_cores() if local else None
+            if as_json:
+                row = {
+                    "target": isa.target_name,
+                    "hardware": hardware.name,
+                    "local": local,
+                    "default": default,
+                }
+                print_json(row | {"threads": threads, "intrinsics": intrinsics} | asdict(hardware))
+            where = "this machine" + ", the default" * default if local else "the database"
+            table.append((isa.target_name, hardware.name, threads, where))
+    if not as_json:
+        print_table(("target", "hardware", "threads", "where"), table)

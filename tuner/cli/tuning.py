@@ -1,0 +1,111 @@
+"""`tuner tune` on a terminal: live progress, then a summary."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+
+from search_space.workload import Workload
+from tuner.cli.output import headline, plain, print_json, rate
+from tuner.job import Job
+from tuner.results import TuneResult
+from tuner.search.loop import Progress
+from tuner.workloads import is_single
+
+_WAITING = "waiting for another job on this machine"
+_REFRESH_SECONDS = 0.1
+
+
+def run_job(
+    job: Job, arguments: list[str], options: Mapping[str, object], db: str | None, as_json: bool
+) -> None:
+    with _progress() as (report, clear), closing(job.run(db, report)) as results:
+        for result in results:
+            clear()
+            if as_json:
+                print_json(result.to_dict())
+            else:
+                print(_summary(result), flush=True)
+    if not as_json:
+        single = len(arguments) == 1 and is_single(arguments[0])
+        given = {name: value for name, value in options.items() if value is not None}
+        print(_usage(job.workloads[0] if single else None, arguments[0], given))
+
+
+def _summary(result: TuneResult) -> str:
+    failed = f", {result.failed} failed" if result.failed else ""
+    return (
+        f"{headline(result)}\n"
+        f"  job {result.job}: {result.trials} trials{failed} in {result.seconds:.1f} s; {result.stopped}"
+    )
+
+
+def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
+    """How to call the winner, for one workload; how to find the results, for several."""
+    flags = shlex.join(
+        str(word) for name, value in options.items() for word in (f"--{name}", value)
+    )
+    keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+    if not workload:
+        return f"\nList them:  tuner best {flags}\nUse one:    tuner.load(WORKLOAD{keywords})"
+    constants = ", ".join(f"{t.name}={t.name}" for t in workload.inputs if t.const)
+    passed = [tensor.name for tensor in workload.inputs if not tensor.const]
+    outputs = ", ".join(tensor.name for tensor in workload.outputs)
+    if workload.updated:
+        passed.append(f"out=({outputs})" if len(workload.outputs) > 1 else f"out={outputs}")
+    return (
+        f"\nUse it:   kernel = tuner.load({argument!r}{keywords}){f'.bind({constants})' if constants else ''}\n"
+        f"          {outputs} = kernel({', '.join(passed)})\n"
+        f"Read it:  tuner show {shlex.quote(argument)} {flags}".rstrip()
+    )
+
+
+@contextmanager
+def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]]]:
+    """A function that shows progress on standard error, and one that takes it off the screen.
+
+    It is drawn between trials only: a thread that animated it would disturb the timing.
+    """
+    if not sys.stderr.isatty():
+        told = []
+
+        def note_wait(progress: Progress) -> None:
+            if progress.waiting and not told:
+                told.append(True)
+                print(f"tuner: {_WAITING}", file=sys.stderr)
+
+        yield note_wait, lambda: None
+        return
+
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    live = Live(
+        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+    )
+    drawn = 0.0
+
+    def draw(progress: Progress) -> None:
+        nonlocal drawn
+        if time.monotonic() - drawn < _REFRESH_SECONDS:
+            return
+        drawn = time.monotonic()
+        status = f"{progress.trials} trials" + f", {progress.failed} failed" * bool(progress.failed)
+        if progress.gflops:
+            status += f", best {rate(progress.gflops)} GFLOP/s"
+        row = Table.grid(padding=(0, 2))
+        bar = ProgressBar(total=1, completed=progress.share_done, width=20)
+        row.add_row(
+            Text(plain(progress.workload)[:28]), bar, _WAITING if progress.waiting else status
+        )
+        live.start()
+        live.update(row, refresh=True)
+
+    try:
+        yield draw, live.stop
+    finally:
+        live.stop()

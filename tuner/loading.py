@@ -1,0 +1,45 @@
+"""From a stored schedule to a kernel that can be called."""
+
+from pathlib import Path
+
+from database import Store
+from runners.cpu import cache
+from runners.cpu.compiler import find_compiler
+from runners.cpu.library import Library
+from runners.cpu.source import Source, loadable_source
+from runners.kernel import Kernel
+from search_space.errors import TunerError
+from search_space.workload import Workload
+from tuner.queries import Location, find_best
+from tuner.settings import choose_setting, find_hardware, require_runnable, target_of
+from tuner.workloads import Argument, read_workload
+
+
+def load(
+    workload: Argument,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    db: Location = None,
+) -> Kernel:
+    """The best stored kernel. Unless this very build has passed the full check, it faces it now."""
+    parsed = read_workload(workload)
+    with Store(db) as store:
+        setting = choose_setting(find_hardware(hardware, store), target, threads)
+        schedule = find_best(store, parsed, setting).record.trial.schedule
+    require_runnable(setting)
+    source = loadable_source(parsed, schedule, target_of(setting))
+    path = cache.find(parsed, source, find_compiler()) or _build_and_check(parsed, source)
+    return Kernel(parsed, Library(path, source.signature))
+
+
+def _build_and_check(workload: Workload, source: Source) -> Path:
+    from runners.turns import machine_turn
+    from runners.worker import Worker
+
+    with machine_turn(), Worker(workload) as worker:
+        build = worker.build(source)
+        if reason := worker.vet(build).reason:
+            raise TunerError(f"The stored kernel for '{workload.name}' fails here: {reason}")
+        return worker.keep(build)

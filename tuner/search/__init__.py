@@ -1,0 +1,1 @@
+"""The search: candidates from a template, ranked, measured and raced."""

@@ -1,0 +1,67 @@
+"""When a search ends."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+DEFAULT_SECONDS = 28.0
+"""Without a budget, with room to start and to finish within 30 s."""
+_LEAST_TRIALS = 48
+_PATIENCE = 40
+_GAIN = 0.015
+_HOPELESS_TRIALS = 32
+"""A search gives up if this many trials have all failed and its time is over."""
+
+
+@dataclass
+class Budget:
+    """Counts one workload's trials and time. With both limits, the first reached ends the search."""
+
+    seconds: float | None
+    trials: int | None
+    done: int = 0
+    failed: int = 0
+    best: float | None = None
+    started: float = field(default_factory=time.monotonic)
+    _last_gain: tuple[int, float] = (0, math.inf)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def time_limit(self) -> float:
+        return self.seconds or (math.inf if self.trials else DEFAULT_SECONDS)
+
+    @property
+    def race_seconds(self) -> float:
+        return min(0.6, 0.05 * min(self.time_limit, max(2, self.elapsed)))
+
+    @property
+    def seconds_left(self) -> float:
+        """For trials. The final race and the winner's full check come out of the budget too."""
+        return self.time_limit - self.elapsed - self.race_seconds - 0.1 - 50 * (self.best or 0)
+
+    @property
+    def trials_left(self) -> float:
+        return self.trials - self.done if self.trials else math.inf
+
+    @property
+    def share_used(self) -> float:
+        return min(1, max(self.elapsed / self.time_limit, self.done / (self.trials or math.inf)))
+
+    def record(self, seconds: float | None) -> None:
+        self.done += 1
+        self.failed += seconds is None
+        if seconds and seconds < (self.best or math.inf):
+            self.best = seconds
+            if seconds < self._last_gain[1] * (1 - _GAIN):
+                self._last_gain = self.done, seconds
+
+    def reason_to_stop(self) -> str | None:
+        if self.trials_left <= 0:
+            return "the trials were used up"
+        if self.seconds_left <= 0 and (self.done > self.failed or self.done >= _HOPELESS_TRIALS):
+            return "the time was used up"
+        settled = self.done >= max(_LEAST_TRIALS, self._last_gain[0] + _PATIENCE)
+        return "gains stopped" if settled and not (self.seconds or self.trials) else None
