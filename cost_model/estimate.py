@@ -133,6 +133,8 @@ def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
     )
     # Too few sums in flight leave no slack for a load that is late.
     cycles *= 1 + 0.02 * max(0, 12 - sums) * bool(plan.statement.reduction)
+    # Long bodies press on the decoders, and are slow to build.
+    cycles *= 1 + terms / 2000
     return cycles * traffic.trips[depth] + _LOOP_ENTRY * traffic.trips[max(0, depth - 1)]
 
 

@@ -30,7 +30,7 @@ _SLOWEST_RATIO = 500
 _SETUP_SECONDS = 60.0
 
 # The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
-_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+_BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
 
 
 def check_size(workload: Workload) -> None:
@@ -67,6 +67,7 @@ class Worker:
         self._builders = ThreadPoolExecutor(self.cores)
         self._sandbox: Sandbox | None = None
         self._ready = False
+        self.vet_seconds = 0.0
         size = sum(tensor.nbytes for tensor in workload.tensors)
         self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
         self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + size)
@@ -130,7 +131,8 @@ class Worker:
 
     def _start(self) -> Sandbox:
         """Starts a sandbox, which works out the reference while the first candidates build."""
-        self._sandbox, self._ready = Sandbox(self._folder, _ENVIRONMENT), False
+        environment = _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self.cores)}
+        self._sandbox, self._ready = Sandbox(self._folder, environment), False
         runtime = self._folder / "runtime.so"
         if not runtime.exists():
             self.compiler.build_runtime(runtime)
@@ -142,6 +144,8 @@ class Worker:
         if not self._ready:
             try:
                 sandbox.receive(_SETUP_SECONDS + 10 * self._slowest, self._memory)
+                sandbox.send("vet_seconds")
+                self.vet_seconds = sandbox.receive(_SETUP_SECONDS, self._memory)
             except SandboxFailure as failure:
                 raise TunerError(f"The reference could not be worked out: {failure}") from None
             self._ready = True

@@ -68,6 +68,6 @@ def _multiply_add(isa: InstructionSet, dtype: DType, broadcast: bool) -> Intrins
             c[j] = sum({read} * b[k, j])
         """,
         operands=dict.fromkeys("abc", Operand(REGISTER)),
-        update=f"$c = fma_{vector}({value}, $b, $c);",
+        update=f"add_product_{vector}($c, {value}, $b);",
         fused="fma" in isa.features,
     )

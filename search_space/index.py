@@ -181,7 +181,7 @@ class Index:
         )
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.terms.items()), self.constant))
+        return hash((len(self.terms), sum(self.terms.values()), self.constant))
 
     def __repr__(self) -> str:
         return f"Index({self.terms!r}, {self.constant})"

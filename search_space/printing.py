@@ -17,7 +17,7 @@ class IndexPrinter:
     def index(self, index: Index) -> str:
         parts = []
         for atom, weight in sorted(index.terms.items(), key=lambda term: term[1] < 0):
-            text = self._atom(atom, alone=index == Index.of(atom))
+            text = self._atom(atom, alone=weight == len(index.terms) == 1 and not index.constant)
             parts.append((weight < 0, text if abs(weight) == 1 else f"{abs(weight)}*{text}"))
         if index.constant or not parts:
             leads = index.constant > 0 and all(negative for negative, _ in parts)

@@ -13,6 +13,7 @@ from search_space.expr import (
     Reduce,
     Tensor,
     cast,
+    loads,
     replace_node,
     select,
     substitute,
@@ -112,8 +113,13 @@ def _split_reduction(statement: Statement, rewrite: SplitReduction) -> list[Stat
     _require(1 < parts <= axis.extent, f"'{axis.name}' splits into 2 to {axis.extent} parts")
     part, within = Var(f"{axis.name}_part", parts), Var(axis.name, -(-axis.extent // parts))
     position = Index.of(part) * within.extent + Index.of(within)
-    term = substitute(total.term, {axis: position})
-    term = select([axis.extent - 1 - position], term, total.identity)
+    term = total.term
+    if axis.extent % parts:
+        # The last part runs past the end. Its reads are padded, since a stage may make them all.
+        for read in loads(term):
+            if axis in read.variables and not read.fill:
+                term = replace_node(term, read, replace(read, fill=Const(0, read.dtype)))
+    term = select([axis.extent - 1 - position], substitute(term, {axis: position}), total.identity)
     axes = tuple(within if other is axis else other for other in total.axes)
     value = replace(total, axes=axes, term=term)
     name = f"{statement.output.name}_parts"

@@ -24,6 +24,9 @@ from tuner.search.space import Space
 from tuner.settings import choose_setting, require_measurable, target_of, whole_number
 from tuner.workloads import Arguments, is_single, read_workloads
 
+DEFAULT_SAMPLER = "model"
+DEFAULT_TEMPLATE = "tiled"
+
 
 def tune(
     workload: Arguments,
@@ -31,8 +34,8 @@ def tune(
     seconds: float | None = None,
     trials: int | None = None,
     seed: int | None = None,
-    sampler: str = "model",
-    template: str | Template = "tiled",
+    sampler: str = DEFAULT_SAMPLER,
+    template: str | Template = DEFAULT_TEMPLATE,
     target: str = "cpu",
     threads: int | None = None,
     db: Location = None,
@@ -43,7 +46,16 @@ def tune(
     workload; with neither, a search stops when gains stop, within 30 s. Raises `NotFoundError`,
     after all workloads have had their turn, if no candidate worked for one.
     """
-    job = Job.plan(workload, seconds, trials, seed, sampler, template, target, threads)
+    job = Job.plan(
+        workload,
+        seconds=seconds,
+        trials=trials,
+        seed=seed,
+        sampler=sampler,
+        template=template,
+        target=target,
+        threads=threads,
+    )
     results = list(job.run(db))
     return results[0] if is_single(workload) else results
 
@@ -61,13 +73,14 @@ class Job:
     @staticmethod
     def plan(
         arguments: Arguments,
-        seconds: float | None,
-        trials: int | None,
-        seed: int | None,
-        sampler: str,
-        template: str | Template,
-        target: str,
-        threads: int | None,
+        *,
+        seconds: float | None = None,
+        trials: int | None = None,
+        seed: int | None = None,
+        sampler: str = DEFAULT_SAMPLER,
+        template: str | Template = DEFAULT_TEMPLATE,
+        target: str = "cpu",
+        threads: int | None = None,
     ) -> "Job":
         """Raises `InputError` for anything wrong, before the database is touched."""
         workloads = read_workloads(arguments)

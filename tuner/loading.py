@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from database import Store
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.library import Library
@@ -10,8 +9,8 @@ from runners.cpu.source import Source, loadable_source
 from runners.kernel import Kernel
 from search_space.errors import TunerError
 from search_space.workload import Workload
-from tuner.queries import Location, find_best
-from tuner.settings import choose_setting, find_hardware, require_runnable, target_of
+from tuner.queries import Location, look_up
+from tuner.settings import require_runnable, target_of
 from tuner.workloads import Argument, read_workload
 
 
@@ -25,9 +24,7 @@ def load(
 ) -> Kernel:
     """The best stored kernel. Unless this very build has passed the full check, it faces it now."""
     parsed = read_workload(workload)
-    with Store(db) as store:
-        setting = choose_setting(find_hardware(hardware, store), target, threads)
-        schedule = find_best(store, parsed, setting).record.trial.schedule
+    setting, schedule = look_up(parsed, target=target, threads=threads, hardware=hardware, db=db)
     require_runnable(setting)
     source = loadable_source(parsed, schedule, target_of(setting))
     path = cache.find(parsed, source, find_compiler()) or _build_and_check(parsed, source)

@@ -7,6 +7,7 @@ from database import Best, Store, Task
 from search_space.errors import NotFoundError
 from search_space.notation import parse
 from search_space.records import Setting
+from search_space.schedule import Schedule
 from search_space.workload import Workload
 from tuner.results import Result, result_of
 from tuner.settings import choose_setting, find_hardware
@@ -33,7 +34,7 @@ def best(
         machine = find_hardware(hardware, store)
         setting = choose_setting(machine, target or "cpu", threads)
         if workload is not None and workloads:
-            results = [result_of(w, setting, find_best(store, w, setting)) for w in workloads]
+            results = [result_of(w, setting, _find_best(store, w, setting)) for w in workloads]
             return results[0] if is_single(workload) else results
         tasks = [
             task
@@ -44,7 +45,21 @@ def best(
         return [result for task in tasks if (result := _stored_result(store, task))]
 
 
-def find_best(store: Store, workload: Workload, setting: Setting) -> Best:
+def look_up(
+    workload: Workload,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    db: Location = None,
+) -> tuple[Setting, Schedule]:
+    """The setting that the options mean, and the workload's best schedule in it."""
+    with Store(db) as store:
+        setting = choose_setting(find_hardware(hardware, store), target, threads)
+        return setting, _find_best(store, workload, setting).record.trial.schedule
+
+
+def _find_best(store: Store, workload: Workload, setting: Setting) -> Best:
     """Never answers from another setting, but says which others are stored."""
     stored = {
         task.setting: found

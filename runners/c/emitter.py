@@ -1,14 +1,15 @@
 """The loop IR as a C file."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import Template
 
-from runners.c.helpers import C_TYPES, definitions
+from runners.c.helpers import C_TYPES, definitions, type_name
 from runners.c.memory import MemoryPlan, plan_memory
 from runners.c.names import Names
 from runners.c.values import Lanes, Values
-from search_space.expr import REGISTER, Tensor, loads, substitute
+from search_space.expr import REGISTER, Load, Tensor, loads
 from search_space.index import ZERO, Index
 from search_space.lowering.ir import (
     Address,
@@ -20,6 +21,7 @@ from search_space.lowering.ir import (
     Program,
     Store,
     Value,
+    branch,
     statements,
 )
 
@@ -73,6 +75,8 @@ class _Emitter:
         self.values = Values(self.names, program.exact)
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
+        self.loaded: dict[str, str] | None = None
+        self.numbers = itertools.count()
 
     def function(self, name: str, body: Block) -> str:
         program = self.program
@@ -94,12 +98,23 @@ class _Emitter:
         return f"{self._pointer(buffer)} = {address};  // {list(buffer.shape)}"
 
     def _block(self, block: Block, lanes: Lanes | None) -> list[str]:
+        if self.loaded is None and lanes is None and _only_register_calls(block):
+            self.loaded = {}
+            calls = self._block(block, None)
+            self.loaded = None
+            return calls
         lines: list[str] = []
         for statement in block:
             match statement:
                 case For(kind="vectorized"):
                     vector = Lanes(statement.var, statement.lanes, ZERO, statement.count)
                     lines += self._block(statement.body, vector)
+                case For(kind="unrolled") if self.loaded is None and _only_register_calls(
+                    (statement,)
+                ):
+                    lines += self._block((statement,), None)
+                case For(kind="unrolled"):
+                    lines += self._unrolled(statement)
                 case For(kind="parallel") if self.arena == "scratch":
                     lines += self._parallel(statement)
                 case For():
@@ -126,6 +141,14 @@ class _Emitter:
         )
         self.names.close(loop.var)
         return [header, *_indent(inner), "}"]
+
+    def _unrolled(self, loop: For) -> list[str]:
+        lines, indices = [], self.values.indices
+        for n in range(loop.var.extent):
+            indices.unrolled[loop.var] = Index.of(n)
+            lines += self._block(branch([loop.count - n - 1], loop.body), None)
+        del indices.unrolled[loop.var]
+        return lines
 
     def _parallel(self, first: For) -> list[str]:
         loops = [first]
@@ -172,18 +195,39 @@ class _Emitter:
         return ["{", *_indent([declaration, *self._block(statement.body, None)]), "}"]
 
     def _invoke(self, statement: Invoke, lanes: Lanes | None) -> list[str]:
-        texts = {}
+        lines, texts = [], {}
         for name, argument in statement.arguments:
             match argument:
                 case Address(element):
                     texts[name] = f"(&{self.values.element(element)})"
                 case Value(value, per_lane):
-                    if not per_lane and lanes:
-                        value = substitute(value, {lanes.var: ZERO})
-                    texts[name] = self.values.value(value, lanes if per_lane else None)
+                    texts[name] = text = self.values.value(value, lanes if per_lane else None)
+                    if self.loaded is None or (
+                        isinstance(value, Load) and value.tensor.scope == REGISTER
+                    ):
+                        continue
+                    if text not in self.loaded:
+                        self.loaded[text] = f"v{next(self.numbers)}"
+                        kind = type_name(value.dtype, lanes.width if lanes and per_lane else 1)
+                        lines.append(f"{kind} {self.loaded[text]} = {text};")
+                    texts[name] = self.loaded[text]
                 case _:
                     texts[name] = self.values.indices.operand(argument)
-        return Template(statement.code.strip()).substitute(texts).splitlines()
+        return lines + Template(statement.code.strip()).substitute(texts).splitlines()
+
+
+def _only_register_calls(block: Block) -> bool:
+    """Whether a block is straight-line code that writes no memory, so that it can share loads."""
+    return all(
+        not any(isinstance(argument, Address) for _, argument in statement.arguments)
+        if isinstance(statement, Invoke)
+        else isinstance(statement, For)
+        and (
+            statement.kind == "vectorized"
+            or (statement.kind == "unrolled" and not statement.count.terms)
+        )
+        for statement in statements(block)
+    )
 
 
 def _indent(lines: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 /* Templates for the helpers of generated code; helpers.py picks and fills them.
    $T is the type, $S its element, $N its lanes, and $M the integer type of the same shape.
-   The first variant whose pattern matches is used. */
+   The most used are macros, which the compiler handles faster. The first variant whose pattern matches is used. */
 
 //: type .*x1/
 typedef $C $T;
@@ -17,7 +17,7 @@ static inline $T mod_$T($T a, $T b) { return (a % b + b) % b; }
 static inline $T div_$T($T a, $T b) { return (a - mod_$T(a, b)) / b; }
 
 //: splat
-static inline $T splat_$T($S x) { return ($T){$all_x}; }
+#define splat_$T(x) (($S)(x) - ($T){0})
 //: select .*x1/
 static inline $T select_$T(int mask, $T a, $T b) { return mask ? a : b; }
 //: select
@@ -38,11 +38,12 @@ static inline $T blend_$T($T inside, $T outside, i64x1 low, i64x1 high) {
   return select_$T(mask_$M(low, high), inside, outside);
 }
 
-//: load
+//: unaligned
 typedef $C unaligned_$T __attribute__((vector_size($bytes), aligned(1), may_alias));
-static inline $T load_$T(const $S *p) { return *(const unaligned_$T *)p; }
+//: load
+#define load_$T(p) (($T)*(const unaligned_$T *)(p))
 //: store
-static inline void store_$T($S *p, $T v) { __builtin_memcpy(p, &v, sizeof v); }
+#define store_$T(p, v) (*(unaligned_$T *)(p) = (v))
 
 //: load_part [fi]32x16/avx512
 static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
@@ -86,16 +87,15 @@ static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
   else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
 }
 
-//: fma f32x16/avx512
-static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4); }
-//: fma f64x8/avx512
-static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4); }
-//: fma f32x8/avx
-static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps256(a, b, c); }
-//: fma f64x4/avx
-static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddpd256(a, b, c); }
+//: add_product (f32x16/avx512|f32x8/avx)
+/* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
+#define add_product_$T(c, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+//: add_product (f64x8/avx512|f64x4/avx)
+#define add_product_$T(c, a, b) __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+//: add_product
+#define add_product_$T(c, a, b) ((c) += (a) * (b))
 //: fma
-static inline $T fma_$T($T a, $T b, $T c) { return a * b + c; }
+static inline $T fma_$T($T a, $T b, $T c) { add_product_$T(c, a, b); return c; }
 
 //: maximum f
 static inline $T maximum_$T($T a, $T b) { return select_$T((a < b) | (b != b), b, a); }

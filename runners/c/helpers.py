@@ -63,8 +63,6 @@ def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None
         M=f"i{bits}x{lanes}",
         N=lanes,
         bytes=lanes * bits // 8,
-        all_x=", ".join(["x"] * lanes),
-        all_v=", ".join(f"v[{lane}]" for lane in range(lanes)),
         iota=", ".join(map(str, range(lanes))),
     )
 
@@ -84,4 +82,4 @@ def definitions(code: str, dialect: str) -> list[str]:
                     ordered.append(definition)
 
     visit(code)
-    return sorted(ordered, key=lambda definition: not definition.startswith("typedef"))
+    return ordered

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 from runners.c.helpers import type_name
 from runners.c.names import Names
@@ -29,6 +30,15 @@ from search_space.printing import IndexPrinter
 
 
 class CIndices(IndexPrinter):
+    """`unrolled` holds the current value of each unrolled loop's variable."""
+
+    def __init__(self, names: Names):
+        super().__init__(names)
+        self.unrolled: dict[Var, Index] = {}
+
+    def index(self, index: Index) -> str:
+        return super().index(index.substitute(self.unrolled))
+
     def operation(self, op: Op) -> str:
         if op.op in ("min", "max") or (op.op in ("//", "%") and op.left.bounds[0] < 0):
             name = {"//": "div", "%": "mod"}.get(op.op, op.op)
@@ -77,13 +87,15 @@ class Values:
         self.indices = CIndices(names)
         self.registers: dict[Tensor, int] = {}
         self.slack: set[Tensor] = set()
+        # An unrolled body asks for the same addresses again and again.
+        self._offset = cache(_offset)
 
     def test(self, conditions: tuple[Index, ...] | list[Index]) -> str:
         return self.indices.conditions(conditions, " && ")
 
     def element(self, load: Load) -> str:
         """One element, as something that can be assigned."""
-        name, offset = self.names(load.tensor), flatten(load.indices, load.tensor.shape)
+        name, (offset, _) = self.names(load.tensor), self._offset(load, None)
         if (lanes := self.registers.get(load.tensor, 1)) == 1:
             return f"{name}[{self.indices.index(offset)}]"
         return (
@@ -143,13 +155,12 @@ class Values:
         return f"{{ {kind} lanes = {text}; {' '.join(stores)} }}"
 
     def _register(self, load: Load, lanes: Lanes) -> str:
-        offset = flatten(load.indices, load.tensor.shape).substitute({lanes.var: ZERO})
-        return f"{self.names(load.tensor)}[{self.indices.index(offset // lanes.width)}]"
+        first, _ = self._offset(load, lanes.var, lanes.width)
+        return f"{self.names(load.tensor)}[{self.indices.index(first)}]"
 
     def _address(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
-        offset = flatten(load.indices, load.tensor.shape)
-        first = self.indices.index(offset.substitute({lanes.var: ZERO}))
-        return f"&{self.names(load.tensor)}[{first}]", offset.stride(lanes.var)
+        first, stride = self._offset(load, lanes.var)
+        return f"&{self.names(load.tensor)}[{self.indices.index(first)}]", stride
 
     def _vector_load(self, load: Load, lanes: Lanes) -> str:
         address, stride = self._address(load, lanes)
@@ -189,6 +200,14 @@ class Values:
 
     def _range(self, lanes: Lanes) -> str:
         return f"{self.indices.index(lanes.low)}, {self.indices.index(lanes.high)}"
+
+
+def _offset(load: Load, lane: Var | None, unit: int = 1) -> tuple[Index, int | None]:
+    """The offset of the first lane's element, in `unit`s of elements, and the lanes' stride."""
+    offset = flatten(load.indices, load.tensor.shape)
+    if not lane:
+        return offset, 0
+    return offset.substitute({lane: ZERO}) // unit, offset.stride(lane)
 
 
 def _reads_registers(expr: Expr) -> bool:

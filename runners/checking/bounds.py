@@ -119,7 +119,7 @@ def apply(op: str, args: list[Bounds]) -> Bounds:
         for a in args
     ]
     if op == "abs":
-        ends[0].append(np.clip(0, *ends[0]))
+        ends[0].append(np.clip(np.zeros_like(ends[0][0]), *ends[0]))
     if op == "/":
         unknown = unknown | ((args[1].low <= 0) & (args[1].high >= 0))
     if len(args) == 1:

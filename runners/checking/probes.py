@@ -1,7 +1,8 @@
 """Inputs on which a wrong kernel shows, each with the outputs that a right one may give."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,8 @@ from search_space.expr import TRANSCENDENTAL, Call, Tensor, loads, walk
 from search_space.workload import Workload
 
 _SAMPLED_OUTPUTS = 2048
+_PERIOD = 1_000_003
+"""A larger tensor repeats its values after this prime, which no stride is likely to be."""
 _SHOWS_ENOUGH = 0.25
 """The share of outputs that a mistake should change."""
 _STRESS_POINTS = 1 << 31
@@ -87,11 +90,12 @@ _RECIPES: tuple[Draw, ...] = (
 
 
 def _draw(workload: Workload, draw: Draw, seed: int = 0) -> Arrays:
-    rng = np.random.default_rng(seed)
-    return {
-        tensor: np.asarray(draw(tensor, rng)).astype(numpy_type(tensor.dtype), copy=False)
-        for tensor in workload.inputs + workload.updated
-    }
+    rng, arrays = np.random.default_rng(seed), {}
+    for tensor in workload.inputs + workload.updated:
+        period = replace(tensor, shape=(min(math.prod(tensor.shape), _PERIOD),))
+        values = draw(period, rng).astype(numpy_type(tensor.dtype), copy=False)
+        arrays[tensor] = np.resize(values, tensor.shape)
+    return arrays
 
 
 def _visibility(workload: Workload, arrays: Arrays, mistakes: list[Dropped | None]) -> list[float]:

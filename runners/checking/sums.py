@@ -8,11 +8,14 @@ import numpy as np
 from runners.arrays import Array
 from runners.checking.bounds import Bounds
 
-_QUANTUM_BITS = 40
+_QUANTUM_BITS = 30
+_GLANCE = 64
 
 
 def quantum(values: Array) -> float:
-    """The largest power of two that divides every finite value; 0 if it is tiny beside them."""
+    """The largest power of two that divides every finite value; or 0, if that is very small."""
+    if values.size > _GLANCE and quantum(values.flat[:_GLANCE]) < 2**-20:
+        return 0.0
     largest = _largest(values)
     if not math.isfinite(largest):
         return quantum(np.where(np.isfinite(values), values, 0))
@@ -22,7 +25,7 @@ def quantum(values: Array) -> float:
         return 0.0
     scale = 2.0 ** (_QUANTUM_BITS - math.frexp(largest)[1])
     scaled = values * scale
-    whole = scaled.astype(np.int64)
+    whole = scaled.astype(np.int32)
     if not (whole == scaled).all():
         return 0.0
     bits = int(np.bitwise_or.reduce(whole, axis=None))

@@ -26,6 +26,7 @@ _CLEAR_LOSER = 2.5
 _LIKELY_LOSER = 1.25
 _RACE_TURN_SECONDS = 2e-3
 _LEAST_ROUNDS = 3
+_STRESS_COST = 1.5
 _KEPT_PROBE_BYTES = 64 << 20
 
 Built = tuple[Path, Signature]
@@ -37,10 +38,16 @@ class Bench:
         self._runtime = ctypes.CDLL(str(runtime))
         self._workload = workload
         self._parameters = workload.inputs + workload.outputs
+        start = time.perf_counter()
         self._probes = search_probes(workload)
+        self._setup_seconds = time.perf_counter() - start
         self._stress: list[Probe] | None = None
         self._guarded: dict[tuple[Tensor, int, bool], Guarded] = {}
         self._timed: dict[tuple[Tensor, int], Array] = {}
+
+    def vet_seconds(self) -> float:
+        """About how long `vet` will spend on the reference."""
+        return _STRESS_COST * self._setup_seconds
 
     def trial(self, built: Built, best: float | None) -> Outcome:
         """Checks a kernel, then times it: briefly if it is far slower than `best`."""

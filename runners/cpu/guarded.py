@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from contextlib import suppress
 
 import numpy as np
 
@@ -20,7 +21,10 @@ class Guarded:
     def __init__(self, size: int, alignment: int = 1, at_start: bool = False):
         page = mmap.PAGESIZE
         usable = size + -size % page
-        memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        mapping = mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE)
+        with suppress(OSError):  # Fewer page faults, on kernels that have huge pages.
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+        memory = np.frombuffer(mapping, np.uint8)
         for guard in (0, page + usable):
             if _libc.mprotect(
                 ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0

@@ -10,10 +10,9 @@ from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
 
-# Generated code is already unrolled and vectorised, so -O1 gives the same inner loops as -O2 and
-# builds faster. Results rest on the last three: no fusing but ours, and integers that wrap.
+# Results rest on the last three: vectors may alias, only we fuse products, and integers wrap.
 _FLAGS = (
-    "-O1",
+    "-O2",
     "-fopenmp",
     "-Wno-psabi",
     "-fno-math-errno",
@@ -26,7 +25,10 @@ _ENTRY_POINTS = """
 #include <time.h>
 
 void tuner_prepare(void **a, int threads) {{ kernel_prepare({arguments}, threads); }}
-__attribute__((noinline)) void tuner_run(void **a, int threads) {{ kernel_run({arguments}, threads); }}
+
+__attribute__((noinline)) void tuner_run(void **a, int threads) {{
+  kernel_run({arguments}, threads);
+}}
 
 double tuner_time(void **a, int threads, long calls) {{
   struct timespec start, end;

@@ -13,6 +13,7 @@ from search_space.expr import (
     Tensor,
     cast,
     loads,
+    substitute,
     undecided,
     variables,
     walk,
@@ -135,6 +136,8 @@ class IntrinsicCalls:
                 )
         if needs.scope == REGISTER:
             per_lane = self.intrinsic.lane_axis in formal.variables
+            if not per_lane:
+                element = substitute(element, dict.fromkeys(steps.values(), ZERO))
             return {name: Value(cast(element, formal.dtype), per_lane)}
 
         restage = f"add stage('{actual.tensor.name}', scope='{needs.scope}'), which packs it"

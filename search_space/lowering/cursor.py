@@ -10,6 +10,8 @@ from search_space.lowering.ir import Block, For, branch
 from search_space.plan import MAX_STRIPS, Piece
 
 _ONE = frozenset({1})
+_RARE_TAIL = 6
+"""After this many whole tiles, a peeled tail is too little of the time to repay more code."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,14 @@ class Span:
 class Cursor:
     """`counters` holds, for each open loop, its iteration and how many there are.
 
-    With `expand`, loops are peeled, unrolled and cut into vectors. Without it they stay whole, for
-    people to read.
+    With `expand`, loops are peeled and cut into vectors. Without it they stay whole, for people.
+    Code that is `rare` leaves its reduction loops rolled.
     """
 
     spans: Mapping[Var, Span]
     expand: bool
     counters: Mapping[Piece, tuple[Index, Index]] = field(default_factory=dict)
+    rare: bool = False
 
     @property
     def point(self) -> dict[Var, Index]:
@@ -74,7 +77,7 @@ class Cursor:
             sizes = frozenset({size.value})
         inner = Span(span.origin + offset, size, sizes, limit and limit - offset)
         counters = {**self.counters, piece: (counter, self.count(piece))}
-        return Cursor({**self.spans, piece.axis: inner}, self.expand, counters)
+        return Cursor({**self.spans, piece.axis: inner}, self.expand, counters, self.rare)
 
     def count(self, piece: Piece) -> Index:
         return _quotient(self.spans[piece.axis], piece.step, round_up=True)
@@ -107,7 +110,8 @@ def loop(piece: Piece, cursor: Cursor, body: Body) -> Block:
         return _repeat(piece, cursor, body, cursor.count(piece), -(-span.most // step), None)
     whole = _quotient(span, step, round_up=False)
     main = _repeat(piece, cursor, body, whole, span.most // step, frozenset({step}))
-    tail = body(cursor.enter(piece, whole, remainders - {0}))
+    rare = cursor.rare or piece.axis.extent >= _RARE_TAIL * step
+    tail = body(replace(cursor, rare=rare).enter(piece, whole, remainders - {0}))
     return main + branch([span.size % step - 1] if 0 in remainders else [], tail)
 
 
@@ -116,17 +120,12 @@ def _repeat(
 ) -> Block:
     if most == 0:
         return ()
-    if piece.kind != "vectorized" and (
-        count.value == 1 or (cursor.expand and piece.kind == "unrolled")
-    ):
-        copies = (
-            branch([count - n - 1], body(cursor.enter(piece, Index.of(n), sizes)))
-            for n in range(most)
-        )
-        return tuple(statement for copy in copies for statement in copy)
+    if count.value == 1 and piece.kind != "vectorized":
+        return body(cursor.enter(piece, ZERO, sizes))
     var = Var(piece.name, most)
     inside = body(cursor.enter(piece, Index.of(var), sizes))
-    return (For(var, count, inside, piece.kind, piece.lanes),) if inside else ()
+    rolled = cursor.rare and piece.reduces and piece.kind == "unrolled"
+    return (For(var, count, inside, "serial" if rolled else piece.kind, piece.lanes),) if inside else ()
 
 
 def _strips(piece: Piece, cursor: Cursor, body: Body) -> Block:

@@ -17,7 +17,10 @@ _ALIASES = {
     **dict.fromkeys(("double", "float64", "fp64"), "f64"),
     **dict.fromkeys(("half", "float16", "fp16"), "f16"),
     **dict.fromkeys(("int", "int32"), "i32"),
-    "bfloat16": "bf16", "int16": "i16", "int8": "i8", "uint8": "u8",
+    "bfloat16": "bf16",
+    "int16": "i16",
+    "int8": "i8",
+    "uint8": "u8",
 }
 
 

@@ -1,141 +1,130 @@
 """The commands. Each imports what it needs when it runs, so that `--help` starts at once."""
 
+import gc
 import os
 import signal
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Exit, Option, Typer
+import click
 
 from search_space.errors import InputError, TunerError
 from tuner import __version__
-from tuner.cli.options import WORKLOAD_HELP, Db, Hardware, Json, OneWorkload, Target, Threads
-
-app = Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+from tuner.cli import options
 
 
-class View(StrEnum):
-    LOOPS = "loops"
-    SOURCE = "source"
-    SCHEDULE = "schedule"
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"tensor-tuner {__version__}")
-        raise Exit
-
-
-@app.callback()
-def root(
-    version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="tensor-tuner %(version)s")
+def app() -> None:
     """Tunes tensor computations into fast, checked kernels.
 
-    Try: tuner tune 'matmul m=128 n=768 k=768' --seconds 5
+    A WORKLOAD is a .tune file, a folder of them, notation, or a shorthand in one argument:
+
+        tuner tune 'matmul m=128 n=768 k=768' --seconds 5
     """
 
 
 @app.command()
-def tune(
-    workloads: Annotated[
-        list[str],
-        Argument(metavar="WORKLOAD...", help=f"{WORKLOAD_HELP} A folder stands for its files."),
-    ],
-    seconds: Annotated[
-        float | None, Option(metavar="S", help="Wall-clock time for each workload.")
-    ] = None,
-    trials: Annotated[int | None, Option(metavar="N", help="Trials for each workload.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds the sampler.")] = None,
-    sampler: Annotated[str, Option(metavar="NAME", help="model, tpe or random.")] = "model",
-    template: Annotated[str, Option(metavar="NAME", help="The space to search.")] = "tiled",
-    target: Target = None,
-    threads: Threads = None,
-    db: Db = None,
-    json: Json = False,
-) -> None:
+@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
+@click.option("--seconds", type=float, metavar="S", help="Wall-clock time for each workload.")
+@click.option("--trials", type=int, metavar="N", help="Trials for each workload.")
+@click.option("--seed", type=int, metavar="N", help="Seeds the sampler.")
+@click.option("--sampler", metavar="NAME", help="model (the default), tpe or random.")
+@click.option("--template", metavar="NAME", help="The space to search. The default is tiled.")
+@options.setting
+@options.database_and_json
+def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Search for the fastest kernel, and store every trial.
 
-    With no budget, a search stops when gains stop, within 30 s a workload.
+    With no budget, a search stops when gains stop, within 30 s a workload. The shorthands are
+    matmul, batch_matmul, conv2d, depthwise_conv2d and einsum:
+
+    \b
+      'matmul m=128 n=768 k=768 dtype=i8'
+      'conv2d c=64 o=64 h=56 w=56 kernel=3 padding=1 const=true'
+      'einsum ik,kj->ij i=64 j=64 k=64'
     """
     from tuner.cli.tuning import run_job
-    from tuner.job import Job
 
-    job = Job.plan(workloads, seconds, trials, seed, sampler, template, target or "cpu", threads)
-    run_job(job, workloads, {"target": target, "threads": threads, "db": db}, db, json)
+    run_job(list(workloads), _set_only(given), as_json)
 
 
 @app.command()
-def best(
-    workload: Annotated[str | None, Argument(metavar="[WORKLOAD]", help=WORKLOAD_HELP)] = None,
-    target: Target = None,
-    threads: Threads = None,
-    hardware: Hardware = None,
-    db: Db = None,
-    json: Json = False,
-) -> None:
-    """Print the best stored result for a workload, or a table of all."""
+@click.argument("workload", required=False)
+@options.setting
+@options.hardware
+@options.database_and_json
+def best(workload: str | None, as_json: bool, **given: Any) -> None:
+    """Print a workload's best stored result, or a table of all."""
     from tuner.cli.reports import print_best
 
-    print_best(workload, target, threads, hardware, db, json)
+    print_best(workload, _set_only(given), as_json)
 
 
 @app.command()
-def show(
-    workload: OneWorkload,
-    view: Annotated[View, Option("--as", help="How to show it.")] = View.LOOPS,
-    target: Target = None,
-    threads: Threads = None,
-    hardware: Hardware = None,
-    db: Db = None,
-    json: Json = False,
-) -> None:
+@click.argument("workload")
+@click.option("--as", "view", type=click.Choice(["loops", "source", "schedule"]), default="loops")
+@options.setting
+@options.hardware
+@options.database_and_json
+def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
     """Print the best schedule as plain loops, C source or JSON."""
     from tuner.cli.reports import print_schedule
 
-    print_schedule(workload, view, target, threads, hardware, db, json)
+    print_schedule(workload, view, _set_only(given), as_json)
 
 
 @app.command()
-def jobs(db: Db = None, json: Json = False) -> None:
+@options.database_and_json
+def jobs(db: str | None, as_json: bool) -> None:
     """List the jobs."""
     from tuner.cli.reports import print_jobs
 
-    print_jobs(db, json)
+    print_jobs(db, as_json)
 
 
 @app.command()
-def trials(job: Annotated[int, Argument(metavar="JOB")], db: Db = None, json: Json = False) -> None:
+@click.argument("job", type=int)
+@options.database_and_json
+def trials(job: int, db: str | None, as_json: bool) -> None:
     """List a job's trials, failures with their reasons."""
     from tuner.cli.reports import print_trials
 
-    print_trials(job, db, json)
+    print_trials(job, db, as_json)
 
 
 @app.command()
-def targets(db: Db = None, json: Json = False) -> None:
-    """List what this machine runs, and the hardware that the database knows."""
+@options.database_and_json
+def targets(db: str | None, as_json: bool) -> None:
+    """List this machine's targets, and the stored hardware."""
     from tuner.cli.reports import print_targets
 
-    print_targets(db, json)
+    print_targets(db, as_json)
+
+
+def _set_only(given: dict[str, Any]) -> dict[str, Any]:
+    """Defaults live in the Python API alone."""
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def main() -> None:
     """Exits with 0 when done, 1 if nothing was found, 2 on bad input and 130 if interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The driver does no linear algebra, and idle BLAS threads would spin on cores being timed.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and free few, so frequent collection only slows the start.
+    gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="tuner")
+        app(prog_name="tuner", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        print("Interrupted. The trials so far are stored.", file=sys.stderr)
+        sys.exit(130)
     except (TunerError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 from database import Store
 from runners.cpu.hardware import detect, runnable, usable_cores
@@ -9,21 +10,14 @@ from search_space.errors import NotFoundError
 from search_space.records import Setting
 from tuner.cli.output import duration, headline, print_json, print_table, rate
 from tuner.drivers import current_state
-from tuner.queries import best, find_best
+from tuner.queries import best, look_up
 from tuner.results import Result
-from tuner.settings import choose_setting, find_hardware, target_of, whole_number
+from tuner.settings import target_of, whole_number
 from tuner.workloads import read_workload
 
 
-def print_best(
-    workload: str | None,
-    target: str | None,
-    threads: int | None,
-    hardware: str | None,
-    db: str | None,
-    as_json: bool,
-) -> None:
-    found = best(workload, target=target, threads=threads, hardware=hardware, db=db)
+def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> None:
+    found = best(workload, **options)
     results: list[Result] = found if isinstance(found, list) else [found]
     if not results:
         raise NotFoundError("Nothing is stored for this hardware and these options yet.")
@@ -50,22 +44,12 @@ def print_best(
         )
 
 
-def print_schedule(
-    argument: str,
-    view: str,
-    target: str | None,
-    threads: int | None,
-    hardware: str | None,
-    db: str | None,
-    as_json: bool,
-) -> None:
+def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: bool) -> None:
     from runners.cpu.source import readable_source
     from search_space.lowering import format_loops, lower
 
     workload = read_workload(argument)
-    with Store(db) as store:
-        setting = choose_setting(find_hardware(hardware, store), target or "cpu", threads)
-        schedule = find_best(store, workload, setting).record.trial.schedule
+    setting, schedule = look_up(workload, **options)
     if view == "schedule":
         print(json.dumps(schedule.to_dict()) if as_json else schedule.to_text())
         return

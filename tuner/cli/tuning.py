@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from typing import Any
 
 from search_space.workload import Workload
 from tuner.cli.output import headline, plain, print_json, rate
@@ -15,12 +16,12 @@ from tuner.workloads import is_single
 
 _WAITING = "waiting for another job on this machine"
 _REFRESH_SECONDS = 0.1
+_NEEDED_TO_LOAD = ("target", "threads", "db")
 
 
-def run_job(
-    job: Job, arguments: list[str], options: Mapping[str, object], db: str | None, as_json: bool
-) -> None:
-    with _progress() as (report, clear), closing(job.run(db, report)) as results:
+def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> None:
+    job = Job.plan(arguments, **{name: value for name, value in options.items() if name != "db"})
+    with _progress() as (report, clear), closing(job.run(options.get("db"), report)) as results:
         for result in results:
             clear()
             if as_json:
@@ -29,16 +30,14 @@ def run_job(
                 print(_summary(result), flush=True)
     if not as_json:
         single = len(arguments) == 1 and is_single(arguments[0])
-        given = {name: value for name, value in options.items() if value is not None}
+        given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
         print(_usage(job.workloads[0] if single else None, arguments[0], given))
 
 
 def _summary(result: TuneResult) -> str:
-    failed = f", {result.failed} failed" if result.failed else ""
-    return (
-        f"{headline(result)}\n"
-        f"  job {result.job}: {result.trials} trials{failed} in {result.seconds:.1f} s; {result.stopped}"
-    )
+    trials = f"{result.trials} trials" + f", {result.failed} failed" * bool(result.failed)
+    search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
+    return f"{headline(result)}\n  {search}"
 
 
 def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
@@ -54,8 +53,9 @@ def _usage(workload: Workload | None, argument: str, options: Mapping[str, objec
     outputs = ", ".join(tensor.name for tensor in workload.outputs)
     if workload.updated:
         passed.append(f"out=({outputs})" if len(workload.outputs) > 1 else f"out={outputs}")
+    bind = f".bind({constants})" if constants else ""
     return (
-        f"\nUse it:   kernel = tuner.load({argument!r}{keywords}){f'.bind({constants})' if constants else ''}\n"
+        f"\nUse it:   kernel = tuner.load({argument!r}{keywords}){bind}\n"
         f"          {outputs} = kernel({', '.join(passed)})\n"
         f"Read it:  tuner show {shlex.quote(argument)} {flags}".rstrip()
     )

@@ -8,6 +8,7 @@ DEFAULT_SECONDS = 28.0
 """Without a budget, with room to start and to finish within 30 s."""
 _LEAST_TRIALS = 48
 _PATIENCE = 40
+_RACE_RUNS = 60
 _GAIN = 0.015
 _HOPELESS_TRIALS = 32
 """A search gives up if this many trials have all failed and its time is over."""
@@ -22,6 +23,7 @@ class Budget:
     done: int = 0
     failed: int = 0
     best: float | None = None
+    vet_seconds: float = 0.0
     started: float = field(default_factory=time.monotonic)
     _last_gain: tuple[int, float] = (0, math.inf)
 
@@ -40,7 +42,8 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         """For trials. The final race and the winner's full check come out of the budget too."""
-        return self.time_limit - self.elapsed - self.race_seconds - 0.1 - 50 * (self.best or 0)
+        race = max(self.race_seconds, _RACE_RUNS * (self.best or 0))
+        return self.time_limit - self.elapsed - race - self.vet_seconds
 
     @property
     def trials_left(self) -> float:

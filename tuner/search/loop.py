@@ -103,6 +103,7 @@ class Search:
                 self._record(candidate, build, self.worker.measure(build, budget.best))
                 if budget.best and budget.seconds_left < -budget.race_seconds:
                     break
+            budget.vet_seconds = self.worker.vet_seconds
             self._trial_seconds = (budget.elapsed - started) / len(batch)
         return None
 
