@@ -1,4 +1,4 @@
-"""An analytic estimate of a nest's cycles, by cause. Its constants are those of a recent x86 core."""
+"""An analytic estimate of a nest's cycles, by cause, with the constants of a recent x86 core."""
 
 import math
 from dataclasses import dataclass

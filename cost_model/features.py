@@ -1,4 +1,4 @@
-"""A schedule as numbers. They are ratios to the hardware, so one workload's trials teach another."""
+"""A schedule as numbers: ratios to the hardware, so that one workload's trials teach another."""
 
 import math
 from collections.abc import Sequence

@@ -65,7 +65,7 @@ def accesses(statement: Statement, groups: frozenset[tuple[int, ...]]) -> tuple[
 
 
 class Traffic:
-    """`tiles[d]` holds the mean extents covered inside depth `d`, which is entered `trips[d]` times."""
+    """Depth `d` is entered `trips[d]` times, and covers the mean extents `tiles[d]`."""
 
     def __init__(self, plan: Plan):
         self.accesses = accesses(plan.statement, frozenset(plan.fusion.variables))
@@ -97,7 +97,7 @@ class Traffic:
         return self._occupied[depth]
 
     def into(self, capacity: float) -> float:
-        """Bytes that enter a cache of this size, with short runs weighed as the misses they cause."""
+        """Bytes that enter a cache of this size, with short runs weighed by their misses."""
         # Find the innermost loop that overflows. Its body fits, so it fetches each element once.
         depth = self._innermost
         while self.occupied(depth) <= _USABLE * capacity:

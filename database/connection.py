@@ -130,7 +130,7 @@ class Database:
 
 
 def _engine(path: Path | None) -> Engine:
-    url = URL.create("sqlite", database=path and str(path))
+    url = URL.create("sqlite", database=str(path) if path else None)
     # With no isolation level the driver begins nothing by itself, which leaves that to `writing`.
     engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
 

@@ -25,6 +25,15 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def type_code_of(capsule: object) -> ctypes.c_uint8:
+    """The byte of a DLPack capsule that says what kind of number its tensor holds."""
+    name = _capsule_name(capsule)
+    header = _DLPACK_VERSIONED_HEADER if b"versioned" in name else 0
+    return ctypes.c_uint8.from_address(
+        _capsule_pointer(capsule, name) + header + _DLPACK_TYPE_OFFSET
+    )
+
+
 class _BitsOfBfloat:
     """Exports a DLPack tensor with bf16 relabelled as u16, since NumPy cannot import bf16."""
 
@@ -33,10 +42,7 @@ class _BitsOfBfloat:
 
     def __dlpack__(self, **options: Any) -> object:
         capsule = self._tensor.__dlpack__(**options)
-        name = _capsule_name(capsule)
-        header = _DLPACK_VERSIONED_HEADER if b"versioned" in name else 0
-        address = _capsule_pointer(capsule, name) + header + _DLPACK_TYPE_OFFSET
-        if (code := ctypes.c_uint8.from_address(address)).value == _DLPACK_BFLOAT:
+        if (code := type_code_of(capsule)).value == _DLPACK_BFLOAT:
             code.value, self.relabelled = _DLPACK_UINT, True
         return capsule
 

@@ -16,7 +16,8 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     if dtype is DType.BF16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat
     return np.dtype(f"{dtype[0]}{dtype.size}")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from runners.arguments import as_array
 from runners.arrays import Array, aligned_bytes, aligned_copy, numpy_type
 from runners.c.memory import ALIGNMENT
+from runners.cpu.fast_call import FastCall
 from runners.cpu.library import Library, addresses
 from search_space.errors import InputError, suggest
 from search_space.expr import Tensor
@@ -36,11 +37,19 @@ class Kernel:
         self._fixed = {t: self._bound[t].ctypes.data if t in self._bound else 0 for t in parameters}
         self._idle: list[tuple[Array, Array, int, int]] = []
         self._prepared: Array | None = None
-        if all(tensor in self._bound for tensor in workload.inputs if tensor.const):
-            self._prepared = aligned_bytes(signature.prepared_bytes)
-            memory = self._take_memory()
-            library.prepare(addresses([*self._fixed.values(), *memory[2:]]))
-            self._idle.append(memory)
+        prepared_once = all(tensor in self._bound for tensor in workload.inputs if tensor.const)
+        self._first_memory = memory = self._take_memory()
+        fixed = [*self._fixed.values(), *memory[2:]]
+        free = [
+            (t, parameters.index(t), self._alignments[t])
+            for t in (*self._inputs, *workload.outputs)
+        ]
+        self._fast = FastCall(library, free, len(workload.outputs), fixed, not prepared_once)
+        self._run_as_they_are = self._fast.call
+        self._new = [(tensor.shape, numpy_type(tensor.dtype)) for tensor in workload.outputs]
+        if prepared_once:
+            self._prepared = memory[0]
+            library.prepare(addresses(fixed))
             for tensor, needed in zip(parameters, signature.read_by_run, strict=True):
                 if not needed:
                     self._bound.pop(tensor, None)
@@ -62,6 +71,17 @@ class Kernel:
         return Kernel(self._workload, self._library, bound)
 
     def __call__(self, /, *inputs: object, out: Any = None) -> Any:
+        if out is None:
+            if updated := self._workload.updated:
+                raise InputError(f"The old '{updated[0].name}' is read, so pass it as out=.")
+            new = self._new
+            out = np.empty(*new[0]) if len(new) == 1 else tuple([np.empty(*kind) for kind in new])
+        if self._run_as_they_are(inputs, out):
+            return out
+        return self._run_carefully(inputs, out)
+
+    def _run_carefully(self, inputs: tuple[object, ...], out: Any) -> Any:
+        """Converts, copies or refuses whatever the fast call would not take."""
         if len(inputs) != len(self._inputs):
             names = ", ".join(tensor.name for tensor in self._inputs)
             raise InputError(
@@ -108,11 +128,6 @@ class Kernel:
     def _outputs(self, out: Any) -> tuple[list[Any], list[Array]]:
         """What to return, and the arrays that stand for it."""
         outputs = self._workload.outputs
-        if out is None:
-            if updated := self._workload.updated:
-                raise InputError(f"The old '{updated[0].name}' is read, so pass it as out=.")
-            fresh = [np.empty(tensor.shape, numpy_type(tensor.dtype)) for tensor in outputs]
-            return fresh, fresh
         given = list(out) if isinstance(out, tuple | list) else [out]
         if len(given) != len(outputs):
             raise InputError(
@@ -127,7 +142,7 @@ class Kernel:
         return given, arrays
 
     def _take_memory(self) -> tuple[Array, Array, int, int]:
-        """Prepared constants and scratch memory that no other call is using, and their addresses."""
+        """Prepared constants and scratch memory that no call is using, and their addresses."""
         try:
             return self._idle.pop()
         except IndexError:

@@ -34,7 +34,7 @@ class Sandbox:
     def __init__(self, folder: Path, environment: Mapping[str, str]):
         self._channel, far_end = Pipe()
         lifeline, self._lifeline = os.pipe()
-        # Our own root goes first, so that a user's `runners` or `database` cannot stand in for ours.
+        # Our own root goes first, so that a user's own `runners` cannot stand in for ours.
         path = [str(Path(__file__).parents[1]), *filter(None, sys.path)]
         self._process = subprocess.Popen(
             [

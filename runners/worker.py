@@ -92,7 +92,7 @@ class Worker:
 
         def run() -> str | None:
             try:
-                self.compiler.build(source, path)
+                self.compiler.build(source.code, source.flags, path)
             except BuildError as error:
                 return str(error)
             return None
@@ -122,9 +122,9 @@ class Worker:
                 return [failure.outcome]
             return [self.race([build], seconds / len(builds))[0] for build in builds]
 
-    def keep(self, build: Build) -> Path:
+    def keep(self, build: Build) -> None:
         """Caches a build that has been vetted."""
-        return cache.keep(self.workload, build.source, self.compiler, build.path)
+        cache.keep(cache.vetted(self.workload, build.source, self.compiler), build.path)
 
     def discard(self, build: Build) -> None:
         build.path.unlink(missing_ok=True)

@@ -82,7 +82,7 @@ def pairings(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]
     subject = f"the statement for '{statement.output.name}'"
     if (wanted and wanted.op) != (found and found.op):
         kinds = [f"a {r.op}" if r else "no reduction" for r in (wanted, found)]
-        raise Mismatch(intrinsic, subject, *kinds, "use an intrinsic for this operation")  # type: ignore[call-arg]
+        raise Mismatch(intrinsic, subject, kinds[0], kinds[1], "use an intrinsic that reduces so")
     if found and pattern.output.dtype is not found.dtype:
         raise Mismatch(
             intrinsic,

@@ -98,7 +98,7 @@ class Plan:
 
     @property
     def intrinsic(self) -> Intrinsic | None:
-        return self.nest.intrinsic and self.target.intrinsics[self.nest.intrinsic.name]
+        return self.target.intrinsics[self.nest.intrinsic.name] if self.nest.intrinsic else None
 
     @cached_property
     def call_depth(self) -> int:
@@ -125,7 +125,7 @@ class Plan:
             return stages
         if self.vector and self.vector.reduces and not (stages and stages[-1].scope == REGISTER):
             spatial = [n + 1 for n, piece in enumerate(self.pieces) if not piece.reduces]
-            stages += (Stage(max(0, 0, *spatial, *(stage.depth for stage in stages)), REGISTER),)
+            stages += (Stage(max([0, *spatial, *(stage.depth for stage in stages)]), REGISTER),)
         if stages and stages[0].depth <= self.reduction_depth:
             return stages
         if self.sums_in_place:

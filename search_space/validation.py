@@ -139,6 +139,8 @@ def _check_stages(plan: Plan) -> None:
     for read in nest.reads:
         name = statement.operands[read.operand].tensor.name
         _check_chain(plan, name, read.stages)
+        if read.operand >= len(loads(statement.term)) and read.stages:
+            _check_addend(plan, name, read.stages[-1])
         if any(stage.scope == REGISTER for stage in read.stages):
             message = f"'{name}' cannot be staged in registers: it is loaded as it is used."
             raise ScheduleError("stage", message)
@@ -147,6 +149,13 @@ def _check_stages(plan: Plan) -> None:
     for stage in plan.writes:
         if stage.scope == REGISTER:
             _check_registers(plan, stage)
+
+
+def _check_addend(plan: Plan, name: str, stage: Stage) -> None:
+    start = plan.writes[-1] if plan.writes else Stage(plan.reduction_depth)
+    if stage.depth > start.depth or (stage.form, start.form) == ("packed", "region"):
+        message = f"'{name}' starts the sum, so it is staged outside the accumulator"
+        raise ScheduleError("stage", f"{message}, and is packed only if that is.")
 
 
 def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:

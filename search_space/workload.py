@@ -44,7 +44,7 @@ class Statement:
 
     @cached_property
     def operands(self) -> tuple[Load, ...]:
-        """The reads of `term`, then the addend if it is one. Schedules refer to them by position."""
+        """The reads of `term`, then the addend if it is one. Schedules count them in order."""
         addend = self.addend[1:] if self.addend else ()
         return (*loads(self.term), *(read for read in addend if isinstance(read, Load)))
 

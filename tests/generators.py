@@ -45,7 +45,9 @@ def random_workload(rng):
 
     def declare(shape, may_be_const=True):
         name, kind = f"T{len(lines)}", f"{rng.choice(types)}{shape or ''}"
-        lines.append(f"{name}: const[{kind}]" if may_be_const and rng.random() < 0.3 else f"{name}: {kind}")
+        lines.append(
+            f"{name}: const[{kind}]" if may_be_const and rng.random() < 0.3 else f"{name}: {kind}"
+        )
         return name
 
     def element(name, subscripts):
@@ -83,7 +85,10 @@ def random_workload(rng):
         def some(axes, share):
             return [axis for axis in axes if rng.random() < share]
 
-        factors = [read(some(spatial, 0.6) + some(reduced, 0.9), extents) for _ in range(rng.choice([1, 2, 2]))]
+        factors = [
+            read(some(spatial, 0.6) + some(reduced, 0.9), extents)
+            for _ in range(rng.choice([1, 2, 2]))
+        ]
         if previous:
             name, shape = previous
             axes, subscripts = spatial + reduced, []
@@ -96,7 +101,9 @@ def random_workload(rng):
         if any(axis in value for axis in reduced):
             value = f"{rng.choice(['sum'] * 5 + ['max', 'min'])}({value})"
         epilogue = rng.choice(EPILOGUES)
-        value = epilogue.format(x=f"({value})", y=read(some(spatial, 0.7), extents) if "{y}" in epilogue else "")
+        value = epilogue.format(
+            x=f"({value})", y=read(some(spatial, 0.7), extents) if "{y}" in epilogue else ""
+        )
         shape = [extents[axis] for axis in spatial]
         previous = declare(shape, may_be_const=False), shape
         lines += [f"{axis}: range({extent})" for axis, extent in extents.items()]
@@ -143,18 +150,30 @@ def _any_schedule(rng, workload, target):
 
 def _any_nest(rng, statement, target, place):
     binding, inner = None, {}
-    fits = [(i, found) for i in target.intrinsics.values() if not isinstance(found := match(statement, i), Mismatch)]
+    fits = [
+        (i, found)
+        for i in target.intrinsics.values()
+        if not isinstance(found := match(statement, i), Mismatch)
+    ]
     if fits and rng.random() < 0.7:
         intrinsic, found = rng.choice(fits)
         binding = rng.choice(found)
         for role, group in zip(intrinsic.statement.axes, binding.axes, strict=True):
             if group:
-                inner[group] = role.extent, "vectorized" if role is intrinsic.lane_axis else "serial"
+                inner[group] = (
+                    role.extent,
+                    "vectorized" if role is intrinsic.lane_axis else "serial",
+                )
 
     groups, spatial = [], len(statement.spatial)
     free = [n for n in range(len(statement.axes)) if all(n not in group for group in inner)]
     for axis in rng.sample(free, len(free)):
-        if groups and place == "root" and (groups[-1][0] < spatial) == (axis < spatial) and rng.random() < 0.2:
+        if (
+            groups
+            and place == "root"
+            and (groups[-1][0] < spatial) == (axis < spatial)
+            and rng.random() < 0.2
+        ):
             groups[-1] += (axis,)
         else:
             groups.append((axis,))
@@ -182,8 +201,13 @@ def _any_nest(rng, statement, target, place):
         count = rng.choice([0, 0, 1, 1, 2])
         depths = sorted(rng.randint(0, most) for _ in range(count))
         forms = sorted((rng.choice(["region", "packed"]) for _ in depths), reverse=True)
-        copies = (Copy(rng.choice([1, 4, 8, 16]), depth == 0 and place == "root" and rng.random() < 0.5) for depth in depths)
-        return tuple(Stage(d, form=f, copy=c) for d, f, c in zip(depths, forms, copies, strict=True))
+        copies = (
+            Copy(rng.choice([1, 4, 8, 16]), depth == 0 and place == "root" and rng.random() < 0.5)
+            for depth in depths
+        )
+        return tuple(
+            Stage(d, form=f, copy=c) for d, f, c in zip(depths, forms, copies, strict=True)
+        )
 
     preload = bool(statement.addend) and rng.random() < 0.6
     operands = len(statement.operands) if preload else len(loads(statement.term))

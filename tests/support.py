@@ -67,5 +67,5 @@ def kernel_of(parsed, folder, schedule=None, target=TARGET):
     source = loadable_source(parsed, schedule or sampled(parsed, target), target)
     path = folder / f"{source.digest}.so"
     if not path.exists():
-        find_compiler().build(source, path)
+        find_compiler().build(source.code, source.flags, path)
     return Kernel(parsed, Library(path, source.signature))

@@ -2,9 +2,9 @@
 
 import math
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from database import JobState, Store
@@ -108,7 +108,7 @@ class Job:
 
     def run(
         self, db: Location, report: Callable[[Progress], None] = lambda _: None
-    ) -> Iterator[TuneResult]:
+    ) -> Generator[TuneResult, None, None]:
         failures, number, state = [], None, JobState.FAILED
         with ExitStack() as stack:
             try:
@@ -162,7 +162,7 @@ class Job:
         best, reason = search.run()
         if best:
             return TuneResult(
-                **vars(result_of(workload, self.setting, best)) | {"job": number},
+                **vars(replace(result_of(workload, self.setting, best), job=number)),
                 trials=budget.done,
                 failed=budget.failed,
                 seconds=budget.elapsed,

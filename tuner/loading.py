@@ -1,7 +1,5 @@
 """From a stored schedule to a kernel that can be called."""
 
-from pathlib import Path
-
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.library import Library
@@ -27,11 +25,12 @@ def load(
     setting, schedule = look_up(parsed, target=target, threads=threads, hardware=hardware, db=db)
     require_runnable(setting)
     source = loadable_source(parsed, schedule, target_of(setting))
-    path = cache.find(parsed, source, find_compiler()) or _build_and_check(parsed, source)
-    return Kernel(parsed, Library(path, source.signature))
+    if path := cache.find(cache.vetted(parsed, source, find_compiler())):
+        return Kernel(parsed, Library(path, source.signature))
+    return Kernel(parsed, _build_and_check(parsed, source))
 
 
-def _build_and_check(workload: Workload, source: Source) -> Path:
+def _build_and_check(workload: Workload, source: Source) -> Library:
     from runners.turns import machine_turn
     from runners.worker import Worker
 
@@ -39,4 +38,5 @@ def _build_and_check(workload: Workload, source: Source) -> Path:
         build = worker.build(source)
         if reason := worker.vet(build).reason:
             raise TunerError(f"The stored kernel for '{workload.name}' fails here: {reason}")
-        return worker.keep(build)
+        worker.keep(build)
+        return Library(build.path, source.signature)

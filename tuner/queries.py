@@ -84,4 +84,4 @@ def describe(setting: Setting | Result) -> str:
 
 def _stored_result(store: Store, task: Task) -> Result | None:
     found = store.best(task)
-    return found and result_of(parse(task.text, name=task.name), task.setting, found)
+    return result_of(parse(task.text, name=task.name), task.setting, found) if found else None

@@ -133,7 +133,8 @@ class _Emitter:
         """Perfectly nested loops, with `prologue` ahead of the innermost body."""
         loop = loops[0]
         name = self.names.open(loop.var)
-        header = f"for (i64x1 {name} = 0; {name} < {self.values.indices.operand(loop.count)}; {name}++) {{"
+        count = self.values.indices.operand(loop.count)
+        header = f"for (i64x1 {name} = 0; {name} < {count}; {name}++) {{"
         inner = (
             self._loops(loops[1:], prologue)
             if loops[1:]

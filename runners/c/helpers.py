@@ -54,7 +54,9 @@ def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None
     variants = _library().get(name or "type", [])
     code = next((c for pattern, c in variants if re.match(pattern, f"{kind}/{dialect}")), None)
     bits = int(element.lstrip("bfiu"))
-    return code and code.substitute(
+    if code is None:
+        return None
+    return code.substitute(
         name=name,
         base=name.removeprefix("precise_"),
         T=kind,

@@ -30,7 +30,7 @@ class Names:
         return self._tensors[item]
 
     def open(self, var: Var) -> str:
-        """Names a loop's variable until `close`. `N` is its nesting depth, which keeps it unique."""
+        """Names a loop's variable until `close`. `N` is its depth, which keeps it unique."""
         stem = self._stem(var.name).lower().lstrip("_0123456789")
         self._open[var] = f"{stem or 'i'}_{len(self._open)}"
         return self._open[var]

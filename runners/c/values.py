@@ -60,7 +60,7 @@ class Lanes:
         return self.low.value == 0 and self.high.value == self.width
 
     def narrow(self, conditions: tuple[Index, ...]) -> tuple[list[Index], Lanes] | None:
-        """The conditions common to all lanes, and the lanes that meet the rest; None if scattered."""
+        """The conditions common to all lanes, and the lanes that meet the rest, if a range."""
         uniform, low, high = [], self.low, self.high
         for condition in conditions:
             slope, base = condition.stride(self.var), condition.substitute({self.var: ZERO})

@@ -7,6 +7,7 @@ type, gives the ends of the result. Only sums and library functions make ranges 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from runners.arrays import Array, numpy_type
 from search_space.dtypes import DType
 
 FUNCTION_ERROR = 4
-"""The relative error allowed to exp, log, tanh, sigmoid and gelu, in units of the type's epsilon."""
+"""The relative error allowed to exp, log, tanh, sigmoid and gelu, in epsilons of the type."""
 _GELU_LOWEST_AT = -0.7517915246935645
 _GELU_FLAT_FROM = 6
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Each value is in `[low, high]`, or is NaN if those are; where `unknown`, it may be anything."""
+    """Each value is in `[low, high]`, or is NaN if those are; where `unknown`, anything goes."""
 
     low: Array
     high: Array
@@ -55,7 +56,7 @@ class Bounds:
         return np.asarray(~(inside | self.unknown | (np.isnan(values) & np.isnan(self.low))))
 
 
-def held_as(dtype: DType) -> np.dtype[np.generic]:
+def held_as(dtype: DType) -> np.dtype[Any]:
     """Narrow values are held in the type that they widen to."""
     return numpy_type(dtype.compute)
 
@@ -122,6 +123,9 @@ def apply(op: str, args: list[Bounds]) -> Bounds:
         ends[0].append(np.clip(np.zeros_like(ends[0][0]), *ends[0]))
     if op == "/":
         unknown = unknown | ((args[1].low <= 0) & (args[1].high >= 0))
+    if op == "*" and dtype.kind == "f":
+        for a, b in (args, args[::-1]):  # No corner shows that 0 times infinity is possible.
+            unknown = unknown | ((a.low < 0) & (a.high > 0) & (np.isinf(b.low) | np.isinf(b.high)))
     if len(args) == 1:
         corners = [function(x) for x in ends[0]]
     else:

@@ -36,7 +36,7 @@ class Probe:
     def fault(self, outputs: Arrays) -> str | None:
         """What is wrong with a kernel's outputs, if anything."""
         for tensor, expected in self.expected.items():
-            found = outputs[tensor][(*expected.window, ...)].astype(
+            found = np.asarray(outputs[tensor][expected.window]).astype(
                 held_as(tensor.dtype), copy=False
             )
             if (wrong := expected.bounds.rejects(found)).any():
@@ -159,7 +159,7 @@ def _with_peaks(workload: Workload, last: bool) -> Arrays:
 
 def _real(tensor: Tensor, rng: np.random.Generator, scale: float = 1) -> Array:
     if tensor.dtype.is_float:
-        return np.asarray(rng.standard_normal(tensor.shape, held_as(tensor.dtype)) * scale)  # type: ignore[call-overload]
+        return np.asarray(rng.standard_normal(tensor.shape, held_as(tensor.dtype)) * scale)
     return rng.integers(*tensor.dtype.limits, size=tensor.shape, endpoint=True)
 
 

@@ -87,8 +87,9 @@ class _Evaluator:
     def __init__(self, statement: Statement, known: Mapping[Tensor, Bounds], skip: Dropped | None):
         self.statement, self.known, self.skip = statement, known, skip
         term, reduction = statement.term, statement.reduction
-        is_product = isinstance(term, Call) and term.op == "*"
-        self.factors = term.args if is_product and reduction and reduction.op == "sum" else ()
+        self.factors: tuple[Expr, ...] = ()
+        if reduction and reduction.op == "sum" and isinstance(term, Call) and term.op == "*":
+            self.factors = term.args
         self.reduced = {axis: range(axis.extent) for axis in (reduction.axes if reduction else ())}
         self.sizes: dict[Var, int] = {}
 
@@ -146,8 +147,8 @@ class _Evaluator:
             shape = [len(part) if axis in load.variables else 1 for axis, part in block.items()]
 
             def view(array: Array) -> Array:
-                strides = [int(np.dot(row, array.strides)) for row in slopes]  # type: ignore[arg-type]
-                raw = array[(*start, ...)].view(f"u{array.itemsize}")
+                strides = [int(np.array(row, int) @ array.strides) for row in slopes]
+                raw = np.asarray(array[start]).view(f"u{array.itemsize}")
                 return as_strided(raw, shape, strides).view(array.dtype)
 
             return self.known[load.tensor].take(view).map(lambda end: end.astype(held, copy=False))

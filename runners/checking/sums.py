@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class Sum:
     `magnitude` is at least the sum of the terms' sizes, and every term is a multiple of `unit`.
     """
 
-    dtype: np.dtype[np.generic]
+    dtype: np.dtype[Any]
     terms: int
     low: Array = field(default_factory=lambda: np.zeros((), np.int64))
     high: Array = field(default_factory=lambda: np.zeros((), np.int64))
@@ -76,7 +77,7 @@ class Sum:
     @property
     def _exact_steps(self) -> float:
         """Multiples of a unit are added without rounding up to this many units."""
-        return 2.0 ** (np.finfo(self.dtype).nmant + 1)  # type: ignore[type-var]
+        return 2 / float(np.finfo(self.dtype).eps)
 
     def add_terms(self, terms: Bounds, reduced: tuple[int, ...]) -> None:
         def total(values: Array | np.bool) -> Array:
@@ -141,7 +142,7 @@ class Sum:
             size = np.maximum(abs(addend.low), abs(addend.high))
             magnitude = magnitude + np.where(np.isfinite(size), size, 0)
             unit = min(unit, quantum(addend.low) if addend.exact else 0)
-        info = np.finfo(self.dtype)  # type: ignore[type-var]
+        info = np.finfo(self.dtype)
         finite = np.isfinite(magnitude)
         rounds = finite & (magnitude > self._exact_steps * unit)
         overflows = finite & (magnitude > float(info.max) / 2)

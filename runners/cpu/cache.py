@@ -1,11 +1,12 @@
-"""Built kernels that have passed the full check on this kind of machine.
+"""Built libraries, by an identity that names everything that went into them.
 
-A file's name ends in the hash of its contents, so a damaged one is never loaded.
+A file's name is the hash of its contents, so a damaged one is never loaded.
 """
 
 import hashlib
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -16,24 +17,30 @@ from runners.cpu.source import Source
 from search_space.workload import Workload
 
 
+def vetted(workload: Workload, source: Source, compiler: Compiler) -> object:
+    """The identity of a kernel that has passed the full check."""
+    return workload.key, source.digest, compiler
+
+
+def find(identity: object) -> Path | None:
+    libraries = _folder(identity).glob("*.so")
+    return next((path for path in libraries if _digest(path.read_bytes()) == path.stem), None)
+
+
+def keep(identity: object, library: Path) -> None:
+    """A cache that cannot be written only costs a build next time."""
+    folder, content = _folder(identity), library.read_bytes()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
+            partial.write(content)
+        Path(partial.name).replace(folder / f"{_digest(content)}.so")
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def _folder(workload: Workload, source: Source, compiler: Compiler) -> Path:
+def _folder(identity: object) -> Path:
     root = os.environ.get("TUNER_CACHE") or platformdirs.user_cache_path("tensor-tuner")
-    identity = (workload.key, source.digest, compiler, detect().name)
-    return Path(root, "kernels", _digest(repr(identity).encode())).absolute()
-
-
-def find(workload: Workload, source: Source, compiler: Compiler) -> Path | None:
-    libraries = _folder(workload, source, compiler).glob("*.so")
-    return next((path for path in libraries if _digest(path.read_bytes()) == path.stem), None)
-
-
-def keep(workload: Workload, source: Source, compiler: Compiler, library: Path) -> Path:
-    folder, content = _folder(workload, source, compiler), library.read_bytes()
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-        partial.write(content)
-    return Path(partial.name).replace(folder / f"{_digest(content)}.so")
+    return Path(root, "libraries", _digest(repr((identity, detect())).encode())).absolute()

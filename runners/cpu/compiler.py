@@ -4,11 +4,11 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from runners.cpu.source import Source
 from search_space.errors import InputError, TunerError
 
 _BUILD_SECONDS = 120
@@ -40,9 +40,9 @@ class Compiler:
     version: str
     is_gcc: bool
 
-    def build(self, source: Source, library: Path) -> None:
+    def build(self, code: str, flags: Sequence[str], library: Path) -> None:
         quick = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if self.is_gcc else []
-        self._run([*source.flags, *quick], source.code, library)
+        self._run([*flags, *quick], code, library)
 
     def build_runtime(self, library: Path) -> None:
         """Builds a library that does nothing but link OpenMP, which also proves the compiler."""

@@ -10,16 +10,10 @@ from runners.cpu.source import Signature
 
 Addresses = ctypes.Array[ctypes.c_void_p]
 
-_forked = False
+FORKED = ctypes.c_long(0)
+"""Set in a forked child, where kernels run on one thread: OpenMP would wait for the parent's."""
 
-
-def _note_fork() -> None:
-    """OpenMP's threads do not survive a fork, and a team that waits for them hangs."""
-    global _forked
-    _forked = True
-
-
-os.register_at_fork(after_in_child=_note_fork)
+os.register_at_fork(after_in_child=lambda: setattr(FORKED, "value", 1))
 
 
 def addresses(values: Sequence[int]) -> Addresses:
@@ -40,11 +34,19 @@ class Library:
         self._prepare.restype = self._run.restype = None
         self._time.restype = ctypes.c_double
 
+    @property
+    def entry_points(self) -> tuple[int, int]:
+        """The addresses of the C functions behind `prepare` and `run`."""
+        prepare, run = (
+            ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (self._prepare, self._run)
+        )
+        return prepare, run
+
     def prepare(self, arguments: Addresses) -> None:
-        self._prepare(arguments, 1 if _forked else self.signature.threads)
+        self._prepare(arguments, 1 if FORKED else self.signature.threads)
 
     def run(self, arguments: Addresses) -> None:
-        self._run(arguments, 1 if _forked else self.signature.threads)
+        self._run(arguments, 1 if FORKED else self.signature.threads)
 
     def time(self, arguments: Addresses, calls: int) -> float:
         """Mean seconds of one call, measured in C."""
@@ -52,4 +54,4 @@ class Library:
 
     def unload(self) -> None:
         """The library must have been linked so that OpenMP's threads outlive it."""
-        _ctypes.dlclose(self._handle._handle)  # type: ignore[attr-defined]
+        _ctypes.dlclose(self._handle._handle)

@@ -19,7 +19,6 @@ from search_space.expr import (
     walk,
 )
 from search_space.index import ZERO, Index, Var, flatten
-from search_space.intrinsic import Intrinsic
 from search_space.lowering.cursor import Cursor
 from search_space.lowering.ir import Address, Block, For, Invoke, Value
 from search_space.lowering.storage import Storage
@@ -33,8 +32,9 @@ Arguments = dict[str, Address | Value | Index]
 class IntrinsicCalls:
     """`alignments` gathers what the calls need of the tensors that they address."""
 
-    def __init__(self, plan: Plan, intrinsic: Intrinsic, alignments: dict[Tensor, int]):
-        assert plan.nest.intrinsic
+    def __init__(self, plan: Plan, alignments: dict[Tensor, int]):
+        intrinsic = plan.intrinsic
+        assert intrinsic and plan.nest.intrinsic
         self.plan, self.intrinsic, self.alignments = plan, intrinsic, alignments
         self.binding = binding = plan.nest.intrinsic
         self.pairs = paired(plan.statement, intrinsic, binding.operands)

@@ -10,7 +10,7 @@ from search_space.lowering.ir import Block
 from search_space.lowering.stages import Tile
 from search_space.lowering.storage import Storage
 from search_space.plan import Piece
-from search_space.schedule import Stage
+from search_space.schedule import Stage, Tail
 
 _TASKS_PER_THREAD = 4
 _MAX_UNROLLED = 8
@@ -46,8 +46,8 @@ def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, thread
         if piece is vector:
             styled.append(replace(piece, kind="vectorized", lanes=stage.copy.lanes))
         elif open_to_threads and count > 1:
-            tail = "pad" if piece.tail == "pad" else "mask"
-            styled.append(replace(piece, kind="parallel", tail=tail, lanes=1))  # type: ignore[arg-type]
+            tail: Tail = "pad" if piece.tail == "pad" else "mask"
+            styled.append(replace(piece, kind="parallel", tail=tail, lanes=1))
             tasks *= count
         else:
             innermost = piece in order[-2:] and piece.kind == "unrolled" and count <= _MAX_UNROLLED

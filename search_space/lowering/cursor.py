@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from search_space.index import ZERO, Index, Var, minimum
 from search_space.lowering.ir import Block, For, branch
 from search_space.plan import MAX_STRIPS, Piece
+from search_space.schedule import Kind
 
 _ONE = frozenset({1})
 _RARE_TAIL = 6
@@ -125,14 +126,18 @@ def _repeat(
     var = Var(piece.name, most)
     inside = body(cursor.enter(piece, Index.of(var), sizes))
     rolled = cursor.rare and piece.reduces and piece.kind == "unrolled"
-    return (For(var, count, inside, "serial" if rolled else piece.kind, piece.lanes),) if inside else ()
+    return (
+        (For(var, count, inside, "serial" if rolled else piece.kind, piece.lanes),)
+        if inside
+        else ()
+    )
 
 
 def _strips(piece: Piece, cursor: Cursor, body: Body) -> Block:
     """A vectorised loop longer than a register, as a loop over registers."""
     span = cursor.spans[piece.axis]
-    kind = "unrolled" if span.most <= MAX_STRIPS * piece.lanes else "serial"
-    outer = replace(piece, step=piece.lanes, kind=kind, tail="peel", lanes=1)  # type: ignore[arg-type]
+    kind: Kind = "unrolled" if span.most <= MAX_STRIPS * piece.lanes else "serial"
+    outer = replace(piece, step=piece.lanes, kind=kind, tail="peel", lanes=1)
 
     def rejoin(inner: Cursor) -> Block:
         counter = inner.spans[piece.axis].origin - span.origin, cursor.count(piece)

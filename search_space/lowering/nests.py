@@ -49,7 +49,7 @@ _Rest = Callable[[_State], Block]
 class NestLowering:
     def __init__(self, plan: Plan, shared: Shared):
         self.plan, self.shared = plan, shared
-        self.calls = plan.intrinsic and IntrinsicCalls(plan, plan.intrinsic, shared.alignments)
+        self.calls = IntrinsicCalls(plan, shared.alignments) if plan.intrinsic else None
         self.accesses = [
             fused(access, plan.fusion.values)
             for access in (*plan.statement.operands, plan.statement.write)
@@ -77,10 +77,11 @@ class NestLowering:
                 layers.append(partial(self._write_stage, n))
         if plan.statement.reduction and not plan.writes and depth == plan.reduction_depth:
             layers.append(self._in_place)
-        rest: _Rest = self._descend
-        for layer in reversed(layers):
-            rest = partial(layer, rest=rest)  # type: ignore[call-arg]
-        return rest(state)
+
+        def inside(n: int, at: _State) -> Block:
+            return layers[n](at, partial(inside, n + 1)) if n < len(layers) else self._descend(at)
+
+        return inside(0, state)
 
     def _descend(self, state: _State) -> Block:
         if state.depth == self.plan.call_depth:

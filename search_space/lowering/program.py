@@ -1,4 +1,4 @@
-"""The statements at the root, in order, split into those that run once and those that run each call."""
+"""The statements at the root, split into those that run once and those that run in each call."""
 
 from search_space.lowering.ir import Allocate, Block, Program
 from search_space.lowering.nests import NestLowering, Shared

@@ -52,7 +52,7 @@ class Sums:
         return branch(first, start, self._move(stage, tile, tile.inner, tile.outer.load))
 
     def close(self, stage: Stage, tile: Tile, is_accumulator: bool, to_output: bool) -> Block:
-        """Hands a tile outwards: through the epilogue if it is complete and bound for the output."""
+        """Hands a tile outwards: through the epilogue if it is complete and goes to the output."""
 
         def total(at: Cursor) -> Expr:
             if is_accumulator and self.plan.partial_lanes():

@@ -35,7 +35,10 @@ class Options:
         """An error at an option; or, since placeholders may be its cause, at a missing one."""
         if self._missing:
             key = self._missing[0]
-            cause, fix = f"{self._head[0]} needs '{key}'", f"Add it, as in {key}=8."
+            cause, fix = (
+                f"{self._head[0]} needs '{key}'",
+                f"Add {key}=N, and quote the shorthand to keep it in one argument.",
+            )
         return self._source.error_at(1, self._columns.get(key, 0), cause, fix)
 
     def head(self, names: Collection[str]) -> str:

@@ -59,7 +59,7 @@ def _layer(
 
 
 def _product(options: Options, terms: list[list[str]], result: list[str], axes: Axes) -> list[str]:
-    *names, output = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(terms) + 1]
+    *names, output = list("ABCDEFGHI"[: len(terms) + 1])
     reads = list(zip(names, terms, strict=True))
     value = " * ".join(f"{name}[{', '.join(term)}]" if term else name for name, term in reads)
     if set(axes) - set(result):
@@ -71,7 +71,9 @@ def _product(options: Options, terms: list[list[str]], result: list[str], axes: 
 
 def _matmul(options: Options, batch: Axes | None = None) -> list[str]:
     outer = list(batch or ())
-    axes = (batch or {}) | {axis: options.extent(key) for axis, key in ("im", "jn", "kk")}
+    axes = (batch or {}) | {
+        axis: options.extent(key) for axis, key in zip("ijk", "mnk", strict=True)
+    }
     a = outer + list("ki" if options.flag("transpose_a") else "ik")
     b = outer + list("jk" if options.flag("transpose_b") else "kj")
     return _product(options, [a, b], [*outer, "i", "j"], axes)
@@ -107,7 +109,7 @@ def _convolution(options: Options, depthwise: bool) -> list[str]:
 
     pixels: Axes = {}
     subscripts = []
-    for d, (axis, tap) in enumerate(("hr", "ws")):
+    for d, (axis, tap) in enumerate([("h", "r"), ("w", "s")]):
         reach = dilation[d] * (window[d] - 1) + 1
         if reach > image[d] + 2 * padding[d]:
             cause = f"the window spans {reach}, more than the padded {axis} of {image[d]}"

@@ -86,10 +86,10 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
             for group in core.groups:
                 if not group.reduces and group not in core.steps:
                     blocking.split(group, 1)
-        elif group := tiled[letter]:
+        elif cut := tiled[letter]:
             name = "column_tiles" if letter == "c" else "row_tiles"
             parts = pick(name, _tile_counts(target.threads))
-            blocking.split(group, balanced(group.extent, core.steps[group], parts))
+            blocking.split(cut, balanced(cut.extent, core.steps[cut], parts))
     if wants_threads(statement.operations, target, pick):
         counts = [-(-group.extent // loop.step) for group, loop in blocking.loops]
         blocking.serial_from = shared = parallel_prefix(counts, target.threads)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from search_space.expr import Load, loads
 from search_space.matcher import stride_of
@@ -31,7 +32,7 @@ def make_group(statement: Statement, positions: Sequence[int]) -> Group:
     axes = [statement.axes[n] for n in positions]
     strides = []
     for access in (*loads(statement.term), statement.write):
-        even = all(_continues(access, statement, *pair) for pair in zip(positions, positions[1:]))
+        even = all(_continues(access, statement, *pair) for pair in pairwise(positions))
         strides.append(stride_of(access, axes[-1]) if even else None)
     return Group(
         axes=tuple(positions),

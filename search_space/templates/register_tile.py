@@ -143,7 +143,8 @@ def _nearness(group: Group, vector: Group) -> int:
 def _reduction_loops(core: Core, pick: Picker, small: bool) -> list[tuple[Group, Loop]]:
     """Adds the reduction's serial loops to `core`, and returns its unrolled ones."""
     factor = pick("unroll", (1, 2, 4))
-    serial, unrolled = list(core.reduced), []
+    serial = list(core.reduced)
+    unrolled: list[Group] = []
     while serial and factor > 1 and serial[-1].extent <= _WHOLE_WINDOW:
         unrolled.insert(0, serial.pop())
         factor //= 2 if small else 4

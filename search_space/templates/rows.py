@@ -16,7 +16,7 @@ from search_space.workload import Statement, Workload
 def fusable_rows(workload: Workload) -> tuple[int, frozenset[int]]:
     """How many leading axes of the last statement are rows, and the statements that share them.
 
-    A statement joins if it is no contraction and all its readers, joined already, read their own row.
+    A statement joins if it is no contraction and its readers have joined and read their own row.
     """
     host = len(workload.statements) - 1
     best: tuple[int, frozenset[int]] = 0, frozenset()
@@ -64,7 +64,7 @@ def row_nests(workload: Workload, target: Target, pick: Picker) -> dict[int, Nes
 
 
 def _row_loops(statement: Statement, target: Target, vectors: int) -> tuple[Loop, ...]:
-    """The axes in order, but for the one that the first read has contiguous, which is vectorised."""
+    """The axes in order, but for the first read's contiguous one, which is vectorised."""
     groups = sorted(groups_of(statement, fuse=False), key=lambda group: group.strides[0] == 1)
     loops = [Loop(group.axes) for group in groups]
     if not groups:

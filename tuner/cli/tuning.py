@@ -68,11 +68,12 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
     It is drawn between trials only: a thread that animated it would disturb the timing.
     """
     if not sys.stderr.isatty():
-        told = []
+        told = False
 
         def note_wait(progress: Progress) -> None:
+            nonlocal told
             if progress.waiting and not told:
-                told.append(True)
+                told = True
                 print(f"tuner: {_WAITING}", file=sys.stderr)
 
         yield note_wait, lambda: None

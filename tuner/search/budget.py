@@ -16,7 +16,7 @@ _HOPELESS_TRIALS = 32
 
 @dataclass
 class Budget:
-    """Counts one workload's trials and time. With both limits, the first reached ends the search."""
+    """Counts one workload's trials and time. With both limits, the first reached ends it."""
 
     seconds: float | None
     trials: int | None

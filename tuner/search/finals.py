@@ -1,7 +1,6 @@
 """The end of a search: the fastest trials and the stored best race, and the winner is vetted."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from database import Best, Store, Task, TrialRecord
 from runners.worker import Build, Worker
@@ -42,6 +41,5 @@ def hold_finals(
                 continue
             best = Best(entrants[number], timing.seconds, timing.spread)
             store.set_best(best)
-            with suppress(OSError):  # Without the cached build, `load` builds and checks again.
-                worker.keep(builds[number])
+            worker.keep(builds[number])
             return best

@@ -51,7 +51,7 @@ class Space:
     def draw(
         self, rng: random.Random, known: set[Schedule], given: Params | None = None
     ) -> Point | None:
-        """A point with the `given` choices and random others, if it is valid and not `known` yet."""
+        """A point with the `given` choices and random others, if it is valid and not `known`."""
         choices = RecordedChoices(rng, given)
         if not (schedule := self.schedule(choices)) or schedule in known:
             return None

@@ -1,0 +1,26 @@
+from tuner.search.budget import Budget
+
+
+def trials_until_stop(budget, times):
+    for seconds in times:
+        if reason := budget.reason_to_stop():
+            return budget.done, reason
+        budget.record(seconds)
+    return None
+
+
+def test_without_a_budget_a_search_lasts_while_it_gains():
+    gains = [1e-3 * 0.95**n for n in range(60)]
+    assert trials_until_stop(Budget(None, None), gains + gains[-1:] * 99) == (100, "gains stopped")
+    assert trials_until_stop(Budget(None, 150), [1e-3] * 999) == (150, "the trials were used up")
+
+
+def test_the_default_time_is_under_thirty_seconds():
+    budget = Budget(None, None)
+    budget.started -= 29
+    assert trials_until_stop(budget, [1e-3] * 9) == (1, "the time was used up")
+
+
+def test_time_ends_a_search_only_once_a_kernel_has_passed_or_none_will():
+    assert trials_until_stop(Budget(1e-9, None), [None, None, 1e-3, 1e-3])[0] == 3
+    assert trials_until_stop(Budget(1e-9, None), [None] * 999)[0] == 32
