@@ -17,7 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import tuner
+from benchmarks.peak import peak_gflops
 from benchmarks.race import race
+from runners.cpu.hardware import detect
 
 SHAPES = ["128x768x768", "127x509x251"]
 REPEATS = 3
@@ -52,7 +54,7 @@ def tune_and_race(shape: list[int], workload: str, folder: str) -> dict[str, flo
     )
     return {
         "ratio to NumPy": times["numpy"] / times["tuned"],
-        "GFLOP/s": 2 * np.prod(shape) / times["tuned"] / 1e9,
+        **{f"{name} GFLOP/s": 2 * np.prod(shape) / each / 1e9 for name, each in times.items()},
         "command's seconds": seconds,
         "checked trials a second": (result["trials"] - result["failed"]) / seconds,
         "peak MB": megabytes,
@@ -64,6 +66,7 @@ def report(label: str, values: list[float]) -> None:
 
 
 def main() -> None:
+    print(f"{detect().name}: peak {peak_gflops():.0f} GFLOP/s")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUNER_CACHE"] = folder
         for text in sys.argv[1:] or SHAPES:

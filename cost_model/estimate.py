@@ -13,6 +13,8 @@ from search_space.schedule import Stage
 _LOADS_PER_CYCLE = 2
 _ISSUE_WIDTH = 4.5
 _LATENCY = 4
+_STRADDLE = 0.3
+"""What a vector loaded from a caller's array costs beyond one from an aligned, packed panel."""
 _LOOP_ENTRY = 3
 _TILE_ENTRY = 12
 _PARALLEL_REGION = 3500
@@ -98,7 +100,7 @@ def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
         counts[vector] = max(1, math.ceil(vector.extent / plan.lanes) / tiles)
     terms = math.prod(counts.values())
 
-    loads = extra = 0.0
+    loads = extra = straddling = 0.0
     for n, access in enumerate(traffic.accesses[:-1]):
         count = math.prod(counts[axis] for axis in access.strides)
         staged = traffic.staged_at[n] <= depth
@@ -110,6 +112,7 @@ def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
             # Lanes are gathered one by one; a contiguous vector may still straddle two lines.
             count *= plan.lanes if stride not in (1, None) else 1.25
             extra += count * (stride not in (1, None))
+            straddling += count
         if not staged:
             extra += 2 * count * bool(plan.statement.operands[n].fill)
         loads += count
@@ -132,7 +135,8 @@ def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
         _LATENCY * terms / sums * bool(plan.statement.reduction),
     )
     # Too few sums in flight leave no slack for a load that is late.
-    cycles *= 1 + 0.02 * max(0, 12 - sums) * bool(plan.statement.reduction)
+    cycles *= 1 + 0.008 * max(0, 12 - sums) * bool(plan.statement.reduction)
+    cycles += _STRADDLE * straddling
     # Long bodies press on the decoders, and are slow to build.
     cycles *= 1 + terms / 2000
     return cycles * traffic.trips[depth] + _LOOP_ENTRY * traffic.trips[max(0, depth - 1)]

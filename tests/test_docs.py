@@ -1,0 +1,54 @@
+"""The manual's examples work."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, workload
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_notations_examples_parse():
+    found = blocks(ROOT / "docs" / "notation.md")
+    texts = [t for kind, code in found for t in ([code] if kind == "python" else code.splitlines())]
+    assert len({workload(text).key for text in texts}) == len(texts) > 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w/.]+)[#)]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_readme_and_the_reference_run_from_an_installed_wheel(tmp_path):
+    site = tmp_path / "site"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT],
+        check=True,
+    )
+    environment = os.environ | {
+        "PYTHONPATH": str(site),
+        "PATH": f"{site / 'bin'}:{os.environ['PATH']}",
+    }
+
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    where = run(sys.executable, "-c", "import runners; print(runners.__file__)")
+    assert Path(where.strip()).is_relative_to(site)
+    _, layer, commands, program = (code for _, code in blocks(PAGES[0]))
+    (tmp_path / "dense.tune").write_text(layer)
+    assert "kernel_run" in run("bash", "-ec", commands)
+    assert run(sys.executable, "-c", f"{program}print(y.min(), y.max())") == "769.0 769.0\n"
+    [(_, program)] = blocks(ROOT / "docs" / "reference.md")
+    assert run(sys.executable, "-c", f"{program}print(y.min())").endswith("49.0\n")
