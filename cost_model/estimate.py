@@ -84,7 +84,10 @@ def estimate(plan: Plan) -> Estimate:
     memory = [traffic.into(capacity) / rate for capacity, rate in levels]
     per_term = 1 if plan.intrinsic else _operations(statement.term) + bool(statement.reduction)
     ideal = statement.points / plan.lanes / target.vector_operations_per_cycle
-    arithmetic = _arithmetic_cycles(plan, traffic, per_term)
+    if plan.intrinsic and not plan.intrinsic.built_in:
+        arithmetic = _call_cycles(plan, traffic)
+    else:
+        arithmetic = _arithmetic_cycles(plan, traffic, per_term)
     results = _result_cycles(plan, traffic)
     return Estimate(ideal, arithmetic, results, copies, tuple(memory), speedup, regions, traffic)
 
@@ -140,6 +143,20 @@ def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
     # Long bodies press on the decoders, and are slow to build.
     cycles *= 1 + terms / 2000
     return cycles * traffic.trips[depth] + _LOOP_ENTRY * traffic.trips[max(0, depth - 1)]
+
+
+def _call_cycles(plan: Plan, traffic: Traffic) -> float:
+    """A user's intrinsic is taken to run at a vector a cycle, padding included, plus its call."""
+    assert plan.intrinsic and plan.nest.intrinsic
+    tiles, points = traffic.tiles[plan.call_depth], 1.0
+    for role, group in zip(plan.intrinsic.statement.axes, plan.nest.intrinsic.axes, strict=True):
+        if group:
+            points *= (
+                tiles[plan.fusion.variables[group]] if role in plan.intrinsic.sizes else role.extent
+            )
+    in_registers = plan.intrinsic.lane_axis and plan.writes
+    overhead = _LATENCY / plan.registers(plan.writes[-1].depth) if in_registers else _CALL
+    return traffic.trips[plan.call_depth] * (points / plan.lanes + overhead)
 
 
 def _result_cycles(plan: Plan, traffic: Traffic) -> float:

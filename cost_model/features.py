@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from cost_model.estimate import Estimate, estimate
-from search_space.expr import REGISTER
 from search_space.plan import Plan
 
 VERSION = 1
@@ -38,7 +37,6 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
     unrolled = [piece for piece in pieces if piece.kind == "unrolled"]
     serial = [piece for piece in pieces if piece.kind == "serial"]
     outer = [piece for piece in pieces[:core] if not piece.reduces]
-    capacity = (target.scopes[REGISTER].capacity or 1) / target.vector_bytes
     values = [
         cost.cycles * target.threads / cost.ideal,
         *(part / cost.ideal for part in (cost.arithmetic, cost.results, cost.copies, *cost.memory)),
@@ -48,7 +46,7 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
         math.prod(piece.count for piece in pieces if piece.kind == "parallel") / target.threads,
         bool(plan.intrinsic),
         plan.partial_lanes() / plan.lanes,
-        plan.registers(core) / capacity if plan.writes else 0,
+        plan.registers(core) / target.registers if plan.writes else 0,
         math.prod(piece.count for piece in unrolled if piece.axis is vector),
         math.prod(
             piece.count for piece in unrolled if piece.axis is not vector and not piece.reduces

@@ -32,9 +32,15 @@ def locate(location: str | os.PathLike[str] | None) -> Path:
         if url.get_backend_name() != "sqlite":
             raise InputError(f"'{url.get_backend_name()}' databases are not supported; use SQLite.")
         location = url.database or ""
-    if str(location) in ("", ":memory:") or (path := Path(location).expanduser()).is_dir():
-        raise InputError(f"The database must be a file, and '{location}' is not one.")
-    return path.absolute()
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"The database is a path or a URL, not {location!r}.")
+    path = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path raises on ~nobody)
+    try:
+        if str(location) == ":memory:" or path.is_dir():
+            raise InputError(f"The database must be a file, and '{location}' is not one.")
+    except OSError as error:
+        raise InputError(f"The database '{location}' cannot be used: {error.strerror}.") from None
+    return path
 
 
 class Database:

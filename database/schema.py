@@ -60,6 +60,7 @@ jobs = Table(
     Column("ended", DateTime),
 )
 
+# `variant` names the schedule's intrinsics and their digests.
 # `toolchain` names the compiler and the generator; `source` is the digest of what was built.
 trials = Table(
     "trials",
@@ -68,6 +69,7 @@ trials = Table(
     Column("job", ForeignKey("jobs.id"), nullable=False, index=True),
     Column("task", ForeignKey("tasks.id"), nullable=False),
     Column("schedule", Text, nullable=False),
+    Column("variant", String, nullable=False),
     Column("params", JSON, nullable=False),
     Column("status", String, nullable=False),
     Column("reason", Text),
@@ -77,14 +79,15 @@ trials = Table(
     Column("toolchain", String, nullable=False),
     Column("source", String, nullable=False),
     Column("created", DateTime, nullable=False),
-    Index(None, "task", "seconds"),
+    Index(None, "task", "variant", "seconds"),
 )
 
-# The trial that won a task's latest race, with the time that it had there.
+# For each set of intrinsics, the trial that last won a task's race, with its latest time in one.
 winners = Table(
     "winners",
     metadata,
     Column("task", ForeignKey("tasks.id"), primary_key=True),
+    Column("variant", String, primary_key=True),
     Column("trial", ForeignKey("trials.id"), nullable=False),
     Column("seconds", Double, nullable=False),
     Column("spread", Double, nullable=False),

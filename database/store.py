@@ -1,7 +1,7 @@
 """Every query and every write. Each write is committed before it returns."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -12,9 +12,17 @@ from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
 from database.connection import Database, locate
 from database.records import Best, JobRecord, JobState, Task, TrialRecord
 from database.schema import hardware, jobs, tasks, trials, winners
+from search_space.errors import ScheduleError
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
 from search_space.schedule import Schedule
 from search_space.workload import Workload
+
+Serves = Callable[[str], bool]
+"""Says whether schedules of a `Schedule.variant` count."""
+
+
+def _any(variant: str) -> bool:
+    return True
 
 
 class Store:
@@ -56,6 +64,7 @@ class Store:
             "job": job,
             "task": task.id,
             "schedule": trial.schedule.to_json(),
+            "variant": trial.schedule.variant,
             "params": trial.params,
             "features": trial.features,
             "feature_version": trial.feature_version,
@@ -75,15 +84,11 @@ class Store:
 
     def set_best(self, best: Best) -> None:
         record = best.record
-        values = {
-            "task": record.task,
-            "trial": record.id,
-            "seconds": best.seconds,
-            "spread": best.spread,
-        }
+        key = {"task": record.task, "variant": record.trial.schedule.variant}
+        values = {"trial": record.id, "seconds": best.seconds, "spread": best.spread}
         with self._db.writing() as db:
-            db.execute(delete(winners).where(winners.c.task == record.task))
-            db.execute(insert(winners).values(values))
+            db.execute(delete(winners).filter_by(**key))
+            db.execute(insert(winners).values(key | values))
 
     def hardware(self) -> list[Hardware]:
         with self._db.reading() as db:
@@ -101,20 +106,31 @@ class Store:
         with self._db.reading() as db:
             return [_task(row) for row in db.execute(query)]
 
-    def best(self, task: Task) -> Best | None:
-        """The winner of the latest race; or if no job got that far, the fastest trial."""
-        columns = winners.c.seconds.label("median"), winners.c.spread
-        query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
-        with self._db.reading() as db:
-            if row := db.execute(query.where(winners.c.task == task.id)).first():
-                return Best(_trial(row), row.median, row.spread)
-        for record in self.fastest(task, 1):
+    def best(self, task: Task, serves: Serves = _any) -> Best | None:
+        """The fastest winner of a race; or if no job got that far, the fastest trial."""
+        if found := self.winners(task, serves):
+            return found[0]
+        for record in self.fastest(task, 1, serves):
             return Best(record, record.trial.outcome.seconds or 0, None)
         return None
 
-    def fastest(self, task: Task, count: int) -> list[TrialRecord]:
+    def winners(self, task: Task, serves: Serves = _any) -> list[Best]:
+        """One for each variant that is served, fastest first."""
+        columns = winners.c.seconds.label("median"), winners.c.spread
+        query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
+        with self._db.reading() as db:
+            rows = db.execute(query.where(winners.c.task == task.id).order_by(winners.c.seconds))
+            return [
+                Best(_trial(row), row.median, row.spread) for row in rows if serves(row.variant)
+            ]
+
+    def fastest(self, task: Task, count: int, serves: Serves = _any) -> list[TrialRecord]:
         passed = (trials.c.task == task.id) & trials.c.seconds.is_not(None)
-        return list(self._trials(passed, trials.c.seconds, count))
+        with self._db.reading() as db:
+            variants = list(
+                filter(serves, db.scalars(select(trials.c.variant).where(passed).distinct()))
+            )
+        return list(self._trials(passed & trials.c.variant.in_(variants), trials.c.seconds, count))
 
     def trials_of_task(self, task: Task) -> Iterator[TrialRecord]:
         return self._trials(trials.c.task == task.id, trials.c.id)
@@ -138,10 +154,14 @@ class Store:
     def _trials(
         self, where: ColumnElement[bool], order: ColumnElement[Any], count: int | None = None
     ) -> Iterator[TrialRecord]:
+        """Rows whose schedules only a later release can read are passed over."""
         with self._db.reading() as db:
-            yield from map(
-                _trial, db.execute(select(trials).where(where).order_by(order).limit(count))
-            )
+            for row in db.execute(select(trials).where(where).order_by(order).limit(count)):
+                try:
+                    record = _trial(row)
+                except ScheduleError:
+                    continue
+                yield record
 
 
 def _now() -> datetime:

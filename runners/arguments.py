@@ -61,7 +61,8 @@ def as_array(value: object, tensor: Tensor) -> Array:
 def _converted(value: object, tensor: Tensor) -> Array:
     if isinstance(value, np.ndarray) and not hasattr(value, "mask"):
         return np.asarray(value)
-    if not tensor.shape and isinstance(value, numbers.Real | np.generic):
+    own_scalar = type(value) is numpy_type(tensor.dtype).type
+    if not tensor.shape and (own_scalar or isinstance(value, numbers.Real)):
         return _scalar(value, tensor)
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         kind = type(value).__name__

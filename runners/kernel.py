@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from runners.cpu.library import Library, addresses
 from search_space.errors import InputError, suggest
 from search_space.expr import Tensor
 from search_space.workload import Workload
+
+_NUMPY_ALIGNMENT = 16
 
 
 class Kernel:
@@ -46,7 +49,7 @@ class Kernel:
         ]
         self._fast = FastCall(library, free, len(workload.outputs), fixed, not prepared_once)
         self._run_as_they_are = self._fast.call
-        self._new = [(tensor.shape, numpy_type(tensor.dtype)) for tensor in workload.outputs]
+        self._new = [_maker(tensor, self._alignments[tensor]) for tensor in workload.outputs]
         if prepared_once:
             self._prepared = memory[0]
             library.prepare(addresses(fixed))
@@ -75,7 +78,7 @@ class Kernel:
             if updated := self._workload.updated:
                 raise InputError(f"The old '{updated[0].name}' is read, so pass it as out=.")
             new = self._new
-            out = np.empty(*new[0]) if len(new) == 1 else tuple([np.empty(*kind) for kind in new])
+            out = new[0]() if len(new) == 1 else tuple([make() for make in new])
         if self._run_as_they_are(inputs, out):
             return out
         return self._run_carefully(inputs, out)
@@ -119,6 +122,9 @@ class Kernel:
             target[...] = written
         return results[0] if len(results) == 1 else tuple(results)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A kernel cannot be pickled or copied. Call tuner.load in each process.")
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(t.name for t in ts) for ts in (self._inputs, self._workload.outputs)
@@ -137,6 +143,8 @@ class Kernel:
         for n, (array, tensor) in enumerate(zip(arrays, outputs, strict=True)):
             if not array.flags.writeable:
                 raise InputError(f"The array given for '{tensor.name}' is read-only.")
+            if _overlaps_itself(array):
+                raise InputError(f"The array given for '{tensor.name}' overlaps itself.")
             if any(np.shares_memory(array, other) for other in arrays[:n]):
                 raise InputError(f"The array given for '{tensor.name}' overlaps another output.")
         return given, arrays
@@ -151,3 +159,20 @@ class Kernel:
                 prepared = aligned_bytes(signature.prepared_bytes)
             scratch = aligned_bytes(signature.scratch_bytes)
             return prepared, scratch, prepared.ctypes.data, scratch.ctypes.data
+
+
+def _maker(tensor: Tensor, alignment: int) -> Callable[[], Array]:
+    """Makes new arrays for an output."""
+    dtype = numpy_type(tensor.dtype)
+    if alignment <= _NUMPY_ALIGNMENT:
+        return partial(np.empty, tensor.shape, dtype)
+    return lambda: aligned_bytes(tensor.nbytes, alignment).view(dtype).reshape(tensor.shape)
+
+
+def _overlaps_itself(array: Array) -> bool:
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

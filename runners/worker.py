@@ -92,7 +92,9 @@ class Worker:
 
         def run() -> str | None:
             try:
-                self.compiler.build(source.code, source.flags, path)
+                self.compiler.build(
+                    source.code, source.flags, path, source.link, source.generated_only
+                )
             except BuildError as error:
                 return str(error)
             return None

@@ -6,7 +6,8 @@ from functools import cache
 from search_space.dtypes import DType
 from search_space.expr import MEMORY, REGISTER
 from search_space.intrinsic import Intrinsic, Operand
-from search_space.target import Scope, Target
+from search_space.scope import Scope
+from search_space.target import Target
 
 
 @dataclass(frozen=True)
@@ -69,5 +70,7 @@ def _multiply_add(isa: InstructionSet, dtype: DType, broadcast: bool) -> Intrins
         """,
         operands=dict.fromkeys("abc", Operand(REGISTER)),
         update=f"add_product_{vector}($c, {value}, $b);",
+        thread_safe=True,
         fused="fma" in isa.features,
+        built_in=True,
     )

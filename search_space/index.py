@@ -24,7 +24,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Op:
-    """`left op right`, for an `op` in `OPERATIONS`. `//` and `%` floor, by a positive constant."""
+    """`left op right`, for an `op` in `OPERATIONS`. `//` and `%` floor, by something positive."""
 
     op: str
     left: Index
@@ -33,6 +33,8 @@ class Op:
 
 Atom = Var | Op
 
+_MAX_SHIFT = 48
+
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
@@ -40,6 +42,8 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "^": operator.xor,
     "&": operator.and_,
     "|": operator.or_,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
     "min": min,
     "max": max,
 }
@@ -165,11 +169,26 @@ class Index:
     def __or__(self, other: Index | int) -> Index:
         return apply("|", self, other)
 
-    def __lshift__(self, bits: int) -> Index:
-        return self * (1 << bits)
+    def __invert__(self) -> Index:
+        return -1 - self
 
-    def __rshift__(self, bits: int) -> Index:
-        return self // (1 << bits)
+    def __lshift__(self, bits: Index | int) -> Index:
+        return apply("<<", self, bits)
+
+    def __rshift__(self, bits: Index | int) -> Index:
+        return apply(">>", self, bits)
+
+    def __rlshift__(self, other: int) -> Index:
+        return apply("<<", other, self)
+
+    def __rrshift__(self, other: int) -> Index:
+        return apply(">>", other, self)
+
+    def __rfloordiv__(self, other: int) -> Index:
+        return apply("//", other, self)
+
+    def __rmod__(self, other: int) -> Index:
+        return apply("%", other, self)
 
     __radd__, __rmul__, __rxor__, __rand__, __ror__ = __add__, __mul__, __xor__, __and__, __or__
 
@@ -193,23 +212,23 @@ ZERO = Index.of(0)
 def apply(op: str, first: Index | int, second: Index | int) -> Index:
     """`first op second`, simplified as far as the operands' bounds allow."""
     left, right = Index.of(first), Index.of(second)
-    if left.value is not None and right.value is not None:
-        return Index.of(OPERATIONS[op](left.value, right.value))
-    if op == "*":
-        if right.value is not None:
-            return Index.weighted_sum([(left, right.value)])
+    if op in ("//", "%") and right.bounds[0] <= 0:
+        raise ValueError(f"'{op}' needs something on its right that is always positive")
+    if op in ("<<", ">>") and not 0 <= right.bounds[0] <= right.bounds[1] < _MAX_SHIFT:
+        raise ValueError(f"'{op}' shifts by 0 to {_MAX_SHIFT - 1} bits")
+    if op == "*" and left.value is not None:
+        left, right = right, left
+    if right.value is not None:
         if left.value is not None:
-            return Index.weighted_sum([(right, left.value)])
-    elif op in ("//", "%"):
-        if right.value is None or right.value <= 0:
-            raise ValueError(f"'{op}' needs a positive constant on its right")
-        return _divide(left, right.value)[op == "%"]
-    elif op in ("min", "max"):
+            return Index.of(OPERATIONS[op](left.value, right.value))
+        if op in ("*", "<<"):
+            return Index.weighted_sum([(left, OPERATIONS[op](1, right.value))])
+        if op in ("//", "%", ">>"):
+            return _divide(left, 1 << right.value if op == ">>" else right.value)[op == "%"]
+    if op in ("min", "max"):
         low, high = (left - right).bounds
         if high <= 0 or low >= 0:
             return left if (high <= 0) == (op == "min") else right
-    elif min(left.bounds[0], right.bounds[0]) < 0:
-        raise ValueError(f"'{op}' needs operands that cannot be negative")
     return Index.of(Op(op, left, right))
 
 
@@ -232,7 +251,7 @@ def flatten(indices: Iterable[Index], shape: Iterable[int]) -> Index:
 def _rejoin(index: Index) -> Index:
     """Replaces `n * (x // n) + x % n` by `x`."""
     for atom, weight in index.terms.items():
-        if isinstance(atom, Op) and atom.op == "%":
+        if isinstance(atom, Op) and atom.op == "%" and not atom.right.terms:
             quotient = atom.left // atom.right
             scale = weight * atom.right.constant
             if all(index.terms.get(part) == scale * w for part, w in quotient.terms.items()):
@@ -269,9 +288,10 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
     left, right = atom.left.bounds, atom.right.bounds
     if atom.op == "%":
         return 0, right[1] - 1
-    if atom.op == "&":
-        return 0, min(left[1], right[1])
-    if atom.op in ("^", "|"):
-        return 0, (1 << max(left[1], right[1]).bit_length()) - 1
+    if atom.op == "&" and (masks := [high for low, high in (left, right) if low >= 0]):
+        return 0, min(masks)
+    if atom.op in ("&", "^", "|"):
+        limit = 1 << max(end.bit_length() for end in (*left, *right))
+        return -limit * (min(left[0], right[0]) < 0), limit - 1
     corners = [OPERATIONS[atom.op](a, b) for a in left for b in right]
     return min(corners), max(corners)

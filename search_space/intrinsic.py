@@ -1,70 +1,94 @@
 """An instruction or routine, as one record: what it computes, what it needs, what to emit."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from textwrap import dedent
 
-from search_space.expr import MEMORY, REGISTER, Load, Tensor
+from search_space.errors import InputError, suggest
+from search_space.expr import MEMORY, REGISTER, Load, Tensor, loads
 from search_space.index import Var
-from search_space.notation.declarations import Declarations
-from search_space.notation.parser import parse_with_declarations
-from search_space.workload import Statement, Workload
+from search_space.pattern import Pattern, read_pattern
+from search_space.scope import Scope, check_alignment, check_holes, check_name
+from search_space.workload import Statement
 
 
 @dataclass(frozen=True)
 class Operand:
     """What an intrinsic needs of one of its pattern's tensors.
 
-    An operand in registers arrives as a value; any other as the address of its first element.
-    `strides` has an entry for each dimension, in elements: a number that the code assumes, or a
-    name under which the code receives it. The default is a compact, row-major tile.
-    `alignment` is in bytes.
+    `scope` is "memory", "register" or a `Scope`. An operand in registers arrives as a value; any
+    other as the address of its first element, a multiple of `alignment` bytes. `strides` has an
+    entry for each dimension, in elements: a number that the code assumes, or a name under which the
+    code receives it. The default is a compact, row-major tile.
     """
 
-    scope: str = MEMORY
-    strides: tuple[int | str, ...] | None = None
+    scope: str | Scope = MEMORY
+    _: KW_ONLY
+    strides: Sequence[int | str] | None = None
     alignment: int = 1
+
+    @property
+    def scope_name(self) -> str:
+        return self.scope if isinstance(self.scope, str) else self.scope.name
 
 
 @dataclass(frozen=True, eq=False)
 class Intrinsic:
-    """`pattern` is one statement in the workload notation. The rest is C, with `$name` holes.
+    """`pattern` is one statement in the workload notation. The rest is C, with a `$name` for each
+    of the pattern's tensors and sizes, and for each named stride.
 
     `body` overwrites the output with the pattern's value. Otherwise `reset` zeroes the output, or
-    `preload` sets it to the pattern's addend, and `update` adds the pattern's sum to it. `source`
-    goes at the top of the file. `fused` says that a product is not rounded before it is added.
+    `preload` sets it to the pattern's addend, and `update` adds the pattern's sum to it.
+
+    `source` goes at the top of the file, `flags` to the compiler, and `link` (files and `-l`
+    options) to the linker. Unless it is `thread_safe`, the code is called by one thread at a time.
+    `fused` says that products are not rounded before they are added.
     """
 
     name: str
     pattern: str
     operands: Mapping[str, Operand] = field(default_factory=dict)
+    _: KW_ONLY
     body: str | None = None
     reset: str | None = None
     preload: str | None = None
     update: str | None = None
     source: str = ""
+    flags: Sequence[str] = ()
+    link: Sequence[object] = ()
+    thread_safe: bool = False
     fused: bool = False
+    built_in: bool = field(default=False, repr=False)
+    revision: str = field(default="", repr=False)
+    """Stands for the contents of the files that the code includes and links."""
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if not all(isinstance(words, list | tuple) for words in (self.flags, self.link)):
+            raise self._error("takes a list as its flags, and as its link")
+        names = [access.tensor.name for access in self.accesses]
+        for name in self.operands:
+            if name not in names:
+                raise self._error(f"has no operand '{name}'. {suggest(name, names)}".rstrip("."))
+        for access in self.accesses:
+            self._check_operand(access)
+        self._check_phases()
 
     @cached_property
-    def _parsed(self) -> tuple[Workload, Declarations]:
-        origin = f"the pattern of '{self.name}'"
-        return parse_with_declarations(self.pattern, origin, self.name, allow_sizes=True)
+    def _pattern(self) -> Pattern:
+        return read_pattern(self.pattern, self.name)
 
     @property
     def statement(self) -> Statement:
-        return self._parsed[0].statements[0]
+        return self._pattern.statement
 
-    @cached_property
+    @property
     def sizes(self) -> dict[Var, str]:
         """The axes whose extent is an upper bound, each with the name of its size."""
-        named = self._parsed[1].sized_dimensions
-        return {
-            index.bare: named[access.tensor, dimension]
-            for access in self.accesses
-            for dimension, index in enumerate(access.indices)
-            if index.bare and (access.tensor, dimension) in named
-        }
+        return self._pattern.sizes
 
     @property
     def accesses(self) -> tuple[Load, ...]:
@@ -78,10 +102,92 @@ class Intrinsic:
             return None
         return next((axis for axis in self.statement.spatial if axis.extent > 1), None)
 
+    @property
+    def scopes(self) -> list[Scope]:
+        return [needs.scope for needs in self.operands.values() if isinstance(needs.scope, Scope)]
+
+    @property
+    def sources(self) -> list[str]:
+        """The C that its scopes and then it need at the top of a file."""
+        texts = (*(scope.source for scope in self.scopes), self.source)
+        return [dedent(text) for text in dict.fromkeys(texts) if text]
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether only one thread at a time may use it. A device has one set of memories."""
+        return bool(self.scopes) or not self.thread_safe
+
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the definition does."""
-        return hashlib.sha256(repr(self).encode()).hexdigest()[:12]
+        """Changes whenever the definition does. Built-in ones are versioned with the generator."""
+        definition = f"{self!r}{self.revision}".encode()
+        return "" if self.built_in else hashlib.sha256(definition).hexdigest()[:12]
+
+    def masks(self, role: Var) -> bool:
+        """Whether `role` may be cut short by a mask: all that lies along it is in registers."""
+        along = (access.tensor for access in self.accesses if role in access.variables)
+        return role is self.lane_axis and all(self.needs(t).scope == REGISTER for t in along)
 
     def needs(self, tensor: Tensor) -> Operand:
-        return self.operands.get(tensor.name, Operand())
+        return self.operands.get(tensor.name, _ANYTHING_COMPACT)
+
+    def strides(self, tensor: Tensor) -> tuple[int | str, ...]:
+        compact = (math.prod(tensor.shape[d + 1 :]) for d in range(len(tensor.shape)))
+        return tuple(self.needs(tensor).strides or compact)
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"The intrinsic '{self.name}' {problem}{'.' * (problem[-1] != '?')}")
+
+    def _holes(self, tensors: list[Tensor]) -> list[str]:
+        strides = (stride for tensor in tensors for stride in self.strides(tensor))
+        return [*(t.name for t in tensors), *(s for s in strides if isinstance(s, str))]
+
+    def _check_operand(self, access: Load) -> None:
+        tensor, needs = access.tensor, self.needs(access.tensor)
+        name, rank = tensor.name, len(tensor.shape)
+        if not isinstance(needs, Operand):
+            raise self._error(f"needs an Operand(...) for '{name}', not {needs!r}")
+        if not isinstance(needs.scope, Scope) and needs.scope not in (MEMORY, REGISTER):
+            raise self._error(f"needs 'memory', 'register' or a Scope as the scope of '{name}'")
+        check_alignment(f"The operand '{name}' of '{self.name}'", needs.alignment)
+        valid = (isinstance(s, str) or (isinstance(s, int) and s > 0) for s in needs.strides or ())
+        if needs.strides is not None and (len(needs.strides) != rank or not all(valid)):
+            raise self._error(f"needs {rank} stride(s) for '{name}': positive numbers or names")
+        if needs.scope == REGISTER:
+            if any(axis.extent > 1 and axis is not self.lane_axis for axis in access.variables):
+                along = "one for each lane of an output that is in a register"
+                raise self._error(f"can take '{name}' in a register only as one number, or {along}")
+        elif needs.strides is None and any(i.bare in self.sizes for i in access.indices[1:]):
+            example = (*(f"{name}_stride{d}" for d in range(rank - 1)), 1)
+            raise self._error(
+                f"has rows of varying length in '{name}', so it needs strides={example}"
+            )
+
+    def _check_phases(self) -> None:
+        statement, output = self.statement, self.statement.output
+        if not (self.body or self.update):
+            raise self._error("needs a body, or an update")
+        if self._pattern.accumulates and self.body:
+            raise self._error("has a '+=' pattern, so its code is an update; a body overwrites")
+        if not statement.reduction and (self.update or self.reset):
+            raise self._error("has no reduction in its pattern, so it has just a body")
+        if self.preload and not statement.addend:
+            raise self._error("has a preload, so its pattern must add a tensor to its sum")
+        terms = [read.tensor for read in loads(statement.term)]
+        addend = [read.tensor for read in statement.operands[len(terms) :]]
+        holes = [*self.sizes.values(), *self._holes([*terms, *addend, output])]
+        if repeated := next((hole for hole in holes if holes.count(hole) > 1), None):
+            raise self._error(f"uses the name '{repeated}' for two things")
+
+        spatial = [name for axis, name in self.sizes.items() if axis in statement.spatial]
+        for phase, tensors, sizes in [
+            ("body", [*terms, *addend], self.sizes.values()),
+            ("update", terms, self.sizes.values()),
+            ("reset", [], spatial),
+            ("preload", addend, spatial),
+        ]:
+            known = [*sizes, *self._holes([*tensors, output])]
+            check_holes(f"The {phase} of '{self.name}'", getattr(self, phase), known)
+
+
+_ANYTHING_COMPACT = Operand()

@@ -5,57 +5,65 @@ pattern axes that it can play; the subscripts' coefficients then prove each prop
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER, Call, Cast, Const, Expr, Load, loads
-from search_space.index import Var, flatten
+from search_space.expr import Load, loads
+from search_space.index import Index, Var, flatten
 from search_space.intrinsic import Intrinsic
+from search_space.mismatch import Mismatch
 from search_space.printing import Printer, show
 from search_space.schedule import Binding
+from search_space.unification import pairings
 from search_space.workload import Statement
 
 Group = tuple[int, ...]
 Pairs = list[tuple[Load, Load]]
 
-_COMMUTATIVE = ("+", "*", "maximum", "minimum")
-
-
-class Mismatch(ScheduleError):
-    """Why an intrinsic does not fit, in four lines."""
-
-    def __init__(self, intrinsic: Intrinsic, subject: str, wanted: str, found: str, fix: str):
-        lines = [f"'{intrinsic.name}' does not fit {subject}."]
-        lines += [f"  wanted: {wanted}", f"  found:  {found}", f"  fix:    {fix}"]
-        super().__init__("intrinsic does not fit", "\n".join(lines))
+MAX_PROPOSALS = 1024
+"""For each pairing of operands. Fused and longer axes are proposed first."""
 
 
 @lru_cache(maxsize=1024)
-def match(statement: Statement, intrinsic: Intrinsic) -> tuple[Binding, ...] | Mismatch:
-    """Every mapping of the statement onto the pattern, or the reason why there is none."""
+def match(
+    statement: Statement, intrinsic: Intrinsic, among: tuple[Group, ...] | None = None
+) -> tuple[Binding, ...] | Mismatch:
+    """The mappings of the statement onto the pattern, or the reason why there is none.
+
+    A pattern's axis is played by one axis, or by all that could play it, fused; or with `among`,
+    by one of those groups.
+    """
     found: list[Binding] = []
+    refusals: list[Mismatch] = []
     try:
-        refusals: list[Mismatch] = []
         for operands in pairings(statement, intrinsic):
-            try:
-                for axes in _proposals(statement, intrinsic, operands):
-                    binding = Binding(intrinsic.name, operands, axes)
-                    if refusal := _disproof(statement, intrinsic, binding):
-                        refusals.append(refusal)
-                    else:
-                        found.append(binding)
-            except Mismatch as refusal:
-                refusals.append(refusal)
+            pairs = paired(statement, intrinsic, operands)
+            options = [
+                _players(statement, intrinsic, r, pairs, among) for r in intrinsic.statement.axes
+            ]
+            before = len(found) + len(refusals)
+            for axes in itertools.islice(_disjoint(options, frozenset()), MAX_PROPOSALS):
+                if refusal := _window_disproof(statement, intrinsic, pairs, axes):
+                    refusals.append(refusal)
+                else:
+                    found.append(Binding(intrinsic.name, operands, axes, intrinsic.digest))
+            if len(found) + len(refusals) == before:
+                scarce = min(zip(intrinsic.statement.axes, options, strict=True), key=_scarcity)
+                refusals.append(_no_axis(statement, intrinsic, scarce[0], pairs))
     except Mismatch as refusal:
-        return refusal
-    return tuple(found) or refusals[0]
+        return refusal.with_traceback(None)
+    return tuple(found) or max(refusals, key=lambda refusal: "window" in refusal.wanted)
 
 
 @lru_cache(maxsize=4096)
 def prove(statement: Statement, intrinsic: Intrinsic, binding: Binding) -> None:
     """Raises unless `binding` is a sound mapping."""
+    if binding.digest not in ("", intrinsic.digest):
+        message = f"'{intrinsic.name}' has changed since this schedule was made. Tune it again."
+        raise ScheduleError("changed intrinsic", message)
     positions = [axis for group in binding.axes for axis in group]
     if (
         binding.operands not in pairings(statement, intrinsic)
@@ -65,74 +73,29 @@ def prove(statement: Statement, intrinsic: Intrinsic, binding: Binding) -> None:
     ):
         message = f"The binding of '{intrinsic.name}' does not pair its operands and axes with the "
         raise ScheduleError("binding", f"{message}statement's.")
-    if refusal := _disproof(statement, intrinsic, binding):
+    pairs = paired(statement, intrinsic, binding.operands)
+    for role, group in zip(intrinsic.statement.axes, binding.axes, strict=True):
+        if not all(_can_play(statement.axes[n], role, pairs) for n in group):
+            raise _no_axis(statement, intrinsic, role, pairs)
+    if refusal := _window_disproof(statement, intrinsic, pairs, binding.axes):
         raise refusal
 
 
 def paired(statement: Statement, intrinsic: Intrinsic, operands: tuple[int, ...]) -> Pairs:
-    """Each of the pattern's accesses with the statement's, the outputs last."""
-    actual = [*(statement.operands[n] for n in operands), statement.write]
-    return list(zip(intrinsic.accesses, actual, strict=True))
-
-
-def pairings(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]]:
-    """The ways to pair the pattern's operands with the statement's so that the terms agree."""
-    pattern = intrinsic.statement
-    wanted, found = pattern.reduction, statement.reduction
-    subject = f"the statement for '{statement.output.name}'"
-    if (wanted and wanted.op) != (found and found.op):
-        kinds = [f"a {r.op}" if r else "no reduction" for r in (wanted, found)]
-        raise Mismatch(intrinsic, subject, kinds[0], kinds[1], "use an intrinsic that reduces so")
-    if found and pattern.output.dtype is not found.dtype:
-        raise Mismatch(
-            intrinsic,
-            f"the accumulator '{statement.output.name}'",
-            f"sums in {pattern.output.dtype}, the type of the pattern's '{pattern.output.name}'",
-            f"sums in {found.dtype}",
-            f"declare '{pattern.output.name}' as {found.dtype} if the hardware accumulates so",
-        )
-    results = []
-    for pairs in _unify(pattern.term, statement.term, intrinsic):
-        chosen = dict(pairs)
-        if len(chosen) == len(set(pairs)):
-            results.append(tuple(statement.operands.index(chosen[r]) for r in loads(pattern.term)))
-    if not results:
-        terms = _typed(pattern.term), _typed(statement.term)
-        raise Mismatch(intrinsic, subject, *terms, "make the operations and types agree")
-    return list(dict.fromkeys(results))
-
-
-def _typed(term: Expr) -> str:
-    types = ", ".join(f"{read.tensor.name}: {read.dtype}" for read in loads(term))
-    return f"{show(term)} with {types}"
-
-
-def _unify(pattern: Expr, actual: Expr, intrinsic: Intrinsic) -> Iterator[Pairs]:
-    if pattern.dtype is not actual.dtype:
-        return
-    match pattern, actual:
-        case Load(), Load():
-            yield [(pattern, actual)]
-        case Load(), Cast(value=Load() as narrow):
-            # A value on its way into a register is converted for free.
-            if intrinsic.needs(pattern.tensor).scope == REGISTER:
-                yield [(pattern, narrow)]
-        case Const(), Const() if pattern.value == actual.value:
-            yield []
-        case Cast(), Cast():
-            yield from _unify(pattern.value, actual.value, intrinsic)
-        case Call(), Call() if pattern.op == actual.op:
-            for args in [actual.args, actual.args[::-1]][: 1 + (actual.op in _COMMUTATIVE)]:
-                options = [
-                    list(_unify(p, a, intrinsic)) for p, a in zip(pattern.args, args, strict=True)
-                ]
-                for parts in itertools.product(*options):
-                    yield [pair for part in parts for pair in part]
+    """Each of the pattern's accesses that is in use with the statement's, the outputs last."""
+    reads = zip(intrinsic.statement.operands, operands, strict=False)
+    outputs = intrinsic.statement.write, statement.write
+    return [*((formal, statement.operands[n]) for formal, n in reads), outputs]
 
 
 @lru_cache(maxsize=4096)
 def stride_of(access: Load, axis: Var) -> int | None:
-    return flatten(access.indices, access.tensor.shape).stride(axis)
+    return _offset(access).stride(axis)
+
+
+@lru_cache(maxsize=1024)
+def _offset(access: Load) -> Index:
+    return flatten(access.indices, access.tensor.shape)
 
 
 def _can_play(axis: Var, role: Var, pairs: Pairs) -> bool:
@@ -148,42 +111,54 @@ def _can_play(axis: Var, role: Var, pairs: Pairs) -> bool:
     )
 
 
-def _indexes_all(axis: Var, role: Var, pairs: Pairs, intrinsic: Intrinsic) -> bool:
-    """Whether `axis` also moves through each operand of the term that `role` moves through."""
+def _players(
+    statement: Statement,
+    intrinsic: Intrinsic,
+    role: Var,
+    pairs: Pairs,
+    among: Sequence[Group] | None,
+) -> list[Group]:
+    """The groups of axes that could play `role`. The empty one leaves it with an extent of 1."""
     factors = pairs[: len(loads(intrinsic.statement.term))]
-    return all(axis in actual.variables for formal, actual in factors if role in formal.variables)
+    moved = [actual.variables for formal, actual in factors if role in formal.variables]
+    fitting = [
+        n
+        for n, axis in enumerate(statement.axes)
+        if _can_play(axis, role, pairs)
+        and (axis.extent == 1 or all(axis in used for used in moved))
+    ]
+    long = tuple(n for n in fitting if statement.axes[n].extent > 1)
+    idle: list[Group] = [()] if role in intrinsic.sizes else []
+    if role.extent == 1:
+        return [()]
+    if among is not None:
+        return [group for group in among if set(group) <= set(fitting)] + idle
+    if not long:
+        return idle or [(n,) for n in fitting]
+    singles = [(n,) for n in sorted(long, key=lambda n: -statement.axes[n].extent)]
+    rivals = sum(_same_part(role, other, pairs) for other in intrinsic.statement.axes)
+    # With too few axes to go round, a role stays idle or takes one of extent 1, to be padded.
+    spare = (idle or [(n,) for n in fitting if n not in long]) if rivals > len(long) else []
+    return list(dict.fromkeys([long, *singles, *spare]))
 
 
-def _proposals(
-    statement: Statement, intrinsic: Intrinsic, operands: tuple[int, ...]
-) -> Iterator[tuple[Group, ...]]:
-    pairs = paired(statement, intrinsic, operands)
-    options: list[list[Group]] = []
-    for role in intrinsic.statement.axes:
-        fitting = [
-            n
-            for n, axis in enumerate(statement.axes)
-            if _can_play(axis, role, pairs) and _indexes_all(axis, role, pairs, intrinsic)
-        ]
-        long = tuple(n for n in fitting if statement.axes[n].extent > 1)
-        if role.extent == 1:
-            options.append([()])
-        elif long:
-            options.append(list(dict.fromkeys([*((n,) for n in long), long])))
-        elif role in intrinsic.sizes:
-            options.append([()])
-        elif fitting:
-            options.append([(n,) for n in fitting])
-        else:
-            raise _no_axis(statement, intrinsic, role, pairs)
-    proposed = False
-    for axes in itertools.product(*options):
-        positions = [n for group in axes for n in group]
-        if len(set(positions)) == len(positions):
-            proposed = True
-            yield axes
-    if not proposed:
-        raise _no_axis(statement, intrinsic, intrinsic.statement.axes[-1], pairs)
+def _same_part(role: Var, other: Var, pairs: Pairs) -> bool:
+    same = all((role in formal.variables) == (other in formal.variables) for formal, _ in pairs)
+    return same and other.extent > 1
+
+
+def _disjoint(options: list[list[Group]], taken: frozenset[int]) -> Iterator[tuple[Group, ...]]:
+    """One group from each list, no two sharing an axis."""
+    if not options:
+        yield ()
+    elif all(any(taken.isdisjoint(group) for group in groups) for groups in options):
+        for group in options[0]:
+            if taken.isdisjoint(group):
+                yield from ((group, *rest) for rest in _disjoint(options[1:], taken.union(group)))
+
+
+def _scarcity(entry: tuple[Var, list[Group]]) -> float:
+    return math.inf if () in entry[1] else len(entry[1])
 
 
 def _no_axis(statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs) -> Mismatch:
@@ -191,27 +166,26 @@ def _no_axis(statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs
     return Mismatch(
         intrinsic,
         f"the pattern's index '{role.name}'",
-        f"an index of its own that runs through exactly {', '.join(indexed)}",
+        f"a loop of its own that runs through exactly {', '.join(indexed)}",
         statement.format(Printer()),
-        "use a pattern whose indices run through the operands as the statement's do",
+        f"give '{role.name}' a size(max=...), so that it can be 1, or change the pattern",
     )
 
 
-def _disproof(statement: Statement, intrinsic: Intrinsic, binding: Binding) -> Mismatch | None:
-    pairs = paired(statement, intrinsic, binding.operands)
-    roles = dict(zip(intrinsic.statement.axes, binding.axes, strict=True))
-    for role, group in roles.items():
-        if not all(_can_play(statement.axes[n], role, pairs) for n in group):
-            return _no_axis(statement, intrinsic, role, pairs)
+def _window_disproof(
+    statement: Statement, intrinsic: Intrinsic, pairs: Pairs, axes: tuple[Group, ...]
+) -> Mismatch | None:
+    """Axes that share a dimension of the pattern must agree on that dimension's stride."""
     for formal, actual in pairs:
         for index in formal.indices:
-            # Axes that share a dimension of the pattern must agree on that dimension's stride.
-            shared = [role for role in index.variables if roles[role]]
+            if len(index.terms) < 2:
+                continue
             strides = {
-                Fraction(stride_of(actual, statement.axes[roles[role][-1]]) or 0, index.terms[role])
-                for role in shared
+                Fraction(stride_of(actual, statement.axes[group[-1]]) or 0, index.terms[role])
+                for role, group in zip(intrinsic.statement.axes, axes, strict=True)
+                if role in index.terms and any(statement.axes[n].extent > 1 for n in group)
             }
-            if len(shared) > 1 and len(strides) > 1:
+            if len(strides) > 1:
                 return Mismatch(
                     intrinsic,
                     f"the operand '{actual.tensor.name}'",

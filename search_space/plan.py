@@ -10,7 +10,8 @@ from search_space.dtypes import DType, common_type
 from search_space.expr import REGISTER, Expr, Load, loads, replace_node, walk
 from search_space.index import ZERO, Index, Var
 from search_space.intrinsic import Intrinsic
-from search_space.schedule import Kind, Nest, Stage, Tail
+from search_space.schedule import Copy, Kind, Nest, Stage, Tail
+from search_space.scope import is_device
 from search_space.target import Target
 from search_space.workload import Statement, Workload
 
@@ -32,6 +33,7 @@ class Piece:
     reduces: bool = False
     ragged: bool = False
     lanes: int = 1
+    level: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,14 @@ class Plan:
         self.lanes = target.lanes(working_type(statement))
         self.pieces: list[Piece] = []
         sizes = {axis: {axis.extent} for axis in self.fusion.variables.values()}
-        numbers = dict.fromkeys(sizes, 0)
+        numbers, groups = dict.fromkeys(sizes, 0), [loop.axes for loop in nest.loops]
+        split = {group for group in groups if groups.count(group) > 1}
         for loop in nest.loops:
             axis, step = self.fusion.variables[loop.axes], loop.step
             tile, remainders = max(sizes[axis]), {size % step for size in sizes[axis]} - {0}
             self.pieces.append(
                 Piece(
-                    name=f"{axis.name}{numbers[axis]}" if numbers[axis] or step > 1 else axis.name,
+                    name=f"{axis.name}{numbers[axis]}" if loop.axes in split else axis.name,
                     axis=axis,
                     step=step,
                     tile=tile,
@@ -88,6 +91,7 @@ class Plan:
                     kind=loop.kind,
                     tail=loop.tail,
                     reduces=loop.axes[0] >= len(statement.spatial),
+                    level=loop.level,
                     ragged=bool(remainders),
                     lanes=self.lanes if loop.kind == "vectorized" else 1,
                 )
@@ -95,6 +99,11 @@ class Plan:
             whole = {step} if tile >= step or loop.tail == "pad" else set()
             sizes[axis] = whole if loop.tail == "pad" else whole | remainders
             numbers[axis] += 1
+        taken: set[str] = set()
+        for piece in self.pieces:
+            while piece.name in taken:
+                piece.name += "_"
+            taken.add(piece.name)
 
     @property
     def intrinsic(self) -> Intrinsic | None:
@@ -113,6 +122,35 @@ class Plan:
         splitting = (n for n, p in enumerate(outer) if p.reduces and (p.count > 1 or p.lanes > 1))
         return next(splitting, self.call_depth)
 
+    @property
+    def takes_addend(self) -> bool:
+        """Whether the intrinsic itself starts the sum from the addend."""
+        binding = self.nest.intrinsic
+        return binding is not None and len(loads(self.statement.term)) in binding.operands
+
+    @cached_property
+    def overwrites(self) -> bool:
+        """Whether one call of the intrinsic's `body` makes a whole result."""
+        if not (self.intrinsic and self.intrinsic.body) or self.reduction_depth < self.call_depth:
+            return False
+        return self.nest.preload == self.takes_addend == bool(self.intrinsic.statement.addend)
+
+    @property
+    def starting_phase(self) -> str | None:
+        """The code of the intrinsic that starts a sum for its `update`, if it has any that can."""
+        phase = "preload" if self.takes_addend else None if self.nest.preload else "reset"
+        intrinsic = self.intrinsic
+        return (
+            phase
+            if phase and intrinsic and intrinsic.update and getattr(intrinsic, phase)
+            else None
+        )
+
+    @cached_property
+    def device_scopes(self) -> list[str]:
+        stages = (*self.nest.writes, *(stage for read in self.nest.reads for stage in read.stages))
+        return [stage.scope for stage in stages if is_device(stage.scope)]
+
     @cached_property
     def vector(self) -> Piece | None:
         return next((piece for piece in self.pieces if piece.kind == "vectorized"), None)
@@ -123,6 +161,9 @@ class Plan:
         stages, reduction = self.nest.writes, self.statement.reduction
         if not reduction:
             return stages
+        if stages and is_device(stages[0].scope) and self.epilogue(reduction) is not reduction:
+            # A device copies its sums out as they are, so the epilogue needs them in memory.
+            stages = (Stage(stages[0].depth, copy=Copy(self.lanes)), *stages)
         if self.vector and self.vector.reduces and not (stages and stages[-1].scope == REGISTER):
             spatial = [n + 1 for n, piece in enumerate(self.pieces) if not piece.reduces]
             stages += (Stage(max([0, *spatial, *(stage.depth for stage in stages)]), REGISTER),)

@@ -44,15 +44,26 @@ class Status(StrEnum):
     TIMED_OUT = "timed_out"
     OUT_OF_MEMORY = "out_of_memory"
 
+    @property
+    def is_lasting(self) -> bool:
+        """Whether the kernel would do the same again. Other failures may be the machine's."""
+        return self in (Status.OK, Status.WRONG, Status.CRASHED)
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """A failure has a reason and no time. `spread` is the interquartile range over the median."""
+    """A failure has a reason and no time. `spread` is the interquartile range over the median.
+
+    For a wrong result, `witness` shows the values that one wrong element was made from, and `inputs`
+    holds the arrays, if they are small. Neither is stored.
+    """
 
     status: Status
     seconds: float | None = None
     reason: str | None = None
     spread: float | None = None
+    witness: tuple[str, ...] = field(default=(), compare=False)
+    inputs: dict[str, object] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

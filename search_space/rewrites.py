@@ -38,6 +38,8 @@ def rewritten(workload: Workload, rewrites: tuple[Rewrite, ...]) -> Workload:
         case Offset():
             new = _offset(old, rewrite)
         case SplitReduction():
+            ordered = rewrite.statement in workload.ordered_sums
+            _require(not ordered, "a float sum that feeds an integer keeps its order")
             new = _split_reduction(old, rewrite)
     statements[rewrite.statement : rewrite.statement + 1] = new
     tensors = (*workload.tensors, *(statement.output for statement in new[:-1]))

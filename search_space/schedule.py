@@ -143,6 +143,18 @@ class Schedule(Value, frozen=True):
         names = dict.fromkeys(nest.intrinsic.name for nest in self.nests if nest.intrinsic)
         return "+".join(names) or None
 
+    @property
+    def variant(self) -> str:
+        """The intrinsics in use, each with its digest. Times of a changed one no longer count."""
+        bindings = (nest.intrinsic for nest in self.nests if nest.intrinsic)
+        return " ".join(sorted({f"{binding.name}@{binding.digest}" for binding in bindings}))
+
+    @staticmethod
+    def read_variant(variant: str) -> dict[str, str]:
+        return {
+            name: digest for name, _, digest in (part.partition("@") for part in variant.split())
+        }
+
     def to_dict(self) -> dict[str, object]:
         return {"version": FORMAT_VERSION, **msgspec.json.decode(msgspec.json.encode(self))}
 
@@ -156,12 +168,12 @@ class Schedule(Value, frozen=True):
     @classmethod
     def from_json(cls, text: str) -> "Schedule":
         try:
-            fields = msgspec.json.decode(text, type=dict[str, object])
+            fields = msgspec.convert(json.loads(text), dict[str, object])
             if (version := fields.pop("version", None)) != FORMAT_VERSION:
                 message = f'This release reads schedules with "version": {FORMAT_VERSION}'
                 raise ScheduleError("format", f"{message}, and this one has {version}.")
             return msgspec.convert(fields, cls)
-        except msgspec.DecodeError as error:
+        except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
             raise ScheduleError("format", f"This is not a schedule: {error}.") from None
 
 

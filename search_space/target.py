@@ -1,24 +1,23 @@
 """What a machine offers a schedule, as data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from search_space.dtypes import DType
+from search_space.errors import InputError, suggest
+from search_space.expr import REGISTER
 from search_space.intrinsic import Intrinsic
-
-
-@dataclass(frozen=True)
-class Scope:
-    """A place where a stage can live. `capacity` and `alignment` are in bytes."""
-
-    name: str
-    capacity: int | None = None
-    alignment: int = 64
+from search_space.schedule import Schedule
+from search_space.scope import Scope
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`caches` are data-cache sizes in bytes, nearest first. `levels` are those of a GPU."""
+    """`caches` are data-cache sizes in bytes, nearest first. `levels` are the parallel levels that
+    loops can be bound to, and `copies` the instructions that can fill a stage ahead of its use.
+
+    With a `required` intrinsic, only schedules that use it count.
+    """
 
     name: str
     threads: int
@@ -28,7 +27,45 @@ class Target:
     scopes: Mapping[str, Scope]
     intrinsics: Mapping[str, Intrinsic]
     levels: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
+    required: str | None = None
 
     def lanes(self, dtype: DType) -> int:
         """Elements in a vector register when arithmetic is done on `dtype`."""
         return self.vector_bytes // dtype.compute.size
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return (self.scopes[REGISTER].capacity or 0) // self.vector_bytes
+
+    def extended(
+        self, intrinsics: Iterable[Intrinsic] = (), scopes: Iterable[Scope] = ()
+    ) -> "Target":
+        """With more intrinsics, the scopes that they use, and further `scopes`."""
+        known, places = dict(self.intrinsics), dict(self.scopes)
+        for intrinsic in intrinsics:
+            if repr(known.setdefault(intrinsic.name, intrinsic)) != repr(intrinsic):
+                raise InputError(f"Two different intrinsics are named '{intrinsic.name}'.")
+        for scope in (*scopes, *(s for intrinsic in known.values() for s in intrinsic.scopes)):
+            if places.setdefault(scope.name, scope) != scope:
+                raise InputError(f"Two different scopes are named '{scope.name}'.")
+        unchanged = (len(known), len(places)) == (len(self.intrinsics), len(self.scopes))
+        return self if unchanged else replace(self, intrinsics=known, scopes=places)
+
+    def requiring(self, name: str) -> "Target":
+        if name not in self.intrinsics:
+            hint = suggest(name, self.intrinsics)
+            raise InputError(f"Neither {self.name} nor a plugin has an intrinsic '{name}'. {hint}")
+        return replace(self, required=name)
+
+    def serves(self, variant: str, *, missing: bool = False) -> bool:
+        """Whether schedules of this `Schedule.variant` count: their intrinsics are here, unchanged.
+
+        With `missing`, an intrinsic that is not here at all is let through.
+        """
+        used = Schedule.read_variant(variant)
+        return (not self.required or self.required in used) and all(
+            self.intrinsics[name].digest == digest if name in self.intrinsics else missing
+            for name, digest in used.items()
+        )

@@ -4,14 +4,15 @@ Rules about addresses (an intrinsic's strides, a tile's size in a scope) are low
 """
 
 import math
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from search_space.errors import ScheduleError, suggest
 from search_space.expr import REGISTER, loads
-from search_space.matcher import Mismatch, prove
+from search_space.intrinsic_rules import check_loops, check_operands
 from search_space.plan import Plan
 from search_space.rewrites import rewritten
 from search_space.schedule import Nest, Place, Schedule, Stage
+from search_space.scope import is_device
 from search_space.target import Target
 from search_space.workload import Statement, Workload
 
@@ -31,9 +32,11 @@ def validate(workload: Workload, schedule: Schedule, target: Target) -> list[Pla
         if nest.place != "inline":
             _check_coverage(workload.statements[number], nest)
         plan = Plan(workload, number, nest, target)
-        _check_intrinsic(plan)
+        check_loops(plan)
         _check_kinds(plan)
+        _check_order(plan)
         _check_stages(plan)
+        check_operands(plan)
         plans.append(plan)
     return plans
 
@@ -102,7 +105,8 @@ def _check_coverage(statement: Statement, nest: Nest) -> None:
 
 
 def _check_kinds(plan: Plan) -> None:
-    parallel = [n for n, piece in enumerate(plan.pieces) if piece.kind == "parallel"]
+    loops = enumerate(plan.nest.loops)
+    parallel = [n for n, loop in loops if loop.kind == "parallel" and not loop.level]
     for n, (piece, loop) in enumerate(zip(plan.pieces, plan.nest.loops, strict=True)):
         if loop.level and loop.level not in plan.target.levels:
             raise ScheduleError("level", f"{plan.target.name} has no level '{loop.level}'.")
@@ -123,6 +127,21 @@ def _check_kinds(plan: Plan) -> None:
     if copies > MAX_UNROLLED:
         message = f"Unrolling makes {copies} copies of the body; the limit is {MAX_UNROLLED}."
         raise ScheduleError("unrolled too far", message)
+
+
+def _check_order(plan: Plan) -> None:
+    """A float sum that feeds an integer adds its terms as written, so that all targets agree."""
+    if plan.number not in plan.workload.ordered_sums:
+        return
+    loops = zip(plan.nest.loops, plan.pieces, strict=True)
+    groups = [loop.axes for loop, piece in loops if piece.reduces and piece.count > 1]
+    axes = [n for group, _ in groupby(groups) for n in group if plan.statement.axes[n].extent > 1]
+    reordered = plan.nest.preload and not plan.statement.adds_to_old_value
+    if axes != sorted(set(axes)) or plan.partial_lanes() or reordered:
+        message = f"The float sum for '{plan.statement.output.name}' feeds an integer, so its"
+        raise ScheduleError(
+            "sum order", f"{message} loops keep their order and are not vectorised."
+        )
 
 
 def _check_stages(plan: Plan) -> None:
@@ -171,8 +190,12 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
             problem = f"needs a depth from 0 to {deepest}, outside vectors and intrinsics."
         elif stage.copy.lanes not in (1, 2, 4, 8, 16, 32, 64):
             problem = "is copied by a power of two of lanes, up to 64."
-        elif stage.buffers != 1 or stage.copy.levels or stage.copy.intrinsic:
-            problem = f"asks for an asynchronous copy, which {target.name} does not have."
+        elif stage.copy.intrinsic not in (None, *target.copies):
+            problem = f"asks for '{stage.copy.intrinsic}', a copy that {target.name} does not have."
+        elif stage.buffers < 1 or (stage.buffers > 1 and not stage.copy.intrinsic):
+            problem = "has one buffer, or several that an asynchronous copy fills."
+        elif not set(stage.copy.levels) <= set(target.levels):
+            problem = f"is copied by levels that {target.name} does not have."
         elif stage.copy.parallel and (
             plan.nest.place != "root"
             or any(p.kind == "parallel" for p in plan.pieces[: stage.depth])
@@ -181,6 +204,9 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
         if problem:
             raise ScheduleError("stage", f"A stage of '{name}' {problem}")
     for outer, inner in pairwise(stages):
+        if is_device(outer.scope) and not is_device(inner.scope):
+            message = f"'{name}' cannot be staged in '{inner.scope}' inside '{outer.scope}'."
+            raise ScheduleError("stage", message)
         if inner.depth < outer.depth or (outer.form, inner.form) == ("packed", "region"):
             message = f"The stages of '{name}' go outermost first, regions before packed tiles."
             raise ScheduleError("stage", message)
@@ -192,45 +218,7 @@ def _check_registers(plan: Plan, stage: Stage) -> None:
     if stage is not plan.writes[-1] or stage.form != "packed" or stage.layout or shared:
         message = f"The register tile of '{name}' is packed, the last stage, and one thread's own."
         raise ScheduleError("stage", message)
-    capacity = (plan.target.scopes[REGISTER].capacity or 0) // plan.target.vector_bytes
+    capacity = plan.target.registers
     if (needed := plan.registers(stage.depth)) > capacity:
         message = f"The tile of '{name}' needs {needed} registers, and there are {capacity}."
         raise ScheduleError("too few registers", message)
-
-
-def _check_intrinsic(plan: Plan) -> None:
-    binding, statement = plan.nest.intrinsic, plan.statement
-    if not binding:
-        return
-    known = plan.target.intrinsics
-    if not (intrinsic := known.get(binding.name)):
-        message = f"{plan.target.name} has no intrinsic '{binding.name}'."
-        raise ScheduleError("unknown intrinsic", f"{message} {suggest(binding.name, known)}")
-    prove(statement, intrinsic, binding)
-    if intrinsic.fused and plan.number in plan.workload.quantised:
-        message = f"'{intrinsic.name}' does not round its products, and these feed an integer."
-        raise ScheduleError("fused rounding", message)
-
-    roles = [(r, g) for r, g in zip(intrinsic.statement.axes, binding.axes, strict=True) if g]
-    depth = max(0, plan.call_depth)
-    inner = dict(
-        zip((loop.axes for loop in plan.nest.loops[depth:]), plan.pieces[depth:], strict=True)
-    )
-    wanted = " x ".join(f"{'up to ' * (r in intrinsic.sizes)}{r.extent}" for r, _ in roles)
-    names = ["".join(statement.axes[n].name for n in group) for _, group in roles]
-    if set(inner) != {group for _, group in roles}:
-        found = f"{', '.join(piece.name for piece in plan.pieces[depth:])} are innermost"
-        fix = "reorder the loops so that those are innermost"
-        raise Mismatch(
-            intrinsic, "the loops", f"innermost loops over {', '.join(names)}", found, fix
-        )
-    for role, group in roles:
-        piece, masked = inner[group], role is intrinsic.lane_axis
-        shorter = role in intrinsic.sizes or masked
-        if piece.tile > role.extent or (piece.tile < role.extent and not shorter):
-            found = " x ".join(str(inner[g].tile) for _, g in roles)
-            fix = f"split '{piece.axis.name}' by {role.extent}"
-            raise Mismatch(intrinsic, "the loops", f"extents {wanted}", f"extents {found}", fix)
-        if piece.kind != ("vectorized" if masked else "serial"):
-            message = f"Of the loops in '{intrinsic.name}', just the one along lanes is vectorised."
-            raise ScheduleError("binding", message)

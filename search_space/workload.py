@@ -61,6 +61,11 @@ class Statement:
         return None
 
     @cached_property
+    def adds_to_old_value(self) -> bool:
+        """Whether it is `C += sum(...)`. Partial sums can wait in `C` only if `C` starts them."""
+        return bool(self.addend and self.addend[1] == self.write)
+
+    @cached_property
     def points(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
 
@@ -133,6 +138,12 @@ class Workload:
             if rounds or found.intersection(self.consumers[n]):
                 found.add(n)
         return frozenset(found)
+
+    @cached_property
+    def ordered_sums(self) -> frozenset[int]:
+        """Those of `quantised` that have a float sum, whose order would show in the integers."""
+        reductions = ((n, self.statements[n].reduction) for n in self.quantised)
+        return frozenset(n for n, r in reductions if r and r.op == "sum" and r.dtype.is_float)
 
     @cached_property
     def operations(self) -> int:

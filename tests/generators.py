@@ -6,7 +6,8 @@ from runners.cpu.source import loadable_source
 from search_space.dtypes import DType
 from search_space.errors import ScheduleError
 from search_space.expr import REGISTER, loads
-from search_space.matcher import Mismatch, match
+from search_space.matcher import match
+from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
 from search_space.schedule import (
     Copy,

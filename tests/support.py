@@ -44,8 +44,8 @@ def sampled(parsed, target=TARGET, seed=0, **given):
     """A schedule from the template that lowers. `given` fixes choices of the first statement."""
     rng, fixed = random.Random(seed), {f"0.{name}": value for name, value in given.items()}
     for _ in range(100):
-        schedule = TEMPLATES["tiled"](parsed, target, RecordedChoices(rng, fixed))
         try:
+            schedule = TEMPLATES["tiled"](parsed, target, RecordedChoices(rng, fixed))
             loadable_source(parsed, schedule, target)
         except ScheduleError:
             continue
@@ -67,5 +67,5 @@ def kernel_of(parsed, folder, schedule=None, target=TARGET):
     source = loadable_source(parsed, schedule or sampled(parsed, target), target)
     path = folder / f"{source.digest}.so"
     if not path.exists():
-        find_compiler().build(source.code, source.flags, path)
+        find_compiler().build(source.code, source.flags, path, source.link, source.generated_only)
     return Kernel(parsed, Library(path, source.signature))

@@ -6,17 +6,30 @@
 Names are imported on first use, which keeps the command line quick to start.
 """
 
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from runners.kernel import Kernel as Kernel
+    from runners.verification import IntrinsicError as IntrinsicError
+    from search_space.draft import Draft as Draft
     from search_space.errors import InputError as InputError
     from search_space.errors import NotFoundError as NotFoundError
     from search_space.errors import ScheduleError as ScheduleError
     from search_space.errors import TunerError as TunerError
     from search_space.errors import WorkloadError as WorkloadError
+    from search_space.intrinsic import Intrinsic as Intrinsic
+    from search_space.intrinsic import Operand as Operand
     from search_space.schedule import Schedule as Schedule
+    from search_space.scope import Scope as Scope
+    from search_space.user_layout import Layout as Layout
+    from tuner.by_hand import build as build
+    from tuner.by_hand import draft as draft
+    from tuner.by_hand import measure as measure
+    from tuner.fitting import intrinsics as intrinsics
     from tuner.job import tune as tune
     from tuner.loading import load as load
     from tuner.queries import best as best
@@ -26,6 +39,13 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "runners.kernel": ["Kernel"],
+    "runners.verification": ["IntrinsicError"],
+    "search_space.draft": ["Draft"],
+    "search_space.intrinsic": ["Intrinsic", "Operand"],
+    "search_space.scope": ["Scope"],
+    "search_space.user_layout": ["Layout"],
+    "tuner.by_hand": ["build", "draft", "measure"],
+    "tuner.fitting": ["intrinsics"],
     "search_space.errors": [
         "InputError",
         "NotFoundError",
@@ -41,12 +61,23 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
+
+@cache
+def _refuse_namesakes() -> None:
+    """Our sibling packages have common names, which a user's own modules can hide."""
+    for name in ("database", "runners", "cost_model", "search_space"):
+        spec = find_spec(name)
+        if spec and spec.origin != str(Path(__file__).parents[1] / name / "__init__.py"):
+            raise ImportError(f"{spec.origin} hides tensor-tuner's package '{name}'. Rename it.")
+
+
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'tuner' has no attribute '{name}'")
+        _refuse_namesakes()
         return getattr(import_module(_HOMES[name]), name)
 
     def __dir__():

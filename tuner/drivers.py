@@ -1,10 +1,13 @@
-"""Names the process that runs a job, so that others can tell when it has died."""
+"""A job's record, which names its process so that others can tell when that has died."""
 
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from database import JobRecord, JobState
+from database import JobRecord, JobState, Store
+from search_space.workload import Workload
 
 
 def _machine() -> str:
@@ -21,6 +24,23 @@ def driver_name(pid: int | None = None) -> str | None:
     except (FileNotFoundError, ProcessLookupError):
         return None
     return None if state == "Z" else f"{_machine()}:{pid}:{fields[18]}"
+
+
+@contextmanager
+def running_job(
+    store: Store, workloads: list[Workload], options: Mapping[str, object]
+) -> Iterator[int]:
+    """Records a job's start, gives its number, and records how it ended."""
+    job = store.start_job([workload.name for workload in workloads], options, driver_name() or "")
+    state = JobState.FAILED
+    try:
+        yield job
+        state = JobState.DONE
+    except (KeyboardInterrupt, GeneratorExit):
+        state = JobState.INTERRUPTED
+        raise
+    finally:
+        store.end_job(job, state)
 
 
 def current_state(job: JobRecord) -> JobState:

@@ -6,9 +6,13 @@ from runners.cpu.library import Library
 from runners.cpu.source import Source, loadable_source
 from runners.kernel import Kernel
 from search_space.errors import TunerError
+from search_space.intrinsic import Intrinsic
+from search_space.schedule import Schedule
+from search_space.target import Target
 from search_space.workload import Workload
+from tuner.extensions import Plugins
 from tuner.queries import Location, look_up
-from tuner.settings import require_runnable, target_of
+from tuner.settings import require_runnable
 from tuner.workloads import Argument, read_workload
 
 
@@ -18,16 +22,31 @@ def load(
     target: str = "cpu",
     threads: int | None = None,
     hardware: str | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
     db: Location = None,
 ) -> Kernel:
-    """The best stored kernel. Unless this very build has passed the full check, it faces it now."""
+    """The best stored kernel. One that uses a plugin's intrinsic needs that plugin."""
     parsed = read_workload(workload)
-    setting, schedule = look_up(parsed, target=target, threads=threads, hardware=hardware, db=db)
+    setting, machine, schedule = look_up(
+        parsed,
+        target=target,
+        threads=threads,
+        hardware=hardware,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        db=db,
+    )
     require_runnable(setting)
-    source = loadable_source(parsed, schedule, target_of(setting))
-    if path := cache.find(cache.vetted(parsed, source, find_compiler())):
-        return Kernel(parsed, Library(path, source.signature))
-    return Kernel(parsed, _build_and_check(parsed, source))
+    return checked_kernel(parsed, schedule, machine)
+
+
+def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
+    """Unless this very build has passed the full check, it faces it now."""
+    source = loadable_source(workload, schedule, target)
+    if path := cache.find(cache.vetted(workload, source, find_compiler())):
+        return Kernel(workload, Library(path, source.signature))
+    return Kernel(workload, _build_and_check(workload, source))
 
 
 def _build_and_check(workload: Workload, source: Source) -> Library:
@@ -37,6 +56,6 @@ def _build_and_check(workload: Workload, source: Source) -> Library:
     with machine_turn(), Worker(workload) as worker:
         build = worker.build(source)
         if reason := worker.vet(build).reason:
-            raise TunerError(f"The stored kernel for '{workload.name}' fails here: {reason}")
+            raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
         worker.keep(build)
         return Library(build.path, source.signature)

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from search_space.errors import InputError, suggest
 from search_space.notation import MAX_TEXT_BYTES, parse
 from search_space.notation.shorthands import SHORTHANDS, expand, is_shorthand
+from search_space.schedule import Schedule
 from search_space.workload import Workload
 
 Argument = str | os.PathLike[str] | Workload
 Arguments = Argument | Sequence[Argument]
 
+_MAX_SCHEDULE_CHARACTERS = 1 << 24
 _NOTATION = re.compile(r"[\n;\[=]|:\s*[a-z]+\d")
 
 
@@ -24,7 +26,12 @@ def is_single(arguments: Arguments) -> bool:
 
 
 def read_workloads(arguments: Arguments) -> list[Workload]:
-    listed = [arguments] if isinstance(arguments, str | os.PathLike | Workload) else arguments
+    listed = (
+        arguments
+        if isinstance(arguments, Iterable) and not isinstance(arguments, str)
+        else [arguments]
+    )
+    listed = list(listed)
     if not listed:
         raise InputError("No workload was given.")
     return [workload for argument in listed for workload in _read(argument)]
@@ -39,6 +46,8 @@ def read_workload(argument: Argument) -> Workload:
 def _read(argument: Argument) -> list[Workload]:
     if isinstance(argument, Workload):
         return [argument]
+    if not isinstance(argument, str | os.PathLike):
+        raise InputError(f"A workload is text or a path, not {argument!r}.")
     text = os.fspath(argument)
     if isinstance(argument, str) and not os.path.exists(text) and not _is_path(text):  # noqa: PTH110
         if is_shorthand(text):
@@ -46,7 +55,7 @@ def _read(argument: Argument) -> list[Workload]:
         if _NOTATION.search(text) or not text.strip():
             lines = (line.partition("#")[0].split() for line in text.splitlines())
             return [parse(text, name="; ".join(" ".join(words) for words in lines if words))]
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path raises on ~nobody)
     try:
         if not path.is_dir():
             return [_read_file(path)]
@@ -68,9 +77,19 @@ def _is_path(text: str) -> bool:
 
 
 def _read_file(path: Path) -> Workload:
+    return parse(_decoded(path, MAX_TEXT_BYTES + 1), str(path), path.stem)
+
+
+def read_schedule(file: str | os.PathLike[str]) -> Schedule:
     try:
-        with path.open(encoding="utf-8", newline="") as file:
-            text = file.read(MAX_TEXT_BYTES + 1)
+        return Schedule.from_json(_decoded(Path(file), _MAX_SCHEDULE_CHARACTERS))
+    except OSError as error:
+        raise InputError(f"The schedule '{file}' cannot be read: {error.strerror}.") from None
+
+
+def _decoded(path: Path, most: int) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return file.read(most)
     except UnicodeDecodeError:
-        raise InputError(f"'{path}' is not UTF-8 text. Save the workload as UTF-8.") from None
-    return parse(text, str(path), path.stem)
+        raise InputError(f"'{path}' is not UTF-8 text. Save it as UTF-8.") from None

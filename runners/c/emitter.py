@@ -1,9 +1,11 @@
 """The loop IR as a C file."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import Template
+from textwrap import dedent
 
 from runners.c.helpers import C_TYPES, definitions, type_name
 from runners.c.memory import MemoryPlan, plan_memory
@@ -44,7 +46,7 @@ def emit(program: Program, dialect: str, *, readable: bool = True) -> Emitted:
     emitter = _Emitter(program, readable)
     prepare = emitter.function("kernel_prepare", program.prepare)
     functions = f"{prepare}\n\n{emitter.function('kernel_run', program.run)}\n"
-    sources = [source for source in program.sources if source]
+    sources = list(dict.fromkeys(text for each in program.intrinsics for text in each.sources))
     helpers = definitions("\n".join([*sources, functions]), dialect)
     parts = ["int omp_get_thread_num(void);", *helpers, *sources, "", functions]
     parameters = program.inputs + program.outputs
@@ -86,6 +88,8 @@ class _Emitter:
         used = set(_tensors(body))
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
         lines += self._block(body, None)
+        if lines and any(intrinsic.is_exclusive for intrinsic in program.intrinsics):
+            lines = ["#pragma omp critical(tensor_tuner_intrinsics)", "{", *_indent(lines), "}"]
         return "\n".join(
             [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"]
         )
@@ -191,6 +195,8 @@ class _Emitter:
             self.values.registers[buffer] = lanes
             count = buffer.nbytes // buffer.dtype.size // lanes
             declaration = f"{buffer.dtype}x{lanes} {self.names(buffer)}[{count}];"
+        elif statement.address:
+            declaration = f"__auto_type {self.names(buffer)} = ({statement.address});"
         else:
             declaration = self._view(buffer, self.arena)
         return ["{", *_indent([declaration, *self._block(statement.body, None)]), "}"]
@@ -200,7 +206,7 @@ class _Emitter:
         for name, argument in statement.arguments:
             match argument:
                 case Address(element):
-                    texts[name] = f"(&{self.values.element(element)})"
+                    texts[name] = self.values.address(element)
                 case Value(value, per_lane):
                     texts[name] = text = self.values.value(value, lanes if per_lane else None)
                     if self.loaded is None or (
@@ -214,7 +220,10 @@ class _Emitter:
                     texts[name] = self.loaded[text]
                 case _:
                     texts[name] = self.values.indices.operand(argument)
-        return lines + Template(statement.code.strip()).substitute(texts).splitlines()
+        code = Template(dedent(statement.code).strip()).substitute(texts)
+        if re.fullmatch(r"\w+\([^;\n]*\);?", code):
+            return [*lines, code.rstrip(";") + ";"]
+        return [*lines, "{", *_indent(code.splitlines()), "  ;", "}"]
 
 
 def _only_register_calls(block: Block) -> bool:

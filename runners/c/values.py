@@ -27,6 +27,7 @@ from search_space.expr import (
 )
 from search_space.index import ZERO, Index, Op, Var, flatten, maximum, minimum
 from search_space.printing import IndexPrinter
+from search_space.scope import is_device
 
 
 class CIndices(IndexPrinter):
@@ -100,6 +101,15 @@ class Values:
             return f"{name}[{self.indices.index(offset)}]"
         return (
             f"{name}[{self.indices.index(offset // lanes)}][{self.indices.index(offset % lanes)}]"
+        )
+
+    def address(self, load: Load) -> str:
+        """A pointer; in a device's scope, an address in bytes, of whatever type the scope gives."""
+        if not is_device(load.tensor.scope):
+            return f"(&{self.element(load)})"
+        name, offset = self.names(load.tensor), self._offset(load, None)[0] * load.dtype.size
+        return (
+            f"((__typeof__({name}))((unsigned long long){name} + {self.indices.operand(offset)}))"
         )
 
     def value(self, expr: Expr, lanes: Lanes | None) -> str:

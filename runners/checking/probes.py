@@ -1,15 +1,18 @@
 """Inputs on which a wrong kernel shows, each with the outputs that a right one may give."""
 
+import itertools
 import math
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from runners.arrays import Array, numpy_type
 from runners.checking.bounds import held_as
-from runners.checking.reference import Dropped, Expected, evaluate
+from runners.checking.probe import Arrays, Probe
+from runners.checking.reference import Dropped, evaluate, grid
 from search_space.expr import TRANSCENDENTAL, Call, Tensor, loads, walk
 from search_space.workload import Workload
 
@@ -18,37 +21,12 @@ _PERIOD = 1_000_003
 """A larger tensor repeats its values after this prime, which no stride is likely to be."""
 _SHOWS_ENOUGH = 0.25
 """The share of outputs that a mistake should change."""
+_CHOOSING_SECONDS = 2.0
+_PEAKED_TRIES = 30
 _STRESS_POINTS = 1 << 31
 """Past this much work, the further probes of a winner check a window of each output."""
 
-Arrays = dict[Tensor, Array]
 Draw = Callable[[Tensor, np.random.Generator], Array]
-
-
-@dataclass(frozen=True)
-class Probe:
-    """`arrays` holds the inputs, and the old contents of outputs that are read."""
-
-    description: str
-    arrays: Arrays
-    expected: dict[Tensor, Expected]
-
-    def fault(self, outputs: Arrays) -> str | None:
-        """What is wrong with a kernel's outputs, if anything."""
-        for tensor, expected in self.expected.items():
-            found = np.asarray(outputs[tensor][expected.window]).astype(
-                held_as(tensor.dtype), copy=False
-            )
-            if (wrong := expected.bounds.rejects(found)).any():
-                at = np.unravel_index(wrong.argmax(), wrong.shape)
-                low, high = expected.bounds.low[at], expected.bounds.high[at]
-                element = [int(n) + part.start for n, part in zip(at, expected.window, strict=True)]
-                return (
-                    f"{tensor.name}{element or ''} is {found[at]}, not "
-                    f"{f'between {low} and {high}' if low < high else low}, on {self.description} "
-                    f"({wrong.sum()} of {wrong.size} elements are wrong)"
-                )
-        return None
 
 
 def _whole(
@@ -121,39 +99,52 @@ def search_probes(workload: Workload) -> list[Probe]:
             mistakes += [Dropped(number, last=False), Dropped(number, last=True)]
     best: dict[Dropped | None, tuple[float, int]] = dict.fromkeys(mistakes, (-1.0, 0))
     drawn: dict[int, Arrays] = {}
-    for seed, recipe in enumerate(_RECIPES):
-        if not (hidden := [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]):
+    end = time.monotonic() + _CHOOSING_SECONDS
+    for number, make in enumerate(_candidates(workload)):
+        hidden = [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]
+        if not hidden or (drawn and time.monotonic() > end):
             break
-        drawn[seed] = _draw(workload, recipe, seed)
-        for mistake, share in zip(hidden, _visibility(workload, drawn[seed], hidden), strict=True):
+        drawn[number] = make()
+        for mistake, share in zip(
+            hidden, _visibility(workload, drawn[number], hidden), strict=True
+        ):
             if share > best[mistake][0]:
-                best[mistake] = share, seed
-        drawn = {used: drawn[used] for used in sorted({seed for _, seed in best.values()})}
+                best[mistake] = share, number
+        drawn = {used: drawn[used] for used in sorted({used for _, used in best.values()})}
     named = [("small whole numbers", arrays) for arrays in drawn.values()]
     if any(s.reduction and s.reduction.op != "sum" for s in workload.statements):
-        named += [("a peak at one end", _with_peaks(workload, last)) for last in (False, True)]
-    return [Probe(name, arrays, evaluate(workload, arrays)) for name, arrays in named]
+        peaked = (_with_peaks(workload, 31, 63, [last], int(last)) for last in (False, True))
+        named += [("a peak at one end", arrays) for arrays in peaked]
+    return [Probe(name, workload, arrays, evaluate(workload, arrays)) for name, arrays in named]
 
 
-def _with_peaks(workload: Workload, last: bool) -> Arrays:
-    """Inputs that put each `max` or `min` at its first term, or at its last."""
-    arrays, rng = _draw(workload, partial(_whole, 31), int(last)), np.random.default_rng(0)
-    for statement in workload.statements:
-        if not (reduction := statement.reduction) or reduction.op == "sum":
+def _candidates(workload: Workload) -> Iterator[Callable[[], Arrays]]:
+    """The recipes, and peaks for sums in which one ordinary term is lost among the rest."""
+    plain = [partial(_draw, workload, recipe, seed) for seed, recipe in enumerate(_RECIPES)]
+    yield from plain[:3]
+    yield partial(_with_peaks, workload, 1, 12, [False, True], 0)
+    yield from plain[3:]
+    for seed in range(_PEAKED_TRIES):
+        yield partial(_with_peaks, workload, (127, 255, 3)[seed % 3], 32767, [False, True], seed)
+
+
+def _with_peaks(workload: Workload, usual: int, peak: int, ends: list[bool], seed: int) -> Arrays:
+    """Inputs up to `usual`, but near `peak` in each reduction's first term or, for True, its last."""
+    arrays, rng = _draw(workload, partial(_whole, usual), seed), np.random.default_rng(seed)
+    for statement, last in itertools.product(workload.statements, ends):
+        if not (reduction := statement.reduction):
             continue
-        grid = np.ix_(*(range(axis.extent) for axis in statement.spatial))
-        point = dict(zip(statement.spatial, grid, strict=True))
+        point = grid({axis: range(axis.extent) for axis in statement.spatial})
         point |= {axis: np.asarray((axis.extent - 1) * last) for axis in reduction.axes}
         for read in loads(reduction.term):
             if read.tensor in arrays and read.indices:
                 limits = zip(read.indices, read.tensor.shape, strict=True)
                 at = tuple(np.clip(index.evaluate(point), 0, n - 1) for index, n in limits)
-                peaks = rng.integers(32, 64, np.broadcast(*at).shape)
-                if reduction.op == "min":
-                    peaks = (
-                        -peaks if read.dtype.is_float else np.maximum(-peaks, read.dtype.limits[0])
-                    )
-                arrays[read.tensor][at] = peaks
+                peaks = rng.integers(peak - peak // 2, peak + 1, np.broadcast(*at).shape)
+                peaks *= -1 if reduction.op == "min" else 1
+                arrays[read.tensor][at] = (
+                    peaks if read.dtype.is_float else np.clip(peaks, *read.dtype.limits)
+                )
     return arrays
 
 
@@ -196,5 +187,8 @@ def stress_probes(workload: Workload) -> Iterator[Probe]:
     for seed, (name, draw) in enumerate(draws.items()):
         arrays = _draw(workload, draw, seed)
         yield Probe(
-            name, arrays, evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms))
+            name,
+            workload,
+            arrays,
+            evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms)),
         )

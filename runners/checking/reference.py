@@ -66,6 +66,12 @@ def evaluate(
     return {tensor: results[tensor] for tensor in workload.outputs}
 
 
+def grid(block: Block) -> dict[Var, Array]:
+    """Each axis's positions, along an array axis of its own."""
+    positions = np.ix_(*(np.arange(part.start, part.stop) for part in block.values()))
+    return dict(zip(block, positions, strict=True))
+
+
 def _shrunk(sizes: dict[Var, int], arrays: Sequence[Sequence[Var]], most: int) -> dict[Var, int]:
     """Halves the longest axes until no array over these axes has more than `most` elements."""
     sizes = dict(sizes)
@@ -153,9 +159,9 @@ class _Evaluator:
 
             return self.known[load.tensor].take(view).map(lambda end: end.astype(held, copy=False))
 
-        grid = dict(zip(block, np.ix_(*block.values()), strict=True))
+        points = grid(block)
         ones = np.zeros([1] * len(block), np.int64)
-        wanted = [index.evaluate(grid) + ones for index in load.indices]
+        wanted = [index.evaluate(points) + ones for index in load.indices]
         inside = [
             np.clip(w, 0, extent - 1) for w, extent in zip(wanted, load.tensor.shape, strict=True)
         ]
@@ -190,10 +196,12 @@ class _Evaluator:
     def _without_dropped(self, terms: Bounds, block: Block) -> Bounds:
         if not self.skip:
             return terms
-        kept = np.False_
-        for axis, positions in zip(block, np.ix_(*block.values()), strict=True):
-            if axis in self.reduced:
-                kept = kept | (positions != (axis.extent - 1) * self.skip.last)
+        dropped = {axis: (axis.extent - 1) * self.skip.last for axis in self.reduced}
+        if any(position not in block[axis] for axis, position in dropped.items()):
+            return terms
+        kept, points = np.False_, grid(block)
+        for axis, position in dropped.items():
+            kept = kept | (points[axis] != position)
         return terms.map(lambda end: np.where(kept, end, 0))
 
     def _extreme(self, reduction: Reduce, block: Block) -> Bounds:

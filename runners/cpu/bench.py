@@ -11,7 +11,8 @@ import numpy as np
 
 from runners.arrays import Array, aligned_bytes, aligned_copy, numpy_type
 from runners.c.memory import ALIGNMENT
-from runners.checking.probes import Probe, search_probes, stress_probes
+from runners.checking.probe import Probe
+from runners.checking.probes import search_probes, stress_probes
 from runners.cpu.guarded import Guarded
 from runners.cpu.library import Addresses, Library, addresses
 from runners.cpu.source import Signature
@@ -53,7 +54,7 @@ class Bench:
         """Checks a kernel, then times it: briefly if it is far slower than `best`."""
         with _loaded(built) as library:
             if fault := self._fault(library, self._probes, at_start=False):
-                return Outcome(Status.WRONG, reason=fault)
+                return fault
             with self._arguments(library) as arguments:
                 samples = [library.time(arguments, 1)]
                 calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
@@ -71,7 +72,7 @@ class Bench:
             fault = self._fault(library, self._probes, at_start=False) or self._fault(
                 library, self._stress or stress_probes(self._workload), at_start=True
             )
-        return Outcome(Status.WRONG, reason=fault) if fault else Outcome(Status.OK)
+        return fault or Outcome(Status.OK)
 
     def race(self, entrants: list[Built], seconds: float) -> list[Outcome]:
         """Times kernels in turns, so that all meet the same noise. Gives medians and spreads."""
@@ -91,7 +92,7 @@ class Bench:
         quartiles = [statistics.quantiles(times, method="inclusive") for times in samples]
         return [Outcome(Status.OK, q2, spread=(q3 - q1) / q2) for q1, q2, q3 in quartiles]
 
-    def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> str | None:
+    def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
         signature = library.signature
         memory = {}
         for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
@@ -117,9 +118,9 @@ class Bench:
             library.run(arguments)
             for tensor in self._workload.inputs:
                 if not _same_bytes(arrays[tensor], probe.arrays[tensor]):
-                    return f"the input '{tensor.name}' was changed"
+                    return Outcome(Status.WRONG, reason=f"the input '{tensor.name}' was changed")
             if not all(region.margins_intact for region in regions):
-                return "memory outside the tensors was written"
+                return Outcome(Status.WRONG, reason="memory outside the tensors was written")
             if fault := probe.fault(arrays):
                 return fault
         return None

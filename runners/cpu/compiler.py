@@ -40,9 +40,22 @@ class Compiler:
     version: str
     is_gcc: bool
 
-    def build(self, code: str, flags: Sequence[str], library: Path) -> None:
-        quick = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if self.is_gcc else []
-        self._run([*flags, *quick], code, library)
+    def build(
+        self,
+        code: str,
+        flags: Sequence[str],
+        library: Path,
+        link: Sequence[str] = (),
+        quick: bool = True,
+    ) -> None:
+        """Only generated code is sure to lose nothing by a `quick` build."""
+        lean = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick and self.is_gcc else []
+        self._run([*flags, *lean, "-x", "none", *link], code, library)
+
+    def preprocess(self, code: str, flags: Sequence[str]) -> bytes:
+        """The code with all that it includes. Errors are left for a build to report."""
+        command = [*self.command, *flags, "-E", "-P", "-x", "c", "-"]
+        return subprocess.run(command, input=code.encode(), capture_output=True).stdout
 
     def build_runtime(self, library: Path) -> None:
         """Builds a library that does nothing but link OpenMP, which also proves the compiler."""
@@ -53,7 +66,14 @@ class Compiler:
             raise InputError(f"{message}\n{_INSTALL}") from None
 
     def _run(self, flags: list[str], code: str, library: Path) -> None:
-        flags = [*flags, "-Werror=implicit-function-declaration", "-shared", "-fPIC", "-pipe"]
+        flags = [
+            *flags,
+            "-Werror=implicit-function-declaration",
+            "-Wl,-Bsymbolic",
+            "-shared",
+            "-fPIC",
+            "-pipe",
+        ]
         try:
             done = subprocess.run(
                 [*self.command, "-x", "c", "-", *flags, "-lm", "-o", str(library)],
@@ -66,15 +86,20 @@ class Compiler:
             )
         except subprocess.TimeoutExpired:
             raise BuildError(f"the compiler took more than {_BUILD_SECONDS} s") from None
-        if done.returncode:
+        if done.returncode or not library.exists():
             lines = done.stderr.replace(f"{library.parent}/", "").splitlines()
             errors = [line for line in lines if "error" in line] or lines
-            raise BuildError("\n".join(errors[:3])[:600] or f"exit status {done.returncode}")
+            raise BuildError(
+                "\n".join(errors[:3])[:600] or f"it made none, and exited with {done.returncode}"
+            )
 
 
 def find_compiler() -> Compiler:
     """The one named in `CC`, or else the first of `cc`, `gcc` and `clang`."""
-    named = shlex.split(os.environ.get("CC", ""))
+    try:
+        named = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise InputError(f"CC is not a command: {error}.") from None
     for program, *options in [named] if named else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(program):
             return _identify((path, *options))

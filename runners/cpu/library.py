@@ -10,7 +10,18 @@ from runners.cpu.source import Signature
 
 Addresses = ctypes.Array[ctypes.c_void_p]
 
-FORKED = ctypes.c_long(0)
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+def _inherited_openmp() -> bool:
+    """Whether this process is a fork, made before this module was imported, that has OpenMP."""
+    flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+    return bool(flags & _FORKED_WITHOUT_EXEC) and "libgomp" in Path("/proc/self/maps").read_text(
+        errors="replace"
+    )
+
+
+FORKED = ctypes.c_long(_inherited_openmp())
 """Set in a forked child, where kernels run on one thread: OpenMP would wait for the parent's."""
 
 os.register_at_fork(after_in_child=lambda: setattr(FORKED, "value", 1))

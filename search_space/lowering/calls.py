@@ -2,27 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from string import Template
 
-from search_space.expr import (
-    MEMORY,
-    REGISTER,
-    Call,
-    Cast,
-    Load,
-    Tensor,
-    cast,
-    loads,
-    substitute,
-    undecided,
-    variables,
-    walk,
-)
+from search_space import expr
+from search_space.expr import REGISTER, Call, Cast, Load, Tensor
 from search_space.index import ZERO, Index, Var, flatten
+from search_space.lowering.arrangement import is_plain
 from search_space.lowering.cursor import Cursor
-from search_space.lowering.ir import Address, Block, For, Invoke, Value
+from search_space.lowering.ir import Address, Block, For, Value, invoke
 from search_space.lowering.storage import Storage
-from search_space.matcher import Mismatch, paired
+from search_space.matcher import paired
+from search_space.mismatch import Mismatch
 from search_space.plan import Piece, Plan
 from search_space.printing import show
 
@@ -30,13 +19,16 @@ Arguments = dict[str, Address | Value | Index]
 
 
 class IntrinsicCalls:
-    """`alignments` gathers what the calls need of the tensors that they address."""
+    """Operands go by their positions in the statement, and the output by -1.
+
+    `alignments` gathers what the calls need of the tensors that they address.
+    """
 
     def __init__(self, plan: Plan, alignments: dict[Tensor, int]):
-        intrinsic = plan.intrinsic
-        assert intrinsic and plan.nest.intrinsic
+        intrinsic, binding = plan.intrinsic, plan.nest.intrinsic
+        assert intrinsic and binding
         self.plan, self.intrinsic, self.alignments = plan, intrinsic, alignments
-        self.binding = binding = plan.nest.intrinsic
+        self.positions = (*binding.operands, -1)
         self.pairs = paired(plan.statement, intrinsic, binding.operands)
         inner = {piece.axis: piece for piece in plan.pieces[plan.call_depth :]}
         self.pieces: dict[Var, Piece] = {
@@ -45,12 +37,22 @@ class IntrinsicCalls:
             if group
         }
 
+    def pair(self, operand: int) -> tuple[Load, Load]:
+        """An operand as the pattern has it, and as the statement has it."""
+        return self.pairs[self.positions.index(operand)]
+
+    def mismatch(
+        self, operand: int, wanted: str, found: str, fix: str, *, restage: bool = False
+    ) -> Mismatch:
+        subject = (
+            f"the {'output' if operand < 0 else 'operand'} '{self.pair(operand)[1].tensor.name}'"
+        )
+        return Mismatch(self.intrinsic, subject, wanted, found, fix, operand if restage else None)
+
     def call(self, phase: str, cursor: Cursor, reads: Sequence[Storage], result: Storage) -> Block:
         """The intrinsic's `body`, `reset`, `preload` or `update` on the tile at `cursor`."""
-        code: str = getattr(self.intrinsic, phase)
-        used = set(Template(code).get_identifiers())
-        adds = phase in ("body", "update")
-        roles = self.intrinsic.statement.axes if adds else self.intrinsic.statement.spatial
+        pattern, adds = self.intrinsic.statement, phase in ("body", "update")
+        roles = pattern.axes if adds else pattern.spatial
         pieces = {role: self.pieces[role] for role in roles if role in self.pieces}
         probe, counters = cursor.probe(pieces.values())
         steps = {role: counters[piece] for role, piece in pieces.items()}
@@ -62,26 +64,20 @@ class IntrinsicCalls:
             size = cursor.count(pieces[role]) if role in pieces else Index.of(1)
             if name := self.intrinsic.sizes.get(role):
                 arguments[name] = size
-            elif size.value != role.extent and self._needs_whole(role):
+            elif size.value != role.extent and not self.intrinsic.masks(role):
                 raise self._ragged(role, pieces.get(role), cursor)
-        storages = [*(reads[n] for n in self.binding.operands), result]
-        for (formal, actual), storage in zip(self.pairs, storages, strict=True):
-            if formal.tensor.name in used:
-                arguments |= self._operand(formal, actual, storage, probe, steps)
+        terms = len(expr.loads(pattern.term))
+        for n, (operand, (formal, _)) in enumerate(zip(self.positions, self.pairs, strict=True)):
+            if operand < 0 or phase == "body" or phase == ("update" if n < terms else "preload"):
+                storage = result if operand < 0 else reads[operand]
+                arguments |= self._operand(operand, formal, storage, probe, steps)
 
-        passed = tuple((name, value) for name, value in arguments.items() if name in used)
-        call = (Invoke(f"{self.intrinsic.name}.{phase}", code, passed),)
-        if (lane := self.intrinsic.lane_axis) not in pieces:
-            return call
-        assert lane
-        return (For(steps[lane], cursor.count(pieces[lane]), call, "vectorized", self.plan.lanes),)
-
-    def _needs_whole(self, role: Var) -> bool:
-        """Lanes can be masked only if every operand that lies along them arrives in a register."""
-        along = (formal.tensor for formal, _ in self.pairs if role in formal.variables)
-        return role is not self.intrinsic.lane_axis or any(
-            self.intrinsic.needs(tensor).scope != REGISTER for tensor in along
+        call = (
+            invoke(f"{self.intrinsic.name}.{phase}", getattr(self.intrinsic, phase), arguments),
         )
+        if (lane := self.intrinsic.lane_axis) is None or lane not in pieces:
+            return call
+        return (For(steps[lane], cursor.count(pieces[lane]), call, "vectorized", self.plan.lanes),)
 
     def _ragged(self, role: Var, piece: Piece | None, cursor: Cursor) -> Mismatch:
         least = min(cursor.spans[piece.axis].sizes) if piece else 1
@@ -97,14 +93,22 @@ class IntrinsicCalls:
         """Padded operands read as zero, which must make the term add nothing."""
         statement = self.plan.statement
         for piece in self.plan.pieces:
-            if not piece.reduces or undecided(probe.real([piece.axis])) == ():
+            if not piece.reduces or expr.undecided(probe.real([piece.axis])) == ():
                 continue
             assert statement.reduction
             products = all(
                 isinstance(node, Load | Cast) or (isinstance(node, Call) and node.op == "*")
-                for node in walk(statement.term)
+                for node in expr.walk(statement.term)
             )
-            zeroed = all(piece in self.plan.inner(0, read) for read in loads(statement.term))
+            zeroed = all(piece in self.plan.inner(0, read) for read in expr.loads(statement.term))
+            role = next(
+                (role for role, bound in self.pieces.items() if bound.axis is piece.axis), None
+            )
+            for operand, (formal, _) in zip(self.positions, self.pairs, strict=True):
+                if role in formal.variables and not is_plain(formal):
+                    wanted = f"whole windows of {role and role.extent}, since a window's elements are shared"
+                    found = f"{piece.axis.extent} steps of '{piece.axis.name}', which would need padding"
+                    raise self.mismatch(operand, wanted, found, "give the window a size(max=...)")
             if not (statement.reduction.op == "sum" and products and zeroed):
                 raise Mismatch(
                     self.intrinsic,
@@ -115,76 +119,65 @@ class IntrinsicCalls:
                 )
 
     def _operand(
-        self, formal: Load, actual: Load, storage: Storage, probe: Cursor, steps: Mapping[Var, Var]
+        self, operand: int, formal: Load, storage: Storage, probe: Cursor, steps: Mapping[Var, Var]
     ) -> Arguments:
-        needs, name = self.intrinsic.needs(formal.tensor), formal.tensor.name
-        is_output = formal is self.pairs[-1][0]
-        subject = f"the operand '{actual.tensor.name}'"
-        by_value = needs.scope == REGISTER and not is_output and storage.scope == MEMORY
-        if storage.scope != needs.scope and not by_value:
-            scopes = f"scope '{needs.scope}'", f"scope '{storage.scope}'"
-            fix = f"add stage('{actual.tensor.name}', scope='{needs.scope}')"
-            raise Mismatch(self.intrinsic, subject, scopes[0], scopes[1], fix)
-
-        element = storage.load(probe)
+        needs, actual = self.intrinsic.needs(formal.tensor), self.pair(operand)[1]
+        element, origin = storage.load(probe), dict.fromkeys(steps.values(), ZERO)
         for role, step in steps.items():
-            if role not in formal.variables and step in variables(element) and step.extent > 1:
+            if role not in formal.variables and step.extent > 1 and step in expr.variables(element):
                 wanted = f"one element for all of '{step.name}'"
                 fix = f"split '{step.name}' so that the tile stays within one element"
-                raise Mismatch(
-                    self.intrinsic, subject, wanted, f"{show(actual)} moves with it", fix
-                )
+                raise self.mismatch(operand, wanted, f"{show(actual)}, which moves with it", fix)
         if needs.scope == REGISTER:
             per_lane = self.intrinsic.lane_axis in formal.variables
-            if not per_lane:
-                element = substitute(element, dict.fromkeys(steps.values(), ZERO))
-            return {name: Value(cast(element, formal.dtype), per_lane)}
+            value = element if per_lane else expr.substitute(element, origin)
+            return {formal.tensor.name: Value(expr.cast(value, formal.dtype), per_lane)}
 
-        restage = f"add stage('{actual.tensor.name}', scope='{needs.scope}'), which packs it"
+        form = "" if is_plain(formal) else ", form='region'"
+        restage = f"add stage('{actual.tensor.name}', at=LOOP{form}), which copies it that way"
         if not isinstance(element, Load):
-            found = "a tile with padded or computed elements"
-            raise Mismatch(self.intrinsic, subject, "a tile that is stored whole", found, restage)
-        arguments = self._strides(formal, element, steps, subject, restage)
-        origin = dict.fromkeys(steps.values(), ZERO)
+            found = f"{show(actual)}, with elements that are padded or computed"
+            raise self.mismatch(
+                operand, "a tile that is stored whole", found, restage, restage=True
+            )
+        arguments = self._strides(operand, formal, element, steps, restage)
         first = Load(element.tensor, tuple(index.substitute(origin) for index in element.indices))
         offset = flatten(first.indices, first.tensor.shape) * first.dtype.size
         if not offset.multiple_of(needs.alignment):
             spacing = math.gcd(offset.constant, *offset.terms.values())
             wanted = f"tiles aligned to {needs.alignment} bytes"
             found = f"tiles that start at multiples of {spacing} bytes"
-            raise Mismatch(self.intrinsic, subject, wanted, found, restage)
+            raise self.mismatch(operand, wanted, found, restage, restage=True)
         self.alignments[first.tensor] = max(needs.alignment, self.alignments.get(first.tensor, 1))
-        return {name: Address(first), **arguments}
+        return {formal.tensor.name: Address(first), **arguments}
 
     def _strides(
-        self, formal: Load, element: Load, steps: Mapping[Var, Var], subject: str, fix: str
+        self, operand: int, formal: Load, element: Load, steps: Mapping[Var, Var], fix: str
     ) -> Arguments:
         """Checks the strides that the code assumes, and gives those that it receives."""
-        shape = formal.tensor.shape
-        compact = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
-        wanted = self.intrinsic.needs(formal.tensor).strides or tuple(compact)
+        wanted, actual = self.intrinsic.strides(formal.tensor), self.pair(operand)[1]
         offset = flatten(element.indices, element.tensor.shape)
         found: list[int] = []
-        for index, want, default in zip(formal.indices, wanted, compact, strict=True):
-            moving = [role for role in index.variables if role in steps and steps[role].extent > 1]
+        for d, (index, want) in enumerate(zip(formal.indices, wanted, strict=True)):
+            moving = [r for r in steps if r in index.terms and steps[r].extent > 1]
             strides = {_exact_ratio(offset.stride(steps[r]), index.terms[r]) for r in moving}
-            stride = strides.pop() if strides else want if isinstance(want, int) else default
-            if stride is None or strides:
-                raise Mismatch(
-                    self.intrinsic,
-                    subject,
+            unused = want if isinstance(want, int) else math.prod(formal.tensor.shape[d + 1 :])
+            if (stride := strides.pop() if strides else unused) is None or strides:
+                raise self.mismatch(
+                    operand,
                     f"evenly spaced elements along '{', '.join(steps[r].name for r in moving)}'",
-                    f"uneven ones, such as a tile that crosses rows: {show(element)}",
-                    f"split by a divisor of the row, or {fix}",
+                    f"{show(actual)} spaced unevenly, as where a tile crosses rows",
+                    "split by a divisor of the row" + f", or {fix}" * is_plain(formal),
+                    restage=True,
                 )
             found.append(stride)
         if any(isinstance(w, int) and w != f for w, f in zip(wanted, found, strict=True)):
-            raise Mismatch(
-                self.intrinsic,
-                subject,
+            raise self.mismatch(
+                operand,
                 f"{show(formal)} with strides ({', '.join(map(str, wanted))})",
-                f"{show(dict(self.pairs)[formal])} with strides ({', '.join(map(str, found))})",
-                fix,
+                f"{show(actual)}, which gives it strides ({', '.join(map(str, found))})",
+                f"{fix}; or take the strides by name",
+                restage=True,
             )
         return {w: Index.of(f) for w, f in zip(wanted, found, strict=True) if isinstance(w, str)}
 

@@ -126,8 +126,9 @@ def _repeat(
     var = Var(piece.name, most)
     inside = body(cursor.enter(piece, Index.of(var), sizes))
     rolled = cursor.rare and piece.reduces and piece.kind == "unrolled"
+    kind: Kind = "serial" if rolled else piece.kind
     return (
-        (For(var, count, inside, "serial" if rolled else piece.kind, piece.lanes),)
+        (For(var, count, inside, kind, piece.lanes, piece.step == 1, piece.level),)
         if inside
         else ()
     )

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from string import Template
 
 from search_space.expr import Expr, Load, Tensor, undecided
 from search_space.index import Index, Var
+from search_space.intrinsic import Intrinsic
 from search_space.schedule import Kind
 
 
 @dataclass(frozen=True)
 class For:
-    """`var` runs through `range(count)`. In a vectorised loop, it is the lane, one of `lanes`."""
+    """`var` runs through `range(count)`. In a vectorised loop, it is the lane, one of `lanes`.
+
+    A loop that goes `by_element` is the innermost piece of its axis. A parallel one may be bound
+    to a `level` of the target.
+    """
 
     var: Var
     count: Index
     body: Block
     kind: Kind = "serial"
     lanes: int = 1
+    by_element: bool = False
+    level: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +47,15 @@ class Store:
 
 @dataclass(frozen=True)
 class Allocate:
-    """`buffer` lives for `body`. In registers, its last dimension lies along `lanes`."""
+    """`buffer` lives for `body`. In registers, its last dimension lies along `lanes`.
+
+    In a device's scope, `address` is the C expression that places it.
+    """
 
     buffer: Tensor
     body: Block
     lanes: int = 1
+    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,7 @@ Block = tuple[Stmt, ...]
 class Program:
     """`prepare` fills the buffers `prepared` from constant inputs, once; `run` does the rest.
 
-    `alignments` are those that parameters must have, in bytes. `sources` are intrinsics' own C.
+    `alignments` are those that parameters must have, in bytes. With `exact`, floats feed an integer.
     """
 
     inputs: tuple[Tensor, ...]
@@ -85,7 +98,17 @@ class Program:
     run: Block
     exact: bool
     alignments: dict[Tensor, int]
-    sources: tuple[str, ...]
+    intrinsics: tuple[Intrinsic, ...]
+
+
+def invoke(label: str, code: str, arguments: Mapping[str, Address | Value | Index]) -> Invoke:
+    """`code` with those of `arguments` that it uses, in its own order."""
+    return Invoke(label, code, tuple((name, arguments[name]) for name in _holes(code)))
+
+
+@lru_cache(maxsize=256)
+def _holes(code: str) -> list[str]:
+    return Template(code).get_identifiers()
 
 
 def branch(conditions: Iterable[Index], then: Block, otherwise: Block = ()) -> Block:

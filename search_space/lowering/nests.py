@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from string import Template
 
 from search_space.errors import ScheduleError
 from search_space.expr import MEMORY, REGISTER, Expr, Load, Tensor
-from search_space.index import Index
+from search_space.index import ZERO, Index
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, Span, loop
-from search_space.lowering.ir import Allocate, Block
+from search_space.lowering.ir import Address, Allocate, Block, invoke
 from search_space.lowering.placement import needed_regions
 from search_space.lowering.stages import Tile, packed_tile, read_region, write_region
 from search_space.lowering.storage import Storage, Tensors, Window, fused
 from search_space.lowering.sums import Sums
+from search_space.lowering.transfers import transfer
 from search_space.plan import Plan
+from search_space.printing import type_text
 from search_space.schedule import Copy, Stage
+from search_space.scope import is_device
 
 
 @dataclass
@@ -30,6 +35,7 @@ class Shared:
     prepared: list[Tensor] = field(default_factory=list)
     prepare: Block = ()
     alignments: dict[Tensor, int] = field(default_factory=dict)
+    occupied: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ class NestLowering:
 
     def lower(self, tensors: Tensors, region: list[Span] | None = None) -> Block:
         """The whole nest, or for a placed statement, the part that computes `region`."""
+        if self.shared.expand and not self.calls and (scopes := self.plan.device_scopes):
+            message = f"Only an intrinsic can work on a tile in '{scopes[0]}'. Add tensorize."
+            raise ScheduleError("scope", message)
         spans = {axis: Span.fixed(axis.extent) for axis in self.plan.fusion.variables.values()}
         if region is not None:
             wanted = zip(self.plan.statement.spatial, region, strict=True)
@@ -103,20 +112,25 @@ class NestLowering:
     def _read_stage(self, operand: int, stage: Stage, state: _State, rest: _Rest) -> Block:
         load, outer = self.accesses[operand], self._reads(state)[operand]
         if stage.form == "region":
-            tile = read_region(stage, state.cursor, outer, load)
+            tile = read_region(self.plan, stage, state.cursor, outer, load)
         else:
-            tile = packed_tile(self.plan, stage, state.cursor, outer, load.tensor.name, load.dtype)
+            tile = packed_tile(
+                self.plan, stage, state.cursor, outer, load.tensor, self._wanted(operand)
+            )
 
         def copy(at: Cursor) -> Block:
             return tile.inner.store(at, tile.outer.load(at))
 
-        fill = copy_nest(stage, tile, tile.inner, copy, self.plan.target.threads)
+        if self.calls and is_device(stage.scope):
+            fill = transfer(self.calls, operand, tile, "copy_in")
+        else:
+            fill = copy_nest(stage, tile, tile.inner, copy, self.plan.target.threads)
         inner = replace(state, staged={**state.staged, operand: tile.storage})
         if self._is_constant(load, stage, state):
             self.shared.prepared.append(tile.buffer)
             self.shared.prepare += fill
             return rest(inner)
-        return self._allocate(tile.buffer, fill + rest(inner))
+        return self._allocate(operand, tile.buffer, lambda: fill + rest(inner))
 
     def _is_constant(self, load: Load, stage: Stage, state: _State) -> bool:
         """Whether a stage holds the same for every call, so that it is filled once."""
@@ -131,9 +145,16 @@ class NestLowering:
         if stage.form == "region":
             tile = write_region(plan, stage, state.cursor, outer, dtype)
         else:
-            tile = packed_tile(plan, stage, state.cursor, outer, output.name, dtype)
+            sums = replace(output, dtype=dtype)
+            tile = packed_tile(plan, stage, state.cursor, outer, sums, self._wanted(-1))
         innermost = position == len(plan.writes) - 1
-        return self._allocate(tile.buffer, self._visit(stage, tile, innermost, state, rest))
+        visit = partial(self._visit, stage, tile, innermost, state, rest)
+        return self._allocate(-1, tile.buffer, visit)
+
+    def _wanted(self, operand: int) -> tuple[IntrinsicCalls, Load] | None:
+        if not self.calls or operand not in self.calls.positions:
+            return None
+        return self.calls, self.calls.pair(operand)[0]
 
     def _in_place(self, state: _State, rest: _Rest) -> Block:
         """With no write stage, the output itself holds the sums."""
@@ -153,12 +174,33 @@ class NestLowering:
             + sums.close(stage, tile, innermost, to_output=state.result is None)
         )
 
-    def _allocate(self, buffer: Tensor, body: Block) -> Block:
-        capacity = self.plan.target.scopes[buffer.scope].capacity
-        if buffer.scope != REGISTER and capacity is not None and buffer.nbytes > capacity:
-            raise ScheduleError("tile too large", f"'{buffer.name}' does not fit its scope.")
-        lanes = self.plan.lanes if buffer.scope == REGISTER and self.plan.vector else 1
-        return (Allocate(buffer, body, lanes),)
+    def _allocate(self, operand: int, buffer: Tensor, body: Callable[[], Block]) -> Block:
+        if not is_device(buffer.scope):
+            lanes = self.plan.lanes if buffer.scope == REGISTER and self.plan.vector else 1
+            return (Allocate(buffer, body(), lanes),)
+        scope, before = self.plan.target.scopes[buffer.scope], self.shared.occupied[buffer.scope]
+        alignment = scope.alignment
+        if self.calls:
+            needs = self.calls.intrinsic.needs(self.calls.pair(operand)[0].tensor)
+            alignment = max(alignment, needs.alignment)
+        offset = before + -before % max(alignment, buffer.dtype.size)
+        if self.calls and scope.capacity and offset + buffer.nbytes > scope.capacity:
+            raise self.calls.mismatch(
+                operand,
+                f"a tile that fits the {max(0, scope.capacity - offset)} free bytes of '{scope.name}'",
+                f"a tile of {buffer.nbytes} bytes, {type_text(buffer)}",
+                "stage it at a deeper loop, or split the loops inside it further",
+            )
+        self.shared.occupied[scope.name] = offset + buffer.nbytes
+        block, size = body(), Index.of(buffer.nbytes)
+        self.shared.occupied[scope.name] = before
+        if scope.release:
+            start = Address(Load(buffer, (ZERO,) * len(buffer.shape)))
+            block += (
+                invoke(f"{scope.name}.release", scope.release, {"tile": start, "bytes": size}),
+            )
+        address = Template(scope.allocate).substitute(offset=offset, bytes=buffer.nbytes)
+        return (Allocate(buffer, block, address=address),)
 
     def _sums(self, state: _State) -> Sums:
         return Sums(self.plan, self.calls, state.tensors, self._reads(state))
@@ -177,5 +219,5 @@ class NestLowering:
         original = (*self.plan.statement.operands, self.plan.statement.write)[position]
         axes = tuple(dict.fromkeys(piece.axis for piece in self.plan.inner(0, original)))
         return Storage(
-            lambda at: tensors.read(access, at.point), axes, MEMORY, False, by_coordinates
+            lambda at: tensors.read(access, at.point), axes, MEMORY, by_coordinates=by_coordinates
         )

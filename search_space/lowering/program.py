@@ -43,5 +43,5 @@ def lower(
         run=run,
         exact=bool(workload.quantised),
         alignments=shared.alignments,
-        sources=tuple(dict.fromkeys(p.intrinsic.source for p in plans if p.intrinsic)),
+        intrinsics=tuple(dict.fromkeys(p.intrinsic for p in plans if p.intrinsic)),
     )

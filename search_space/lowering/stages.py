@@ -7,6 +7,8 @@ from search_space.dtypes import DType
 from search_space.expr import MEMORY, REGISTER, Const, Expr, Load, Tensor, cast, select
 from search_space.index import ZERO, Index, Var
 from search_space.layout import prove
+from search_space.lowering.arrangement import Dimensions, arrange
+from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.cursor import Cursor, Span
 from search_space.lowering.regions import box
 from search_space.lowering.storage import Storage
@@ -43,31 +45,49 @@ def _whole(name: str, axis: Var, span: Span) -> Piece:
 
 
 def packed_tile(
-    plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, name: str, dtype: DType
+    plan: Plan,
+    stage: Stage,
+    cursor: Cursor,
+    outer: Storage,
+    element: Tensor,
+    wanted: tuple[IntrinsicCalls, Load] | None,
 ) -> Tile:
-    """A dimension for each inner loop. Registers are whole vectors, and may hold partial lanes."""
-    pieces = [piece for piece in plan.pieces[stage.depth :] if piece.axis in outer.axes]
-    counters = cursor.probe(pieces)[1]
-    shape = [counters[piece].extent for piece in pieces]
+    """A dimension for each inner loop, named and typed after `element`.
+
+    Registers are whole vectors, and may hold partial lanes. If an intrinsic's pattern has the tile
+    as `wanted`, its own loops are arranged as it needs.
+    """
+    roles = wanted[0].pieces if wanted else {}
+    taken = [piece for role, piece in roles.items() if wanted and role in wanted[1].variables]
+    pieces = [p for p in plan.pieces[stage.depth :] if p.axis in outer.axes or p in taken]
+    counts = {piece: var.extent for piece, var in cursor.probe(pieces)[1].items()}
+    dimensions: Dimensions = list(counts.items())
+    if (
+        wanted
+        and not stage.layout
+        and (own := arrange(wanted[0].intrinsic, wanted[1], roles, counts))
+    ):
+        dimensions = [(piece, n) for piece, n in dimensions if piece not in taken] + own
+    shape = [extent for _, extent in dimensions]
     partial = plan.partial_lanes() if stage.scope == REGISTER else 0
     if partial:
         shape.append(partial)
     elif stage.scope == REGISTER and plan.vector in pieces:
         # An intrinsic's own loops may follow the vectorised one, but they do not move its output.
         shape[-1] += -shape[-1] % plan.lanes
-    buffer, address = _buffer(stage, name, dtype, shape)
+    buffer, address = _buffer(stage, element.name, element.dtype, shape)
 
-    def element(at: Cursor) -> Load:
-        coordinates = [at.counters[piece][0] for piece in pieces]
+    def locate(at: Cursor) -> Load:
+        coordinates = [at.counters[piece][0] if piece else ZERO for piece, _ in dimensions]
         if partial and plan.vector:
             coordinates.append(at.counters.get(plan.vector, (ZERO,))[0] % partial)
         return address(coordinates)
 
-    storage = Storage(element, outer.axes, stage.scope, holds_padding=True)
+    storage = Storage(locate, outer.axes, stage.scope, padded=frozenset(outer.axes))
     return Tile(buffer, storage, storage, outer, pieces, cursor)
 
 
-def read_region(stage: Stage, cursor: Cursor, outer: Storage, load: Load) -> Tile:
+def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: Load) -> Tile:
     """The box around what `load` touches, with its padding written out."""
     boxes = [box(index, cursor.spans) for index in load.indices]
     spans = {Var(f"d{n}", span.most): span for n, span in enumerate(boxes)}
@@ -93,14 +113,22 @@ def read_region(stage: Stage, cursor: Cursor, outer: Storage, load: Load) -> Til
             conditions += [index] * (low < 0 or loose)
             conditions += [extent - 1 - index] * (high >= extent or loose)
         fill = cast(load.fill or Const(0, load.dtype), load.dtype)
-        return select(conditions, outer.by_coordinates(coordinates(at)), fill)
+        same_box = outer.region_depth == stage.depth
+        return select([] if same_box else conditions, outer.by_coordinates(coordinates(at)), fill)
 
     def element(at: Cursor) -> Load:
         return by_coordinates(tuple(index.substitute(at.point) for index in load.indices))
 
+    # The box has room for a tile that was padded outside it, and padded outputs are thrown away.
+    unsafe = [
+        p.axis
+        for n, p in enumerate(plan.pieces)
+        if p.reduces or (p.tail == "pad" and n >= stage.depth)
+    ]
+    covered = frozenset(outer.axes).difference(unsafe)
     return Tile(
         buffer,
-        storage=Storage(element, outer.axes, stage.scope, by_coordinates=by_coordinates),
+        storage=Storage(element, outer.axes, stage.scope, covered, by_coordinates, stage.depth),
         inner=Storage(lambda at: by_coordinates(coordinates(at)), (), stage.scope),
         outer=Storage(source, (), outer.scope),
         pieces=[_whole(axis.name, axis, span) for axis, span in spans.items()],

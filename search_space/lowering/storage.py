@@ -63,15 +63,17 @@ class Tensors:
 class Storage:
     """An operand or result as the loops see it: the tensor itself, or one of its stages.
 
-    `axes` are those that move through it. Only a packed stage has room for padded iterations, so
-    elsewhere they read zero and write nothing. `by_coordinates` reads the tensor's elements.
+    `axes` are those that move through it. Along those that are not `padded`, it has no room for
+    padded iterations, which read zero and write nothing. A tensor, or the region staged at
+    `region_depth`, can also be read `by_coordinates`.
     """
 
     element: Callable[[Cursor], Expr]
     axes: tuple[Var, ...]
     scope: str
-    holds_padding: bool = False
+    padded: frozenset[Var] = frozenset()
     by_coordinates: Callable[[tuple[Index, ...]], Expr] | None = None
+    region_depth: int | None = None
 
     def load(self, cursor: Cursor) -> Expr:
         element = self.element(cursor)
@@ -83,7 +85,7 @@ class Storage:
         return branch(self._guard(cursor), (Store(element, value),))
 
     def _guard(self, cursor: Cursor) -> list[Index]:
-        return [] if self.holds_padding else cursor.real(self.axes)
+        return cursor.real(axis for axis in self.axes if axis not in self.padded)
 
 
 def fused(load: Load, values: Mapping[Var, Index]) -> Load:

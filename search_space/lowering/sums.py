@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from search_space.expr import Expr, Load, Reduce, loads, select, transform
+from search_space.expr import Expr, Load, Reduce, Tensor, loads, select, transform
 from search_space.index import Index, Var
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, Span, nest
-from search_space.lowering.ir import Block, branch
-from search_space.lowering.stages import Tile
+from search_space.lowering.ir import Allocate, Block, branch
+from search_space.lowering.stages import Tile, packed_tile
 from search_space.lowering.storage import Storage, Tensors
+from search_space.lowering.transfers import transfer
 from search_space.plan import Plan
-from search_space.schedule import Stage
+from search_space.schedule import Copy, Stage
+from search_space.scope import is_device
 
 
 class Sums:
@@ -26,10 +28,11 @@ class Sums:
 
     def step(self, cursor: Cursor, result: Storage) -> Block:
         """The innermost statement."""
+        if self.calls and (self.plan.overwrites or self.calls.intrinsic.update):
+            phase = "body" if self.plan.overwrites else "update"
+            return self.calls.call(phase, cursor, self.reads, result)
         if self.calls:
-            return self.calls.call(
-                "body" if self._overwrites else "update", cursor, self.reads, result
-            )
+            return self._add_body(self.calls, cursor, result)
         operands = zip(loads(self.plan.statement.term), self.reads, strict=False)
         staged = {read: storage.load(cursor) for read, storage in operands}
         term = self._evaluate(self.plan.statement.term, cursor, staged)
@@ -41,7 +44,7 @@ class Sums:
 
     def open(self, stage: Stage, tile: Tile, is_accumulator: bool) -> Block:
         """Starts the sums on a tile's first visit, and fetches them on a later one."""
-        if not self.reduction or self._overwrites:
+        if not self.reduction or self.plan.overwrites:
             return ()
         if is_accumulator and self.plan.partial_lanes():
             return self._clear_lanes(tile, self.reduction.identity)
@@ -49,6 +52,8 @@ class Sums:
         first = self._first(tile.cursor)
         if not first:
             return start
+        if self.calls and is_device(stage.scope):
+            return branch(first, start, transfer(self.calls, -1, tile, "copy_in"))
         return branch(first, start, self._move(stage, tile, tile.inner, tile.outer.load))
 
     def close(self, stage: Stage, tile: Tile, is_accumulator: bool, to_output: bool) -> Block:
@@ -65,23 +70,31 @@ class Sums:
         def plain() -> Block:
             return () if tile.inner is tile.outer else self._move(stage, tile, tile.outer, total)
 
+        if self.calls and is_device(stage.scope):
+            return transfer(self.calls, -1, tile, "copy_out")
         marker = Load(tile.buffer, ())
         if not to_output or self.plan.epilogue(marker) is marker:
             return plain()
         last = [counter - count + 1 for counter, count in self._reduction_counters(tile.cursor)]
         return branch(last, self._move(stage, tile, tile.outer, finished), plain() if last else ())
 
-    @property
-    def _overwrites(self) -> bool:
-        """Whether one call of the intrinsic's `body` makes a whole result."""
-        plan = self.plan
-        whole = plan.reduction_depth == plan.call_depth
-        return bool(self.calls and self.calls.intrinsic.body and whole)
+    def _add_body(self, calls: IntrinsicCalls, cursor: Cursor, result: Storage) -> Block:
+        """An intrinsic that can only overwrite does so in a tile, which is then added on."""
+        plan, reduction = self.plan, self.reduction
+        assert reduction
+        stage = Stage(plan.call_depth, copy=Copy(plan.lanes))
+        part = Tensor(f"{plan.statement.output.name}_part", reduction.dtype, ())
+        tile = packed_tile(plan, stage, cursor, result, part, (calls, calls.pair(-1)[0]))
+
+        def total(at: Cursor) -> Expr:
+            return reduction.combine(result.element(at), tile.inner.element(at))
+
+        call = calls.call("body", cursor, self.reads, tile.storage)
+        return (Allocate(tile.buffer, call + self._move(stage, tile, result, total)),)
 
     def _start(self, stage: Stage, tile: Tile) -> Block:
         plan, calls = self.plan, self.calls
-        phase = "preload" if plan.nest.preload else "reset"
-        if not (calls and getattr(calls.intrinsic, phase)):
+        if not (calls and (phase := plan.starting_phase)):
             return self._move(stage, tile, tile.inner, self._initial)
         outer = [piece for piece in plan.pieces[stage.depth : plan.call_depth] if not piece.reduces]
         return nest(outer, tile.cursor, lambda at: calls.call(phase, at, self.reads, tile.storage))
@@ -135,7 +148,8 @@ class Sums:
         self, stage: Stage, tile: Tile, destination: Storage, value: Callable[[Cursor], Expr]
     ) -> Block:
         def body(at: Cursor) -> Block:
-            return destination.store(at, value(at))
+            same = (moved := value(at)) == destination.element(at)
+            return () if same else destination.store(at, moved)
 
         return copy_nest(stage, tile, destination, body, self.plan.target.threads)
 

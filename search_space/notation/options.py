@@ -82,7 +82,11 @@ class Options:
         for key, value in self._values.items():
             if key not in self._known:
                 cause = f"{self._head[0]} has no option '{key or value}'"
-                fix = suggest(key, filter(None, self._known))
+                fix = (
+                    suggest(key, filter(None, self._known))
+                    if key
+                    else "Put spaces between options."
+                )
                 raise self._source.error_at(1, self._columns[key], cause, fix)
         if self._missing:
             raise self.error("", "", "")

@@ -9,7 +9,7 @@ from search_space.notation.source import Source
 MAX_MAGNITUDE = 2**48
 
 _AFFINE = {ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
-_BITWISE = {ast.BitXor: "^", ast.BitAnd: "&", ast.BitOr: "|"}
+_BITWISE = {ast.BitXor: "^", ast.BitAnd: "&", ast.BitOr: "|", ast.LShift: "<<", ast.RShift: ">>"}
 _FIX = "A subscript adds indices and whole numbers, with *, // and % by constants: 2*h + r - 1."
 
 
@@ -43,11 +43,6 @@ def read_index(
                 return read(node.left) + read(node.right)
             case ast.BinOp(op=ast.Sub()):
                 return read(node.left) - read(node.right)
-            case ast.BinOp(op=ast.LShift() | ast.RShift()) if not affine:
-                if (bits := read(node.right).value) is None or not 0 <= bits < 48:
-                    raise source.error(node, "a shift is by a constant", "Use one from 0 to 47.")
-                left = read(node.left)
-                return left << bits if isinstance(node.op, ast.LShift) else left >> bits
             case ast.BinOp() if op := (_AFFINE if affine else _AFFINE | _BITWISE).get(
                 type(node.op)
             ):
@@ -59,13 +54,13 @@ def read_index(
     def binary(node: ast.expr, op: str, left: Index, right: Index) -> Index:
         if affine and op == "*" and left.terms and right.terms:
             raise source.error(node, "two indices are multiplied", _FIX)
-        if op in ("//", "%") and not right.value:
+        if affine and op in ("//", "%") and not right.value:
             raise source.error(node, f"'{op}' needs a constant other than 0 on its right", _FIX)
-        if op in ("//", "%") and right.constant < 0:
+        if op in ("//", "%") and (right.value or 0) < 0:
             return -left // -right if op == "//" else -(-left % -right)
         try:
             return apply(op, left, right)
         except ValueError as error:
-            raise source.error(node, str(error), "Add an offset first.") from None
+            raise source.error(node, str(error), "Change what stands on its right.") from None
 
     return read(node)

@@ -140,11 +140,12 @@ class ValueReader:
         if fill:
             return Load(tensor, indices, self._fill(fill, tensor.dtype))
         for subscript, index, extent in zip(subscripts, indices, tensor.shape, strict=True):
-            low, high = _reach(index, extent)
+            low, high, exact = _reach(index, extent)
             if low < 0 or high >= extent:
+                runs = f"runs from {low} to {high}" if exact else "cannot be shown to stay inside"
                 cause = (
-                    f"'{ast.unparse(subscript)}' runs from {low} to {high}, but this dimension "
-                    f"of '{tensor.name}' only from 0 to {extent - 1}"
+                    f"'{ast.unparse(subscript)}' {runs}, and this dimension "
+                    f"of '{tensor.name}' goes from 0 to {extent - 1}"
                 )
                 fix = f"Correct the extents, or write pad({ast.unparse(node)}, 0)."
                 raise self.error(subscript, cause, fix)
@@ -175,13 +176,13 @@ def _is_literal(value: Expr) -> bool:
     return all(isinstance(part, Const | Call) for part in walk(value))
 
 
-def _reach(index: Index, extent: int) -> tuple[int, int]:
-    """The least and greatest subscript. Where its bounds may be loose, it is enumerated."""
+def _reach(index: Index, extent: int) -> tuple[int, int, bool]:
+    """Bounds of the subscript, and whether it reaches them. Loose ones are enumerated if few."""
     low, high = index.bounds
     axes = tuple(index.variables)
     inside = low >= 0 and high < extent
     if inside or math.prod(axis.extent for axis in axes) > _MAX_ENUMERATED:
-        return low, high
+        return low, high, set(index.terms) == index.variables
     points = itertools.product(*(range(axis.extent) for axis in axes))
     values = [index.evaluate(dict(zip(axes, point, strict=True))) for point in points]
-    return min(values), max(values)
+    return min(values), max(values), True

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from search_space.expr import REGISTER, loads
 from search_space.plan import working_type
-from search_space.schedule import Copy, Loop, Nest, Read, Stage
+from search_space.schedule import Copy, Loop, Nest, Read, Stage, Tail
 from search_space.target import Target
 from search_space.templates.choices import Picker
 from search_space.templates.groups import Group, balanced, is_window
@@ -24,7 +24,7 @@ _ORDERS = tuple("".join(order) for order in itertools.permutations("bcr"))
 """Orders of the outermost loops: the batch (all other axes), columns and rows."""
 _REDUCTION_BLOCKS = (0, 16, 64, 128, 192, 256, 384, 512, 1024)
 _BANDS = (0, 2, 4, 8, 16, 32)
-_SITES = ("none", "whole", "block", "band", "panel")
+SITES = ("none", "whole", "block", "band", "panel")
 _EVEN_ENOUGH = 0.95
 _ALWAYS_THREADED = 1 << 23
 """Operations beyond which a statement is never tried on one thread."""
@@ -42,14 +42,23 @@ class Blocking:
     def tile(self, group: Group) -> int:
         return self.tiles.get(group, group.extent)
 
-    def split(self, group: Group, step: int) -> None:
+    def split(self, group: Group, step: int, tail: Tail = "mask") -> None:
         """Adds a loop, unless it would change nothing."""
-        if step < self.tile(group):
-            self.loops.append((group, Loop(group.axes, step)))
+        if step < self.tile(group) or tail == "pad":
+            self.loops.append((group, Loop(group.axes, step, tail=tail)))
             self.tiles[group] = step
 
     def mark(self, site: str) -> None:
         self.sites[site] = len(self.loops)
+
+    def elements(self, depth: int, operand: int) -> int:
+        """How many an operand has when it is packed at `depth`."""
+        tiles, total = {group: group.extent for group, _ in self.loops}, 1
+        for position, (group, loop) in enumerate(self.loops):
+            if position >= depth and group.moves(operand):
+                total *= -(-tiles[group] // loop.step)
+            tiles[group] = loop.step
+        return total
 
     def hoisted(self, site: str, operand: int) -> int:
         """The depth of `site`, moved out of the loops that do not move the operand."""
@@ -84,13 +93,14 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     for letter in pick("order", _ORDERS):
         if letter == "b":
             for group in core.groups:
-                if not group.reduces and group not in core.steps:
-                    blocking.split(group, 1)
+                if not group.reduces and group not in tiled.values():
+                    tail: Tail = "pad" if core.tails.get(group) == "pad" else "mask"
+                    blocking.split(group, core.steps.get(group, 1), tail)
         elif cut := tiled[letter]:
             name = "column_tiles" if letter == "c" else "row_tiles"
             parts = pick(name, _tile_counts(target.threads))
             blocking.split(cut, balanced(cut.extent, core.steps[cut], parts))
-    if wants_threads(statement.operations, target, pick):
+    if core.threaded and wants_threads(statement.operations, target, pick):
         counts = [-(-group.extent // loop.step) for group, loop in blocking.loops]
         blocking.serial_from = shared = parallel_prefix(counts, target.threads)
         blocking.loops[:shared] = [
@@ -117,8 +127,9 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     for group in order:
         blocking.mark("panel")
         step, tile = core.steps[group], blocking.tile(group)
-        if step < tile or (tile < group.extent and group.extent % tile):
-            blocking.loops.append((group, Loop(group.axes, step, tail="peel")))
+        tail = core.tails.get(group, "peel")
+        if step < tile or tail == "pad" or (tile < group.extent and group.extent % tile):
+            blocking.loops.append((group, Loop(group.axes, step, tail=tail)))
     blocking.mark("core")
     blocking.loops += core.loops
     return blocking
@@ -139,10 +150,8 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
             site = "tile" if blocking.sites["block"] > blocking.sites["tile"] else "panel"
             writes.append(Stage(blocking.sites[site], form="region", copy=Copy(lanes)))
         writes.append(Stage(blocking.sites["core"], REGISTER))
-    # Partial sums can wait in the output only once its old value has gone into them.
-    preload = bool(statement.addend and statement.addend[1] == statement.write)
     loops = tuple(loop for _, loop in blocking.loops)
-    return Nest(loops, tuple(reads), tuple(writes), core.binding, preload)
+    return Nest(loops, tuple(reads), tuple(writes), core.binding, statement.adds_to_old_value)
 
 
 def _read_stage(
@@ -162,7 +171,7 @@ def _read_stage(
         return None
     if constant:
         site = "whole"
-    elif (site := pick(f"stage{operand}", _SITES)) == "none":
+    elif (site := pick(f"stage{operand}", SITES)) == "none":
         if not (read.fill or operand in core.packed):
             return None
         site = "block"

@@ -21,7 +21,13 @@ class Choices(Protocol):
     def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int: ...
 
 
-Template = Callable[[Workload, Target, Choices], Schedule]
+class HasSchedule(Protocol):
+    @property
+    def schedule(self) -> Schedule: ...
+
+
+Template = Callable[[Workload, Target, Choices], Schedule | HasSchedule]
+"""It returns a schedule or a draft, or raises `ScheduleError` to reject its choices."""
 
 
 class RecordedChoices:
@@ -39,6 +45,22 @@ class RecordedChoices:
 
     def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
         return int(self.suggest_categorical(name, range(low, high + 1, step)))
+
+
+class FirstChoices:
+    """Takes the first option every time."""
+
+    position = 0
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        return choices[self.position]
+
+    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
+        return range(low, high + 1, step)[self.position]
+
+
+class LastChoices(FirstChoices):
+    position = -1
 
 
 @dataclass(frozen=True)

@@ -3,47 +3,84 @@
 import math
 from functools import lru_cache
 
-from search_space.expr import Call, Load, Tensor, loads, walk
+from search_space.expr import loads
+from search_space.matcher import match
+from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
-from search_space.schedule import Nest, Rewrite, Schedule, SplitReduction, Widen
+from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitReduction, Widen
 from search_space.target import Target
+from search_space.templates.adapting import Adaptation, adapt, refusal
 from search_space.templates.blocking import cpu_nest
 from search_space.templates.choices import Choices, Picker
+from search_space.templates.plain import inlined
 from search_space.templates.register_tile import register_core
 from search_space.templates.rows import fusable_rows, row_nests
+from search_space.templates.tensorized import choose_fit, tensorized_nest
 from search_space.workload import Statement, Workload
 
 _FEW_OUTPUTS_PER_THREAD = 2048
 _LONG_REDUCTION = 1024
-_MAX_INLINED_NODES = 64
+_BUILT_IN = "(built in)"
 
 
 def tiled(workload: Workload, target: Target, choices: Choices) -> Schedule:
-    """Register tiles inside cache tiles, with packed operands and fused temporaries."""
+    """Register tiles or a user's intrinsic inside cache tiles, with packing and fusion."""
     rewrites: list[Rewrite] = []
-    labels: list[str] = []
-    for number, statement in enumerate(workload.statements):
-        chosen = _rewrites(statement, len(labels), target, Picker(choices, f"{number}."))
+    # For each statement after rewriting: the prefix of its choices, and the user's intrinsic.
+    parts: list[tuple[str, str | None]] = []
+    # From the last statement to the first, so that no rewrite moves one that is still to come.
+    for number in reversed(range(len(workload.statements))):
+        pick, custom = Picker(choices, f"{number}."), None
+        if (name := pick("through", _routes(workload, number, target))) == _BUILT_IN:
+            chosen = _rewrites(workload, number, target, pick)
+        else:
+            adaptation, custom = adapt(workload, number, target.intrinsics[name]), name
+            assert isinstance(adaptation, Adaptation)
+            chosen = list(adaptation.rewrites)
         rewrites += chosen
+        added = len(rewritten(workload, tuple(chosen)).statements) - len(workload.statements)
         # Rewriting changes a statement's options, so each variant has names of its own.
         variant = "".join(type(rewrite).__name__[0].lower() for rewrite in chosen)
-        labels += [f"{number}{variant}{n if chosen else ''}." for n in range(len(chosen) + 1)]
+        prefixes = [f"{number}{variant}{n if chosen else ''}." for n in range(added + 1)]
+        parts[:0] = zip(prefixes, [*[None] * added, custom], strict=True)
     workload = rewritten(workload, tuple(rewrites))
 
-    nests = dict.fromkeys(_inlined(workload), Nest(place="inline"))
-    pick = Picker(choices, "fused.")
-    if not rewrites and fusable_rows(workload)[1] and pick.flag("by_row"):
+    nests = dict.fromkeys(inlined(workload), Nest(place="inline"))
+    pick, plain = Picker(choices, "fused."), not rewrites and not any(name for _, name in parts)
+    if plain and not target.required and fusable_rows(workload)[1] and pick.flag("by_row"):
         nests = row_nests(workload, target, pick) | nests
-    for number, label in enumerate(labels):
-        if number not in nests:
-            pick, may_fuse = Picker(choices, label), number not in workload.quantised
-            core = register_core(workload.statements[number], target, may_fuse, pick)
+    for number, (prefix, custom) in enumerate(parts):
+        pick, statement = Picker(choices, prefix), workload.statements[number]
+        if custom:
+            mappings = _mappings(statement, target, custom)
+            binding = mappings[pick(f"{custom}.mapping", tuple(mappings))]
+            nests[number] = tensorized_nest(
+                choose_fit(workload, number, target, binding, pick), pick
+            )
+        elif number not in nests:
+            core = register_core(statement, target, number in workload.ordered_sums, pick)
             nests[number] = cpu_nest(workload, number, core, target, pick)
-    return Schedule(tuple(nests[number] for number in range(len(labels))), tuple(rewrites))
+    return Schedule(tuple(nests[number] for number in range(len(parts))), tuple(rewrites))
 
 
-def _rewrites(statement: Statement, position: int, target: Target, pick: Picker) -> list[Rewrite]:
-    """Rewrites of the statement at `position`. Each adds one statement."""
+@lru_cache(maxsize=1024)
+def _routes(workload: Workload, number: int, target: Target) -> tuple[str, ...]:
+    """The users' intrinsics that can serve a statement, and the built-in way unless one must."""
+    custom = (name for name, intrinsic in target.intrinsics.items() if not intrinsic.built_in)
+    fitting = [name for name in custom if not refusal(workload, number, target, name)]
+    return (target.required,) if target.required in fitting else (_BUILT_IN, *fitting)
+
+
+@lru_cache(maxsize=1024)
+def _mappings(statement: Statement, target: Target, name: str) -> dict[str, Binding]:
+    bindings = match(statement, target.intrinsics[name])
+    assert not isinstance(bindings, Mismatch)
+    return {f"{binding.operands}{binding.axes}".replace(" ", ""): binding for binding in bindings}
+
+
+def _rewrites(workload: Workload, position: int, target: Target, pick: Picker) -> list[Rewrite]:
+    """Rewrites of the statement at `position`. Each adds one statement ahead of it."""
+    statement = workload.statements[position]
     if not (reduction := statement.reduction):
         return []
     chosen: list[Rewrite] = []
@@ -55,26 +92,9 @@ def _rewrites(statement: Statement, position: int, target: Target, pick: Picker)
     outputs = math.prod(statement.output.shape)
     longest = max(reduction.axes, key=lambda axis: axis.extent)
     starved = outputs < _FEW_OUTPUTS_PER_THREAD * target.threads and target.threads > 1
-    if starved and longest.extent >= _LONG_REDUCTION and pick.flag("split_reduction"):
+    splits = longest.extent >= _LONG_REDUCTION and position not in workload.ordered_sums
+    if starved and splits and pick.flag("split_reduction"):
         dividing = (n for n in range(target.threads, 4 * target.threads) if longest.extent % n == 0)
         parts = next(dividing, target.threads)
         chosen.append(SplitReduction(position + len(chosen), statement.axes.index(longest), parts))
     return chosen
-
-
-@lru_cache(maxsize=64)
-def _inlined(workload: Workload) -> frozenset[int]:
-    """Temporaries that are cheaper to compute where they are read than to store."""
-    sizes: dict[Tensor, int] = {}
-    for number, statement in enumerate(workload.statements):
-        readers = [workload.statements[n] for n in workload.consumers[number]]
-        if statement.reduction or len(readers) != 1:
-            continue
-        nodes, reader = list(walk(statement.value)), readers[0]
-        uses = sum(isinstance(n, Load) and n.tensor is statement.output for n in walk(reader.value))
-        size = sum(sizes.get(node.tensor, 1) if isinstance(node, Load) else 1 for node in nodes)
-        once = reader.points <= statement.points and statement.output not in workload.constants
-        copies = not any(isinstance(node, Call) for node in nodes)
-        if uses == 1 and (once or copies) and size <= _MAX_INLINED_NODES:
-            sizes[statement.output] = size
-    return frozenset(workload.producers[tensor] for tensor in sizes)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER, loads
-from search_space.matcher import Mismatch, match, prove
+from search_space.expr import loads
+from search_space.matcher import match, prove
+from search_space.mismatch import Mismatch
 from search_space.plan import MAX_STRIPS, working_type
-from search_space.schedule import Binding, Loop
+from search_space.schedule import Binding, Loop, Tail
 from search_space.target import Target
 from search_space.templates.choices import Picker
 from search_space.templates.groups import Group, groups_of
@@ -24,7 +25,8 @@ class Core:
     """The loops that work on one tile of the output, and what they ask of the loops outside.
 
     `steps` gives the tile's extent along `columns` and `rows`. `reduced` is in loop order.
-    `packed` are the operands that are useless unless they are packed.
+    `packed` are the operands that are useless unless they are packed. `tails` says how the
+    loop over a group's tiles ends, if not by peeling.
     """
 
     groups: tuple[Group, ...]
@@ -35,18 +37,19 @@ class Core:
     reduced: list[Group] = field(default_factory=list)
     binding: Binding | None = None
     packed: frozenset[int] = frozenset()
+    tails: dict[Group, Tail] = field(default_factory=dict)
+    threaded: bool = True
 
 
 @lru_cache(maxsize=256)
 def vector_options(
-    statement: Statement, target: Target, may_fuse: bool
+    statement: Statement, target: Target, ordered: bool
 ) -> dict[str, tuple[Group, Binding | None]]:
     """The axes worth laying along lanes, each with the intrinsic that fits it, by a label."""
-    groups = groups_of(statement)
+    groups = [group for group in groups_of(statement) if not (ordered and group.reduces)]
     options: dict[str, tuple[Group, Binding | None]] = {}
     for intrinsic in target.intrinsics.values():
-        by_value = all(intrinsic.needs(a.tensor).scope == REGISTER for a in intrinsic.accesses)
-        if not by_value or (intrinsic.fused and not may_fuse):
+        if not intrinsic.built_in or (intrinsic.fused and ordered):
             continue
         if isinstance(found := match(statement, intrinsic), Mismatch):
             continue
@@ -59,6 +62,9 @@ def vector_options(
                     except ScheduleError:
                         continue
                     options.setdefault(f"{intrinsic.name}@{group.name}", (group, fitted))
+    required = {label: o for label, o in options.items() if o[1] and o[1].name == target.required}
+    if required:
+        return required
     # An axis that is contiguous nowhere pays only if one operand is shared across its lanes.
     options = {
         label: (group, binding)
@@ -74,9 +80,11 @@ def vector_options(
     return options or {f"vector@{group.name}": (group, None) for group in groups[-1:]}
 
 
-def register_core(statement: Statement, target: Target, may_fuse: bool, pick: Picker) -> Core:
+def register_core(statement: Statement, target: Target, ordered: bool, pick: Picker) -> Core:
+    """An `ordered` sum is added term by term as it is written, with each product rounded."""
     core = Core(groups_of(statement))
-    if not (options := vector_options(statement, target, may_fuse)):
+    if not (options := vector_options(statement, target, ordered)):
+        core.loops = [(group, Loop(group.axes)) for group in core.groups]
         return core
     vector, core.binding = options[pick("intrinsic", tuple(options))]
     lanes = target.lanes(working_type(statement))
@@ -100,13 +108,13 @@ def register_core(statement: Statement, target: Target, may_fuse: bool, pick: Pi
         ]
         if vector.reduces:
             vectors = min(vectors, MAX_STRIPS)
-        capacity = (target.scopes[REGISTER].capacity or 0) // target.vector_bytes
+        capacity = target.registers
         rows = pick.count("rows", 1, min(_MAX_ROWS, capacity - 2))
         # One register holds the broadcast, and one each vector that rows share.
         fitting = max(1, (capacity - 1 - vectors - (core.binding is None)) // vectors)
         rows = core.steps[core.rows] = min(rows, fitting, core.rows.extent)
 
-    if len(core.reduced) > 1:
+    if len(core.reduced) > 1 and not ordered:
         longest_inside = pick.flag("longest_innermost")
         core.reduced.sort(key=lambda g: g.extent if longest_inside else -_nearness(g, vector))
     unrolled = _reduction_loops(core, pick, small=rows * vectors <= 8) if core.reduced else []

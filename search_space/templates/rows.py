@@ -20,7 +20,7 @@ def fusable_rows(workload: Workload) -> tuple[int, frozenset[int]]:
     """
     host = len(workload.statements) - 1
     best: tuple[int, frozenset[int]] = 0, frozenset()
-    if _is_contraction(workload.statements[host]):
+    if _is_contraction(workload.statements[host]) or workload.ordered_sums:
         return best
     for rank in range(1, len(workload.statements[host].spatial) + 1):
         joined = {host}

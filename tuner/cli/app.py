@@ -31,7 +31,10 @@ def app() -> None:
 @click.option("--seed", type=int, metavar="N", help="Seeds the sampler.")
 @click.option("--sampler", metavar="NAME", help="model (the default), tpe or random.")
 @click.option("--template", metavar="NAME", help="The space to search. The default is tiled.")
-@options.setting
+@options.intrinsic
+@options.plugin
+@options.target
+@options.threads
 @options.database_and_json
 def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Search for the fastest kernel, and store every trial.
@@ -51,7 +54,10 @@ def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 @app.command()
 @click.argument("workload", required=False)
-@options.setting
+@options.intrinsic
+@options.plugin
+@options.target
+@options.threads
 @options.hardware
 @options.database_and_json
 def best(workload: str | None, as_json: bool, **given: Any) -> None:
@@ -63,15 +69,49 @@ def best(workload: str | None, as_json: bool, **given: Any) -> None:
 
 @app.command()
 @click.argument("workload")
-@click.option("--as", "view", type=click.Choice(["loops", "source", "schedule"]), default="loops")
-@options.setting
+@click.option(
+    "--as", "view", type=click.Choice(["loops", "tiles", "source", "schedule"]), default="loops"
+)
+@options.intrinsic
+@options.plugin
+@options.target
+@options.threads
 @options.hardware
 @options.database_and_json
 def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
-    """Print the best schedule as plain loops, C source or JSON."""
+    """Print the best schedule as loops, tiles, C source or JSON."""
     from tuner.cli.reports import print_schedule
 
     print_schedule(workload, view, _set_only(given), as_json)
+
+
+@app.command()
+@click.argument("workload")
+@click.option(
+    "--schedule", metavar="FILE", required=True, help="JSON, as 'show --as schedule' prints."
+)
+@options.plugin
+@options.target
+@options.threads
+@options.database_and_json
+def measure(workload: str, schedule: str, db: str | None, as_json: bool, **given: Any) -> None:
+    """Check and time one schedule, and store it as a trial."""
+    from tuner.cli.by_hand import print_measurement
+
+    print_measurement(workload, schedule, _set_only(given), db, as_json)
+
+
+@app.command()
+@click.argument("workload", required=False)
+@options.intrinsic
+@options.plugin
+@options.target
+@options.database_and_json
+def intrinsics(workload: str | None, db: str | None, as_json: bool, **given: Any) -> None:
+    """List the intrinsics: how each fits a workload, or why not."""
+    from tuner.cli.by_hand import print_intrinsics
+
+    print_intrinsics(workload, _set_only(given), as_json)
 
 
 @app.command()
@@ -104,7 +144,7 @@ def targets(db: str | None, as_json: bool) -> None:
 
 def _set_only(given: dict[str, Any]) -> dict[str, Any]:
     """Defaults live in the Python API alone."""
-    return {name: value for name, value in given.items() if value is not None}
+    return {name: value for name, value in given.items() if value not in (None, ())}
 
 
 def main() -> None:

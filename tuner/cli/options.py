@@ -8,12 +8,24 @@ import click
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def setting(command: Command) -> Command:
-    """`--target` and `--threads`."""
-    targets = "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2 or cpu:portable."
-    threads = "Threads for the kernel. The default is the usable cores."
-    command = click.option("--threads", type=int, metavar="N", help=threads)(command)
-    return click.option("--target", metavar="NAME", help=targets)(command)
+def target(command: Command) -> Command:
+    text = "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2 or cpu:portable."
+    return click.option("--target", metavar="NAME", help=text)(command)
+
+
+def threads(command: Command) -> Command:
+    text = "Threads for the kernel. The default is the usable cores."
+    return click.option("--threads", type=int, metavar="N", help=text)(command)
+
+
+def plugin(command: Command) -> Command:
+    text = "A Python file of your intrinsics and templates. It may be repeated."
+    return click.option("--plugin", metavar="FILE.py", multiple=True, help=text)(command)
+
+
+def intrinsic(command: Command) -> Command:
+    text = "Count only schedules that use this intrinsic."
+    return click.option("--intrinsic", metavar="NAME", help=text)(command)
 
 
 def hardware(command: Command) -> Command:

@@ -1,7 +1,9 @@
 """Lines of JSON, tables and figures for the terminal."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 
 from tuner.queries import describe
 from tuner.results import Result
@@ -11,6 +13,11 @@ _WIDEST_CELL = 72
 
 def print_json(row: Mapping[str, object]) -> None:
     print(json.dumps(row), flush=True)
+
+
+def quiet_users() -> AbstractContextManager[object]:
+    """Sends what plugins and templates print to standard error, away from the results."""
+    return redirect_stdout(sys.stderr)
 
 
 def plain(text: object) -> str:

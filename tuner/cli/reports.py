@@ -8,7 +8,7 @@ from database import Store
 from runners.cpu.hardware import detect, runnable, usable_cores
 from search_space.errors import NotFoundError
 from search_space.records import Setting
-from tuner.cli.output import duration, headline, print_json, print_table, rate
+from tuner.cli.output import duration, headline, print_json, print_table, quiet_users, rate
 from tuner.drivers import current_state
 from tuner.queries import best, look_up
 from tuner.results import Result
@@ -17,7 +17,8 @@ from tuner.workloads import read_workload
 
 
 def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> None:
-    found = best(workload, **options)
+    with quiet_users():
+        found = best(workload, **options)
     results: list[Result] = found if isinstance(found, list) else [found]
     if not results:
         raise NotFoundError("Nothing is stored for this hardware and these options yet.")
@@ -49,14 +50,15 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
     from search_space.lowering import format_loops, lower
 
     workload = read_workload(argument)
-    setting, schedule = look_up(workload, **options)
+    with quiet_users():
+        setting, target, schedule = look_up(workload, **options)
     if view == "schedule":
         print(json.dumps(schedule.to_dict()) if as_json else schedule.to_text())
         return
     if view == "source":
-        text = readable_source(workload, schedule, target_of(setting))
+        text = readable_source(workload, schedule, target)
     else:
-        text = format_loops(lower(workload, schedule, target_of(setting), expand=False))
+        text = format_loops(lower(workload, schedule, target, expand=False), tiles=view == "tiles")
     if as_json:
         print_json({"workload": workload.name, "target": setting.target, view: text})
     else:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from search_space.workload import Workload
-from tuner.cli.output import headline, plain, print_json, rate
+from tuner.cli.output import headline, plain, print_json, quiet_users, rate
 from tuner.job import Job
 from tuner.results import TuneResult
 from tuner.search.loop import Progress
@@ -16,13 +16,19 @@ from tuner.workloads import is_single
 
 _WAITING = "waiting for another job on this machine"
 _REFRESH_SECONDS = 0.1
-_NEEDED_TO_LOAD = ("target", "threads", "db")
+_NEEDED_TO_LOAD = ("plugin", "intrinsic", "target", "threads", "db")
 
 
 def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> None:
-    job = Job.plan(arguments, **{name: value for name, value in options.items() if name != "db"})
+    with quiet_users():
+        job = Job.plan(
+            arguments, **{name: value for name, value in options.items() if name != "db"}
+        )
     with _progress() as (report, clear), closing(job.run(options.get("db"), report)) as results:
-        for result in results:
+        while True:
+            with quiet_users():
+                if not (result := next(results, None)):
+                    break
             clear()
             if as_json:
                 print_json(result.to_dict())
@@ -37,14 +43,21 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
 def _summary(result: TuneResult) -> str:
     trials = f"{result.trials} trials" + f", {result.failed} failed" * bool(result.failed)
     search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
-    return f"{headline(result)}\n  {search}"
+    counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())
+    return (
+        f"{headline(result)}\n  {search}"
+        + f"\n  rejected before building: {plain(counts)}" * bool(counts)
+    )
 
 
 def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
     """How to call the winner, for one workload; how to find the results, for several."""
-    flags = shlex.join(
-        str(word) for name, value in options.items() for word in (f"--{name}", value)
+    repeated = (
+        (n, v)
+        for n, value in options.items()
+        for v in (value if isinstance(value, tuple) else [value])
     )
+    flags = shlex.join(word for name, value in repeated for word in (f"--{name}", str(value)))
     keywords = "".join(f", {name}={value!r}" for name, value in options.items())
     if not workload:
         return f"\nList them:  tuner best {flags}\nUse one:    tuner.load(WORKLOAD{keywords})"

@@ -1,45 +1,74 @@
 """The end of a search: the fastest trials and the stored best race, and the winner is vetted."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from database import Best, Store, Task, TrialRecord
+from runners.cpu.source import loadable_source
 from runners.worker import Build, Worker
+from search_space.errors import ScheduleError
 from search_space.records import Outcome, Status
+from search_space.target import Target
 
 FINALISTS = 6
 
 
-def hold_finals(
-    store: Store,
-    task: Task,
-    worker: Worker,
-    build_of: Callable[[TrialRecord], Build | None],
-    seconds: float,
-    on_failure: Callable[[TrialRecord, Outcome], None],
-) -> Best | None:
-    """Stores and returns the best. `build_of` gives None for a schedule that no longer lowers."""
-    passed_over: set[int] = set()
-    while True:
-        reigning = store.best(task)
-        records = [
-            *([reigning.record] if reigning else []),
-            *store.fastest(task, FINALISTS + len(passed_over)),
-        ]
-        entrants = {record.id: record for record in records if record.id not in passed_over}
-        if not entrants:
+@dataclass
+class Finals:
+    """`built` holds the builds that are at hand, by trial. `failures` gathers those found out."""
+
+    store: Store
+    task: Task
+    worker: Worker
+    target: Target
+    built: dict[int, Build]
+    failures: list[tuple[TrialRecord, Outcome]] = field(default_factory=list)
+
+    def hold(self, seconds: float) -> Best | None:
+        """Stores and returns the best of the schedules that the target serves."""
+        store, task, serves = self.store, self.task, self.target.serves
+        raced: set[int] = set()
+        while True:
+            reigning = [best.record for best in store.winners(task, serves)]
+            records = [*reigning, *store.fastest(task, FINALISTS + len(raced), serves)]
+            if not (
+                entrants := {record.id: record for record in records if record.id not in raced}
+            ):
+                return None
+            raced |= entrants.keys()
+            if best := self._race(list(entrants.values()), reigning, seconds):
+                return best
+
+    def _race(
+        self, entrants: list[TrialRecord], reigning: list[TrialRecord], seconds: float
+    ) -> Best | None:
+        started = [(record, build) for record in entrants if (build := self._build(record))]
+        if not (
+            ready := [(record, build) for record, build in started if not build.error.result()]
+        ):
             return None
-        builds = {n: build for n, record in entrants.items() if (build := build_of(record))}
-        builds = {n: build for n, build in builds.items() if not build.error.result()}
-        passed_over |= entrants.keys()
-        outcomes = worker.race(list(builds.values()), seconds) if builds else []
-        ranking = sorted(zip(builds, outcomes, strict=True), key=lambda pair: pair[1].seconds or 0)
-        for number, timing in ranking:
-            verdict = worker.vet(builds[number]) if timing.status is Status.OK else timing
-            if verdict.status is not Status.OK or timing.seconds is None:
-                store.disqualify(entrants[number], verdict)
-                on_failure(entrants[number], verdict)
-                continue
-            best = Best(entrants[number], timing.seconds, timing.spread)
-            store.set_best(best)
-            worker.keep(builds[number])
-            return best
+        timings = self.worker.race([build for _, build in ready], seconds)
+        ranking = sorted(zip(ready, timings, strict=True), key=lambda entry: entry[1].seconds or 0)
+        for (record, _), timing in ranking:
+            if record in reigning and timing.seconds:
+                self.store.set_best(Best(record, timing.seconds, timing.spread))
+        for (record, build), timing in ranking:
+            verdict = self.worker.vet(build) if timing.seconds else timing
+            if timing.seconds and verdict.status is Status.OK:
+                best = Best(record, timing.seconds, timing.spread)
+                self.store.set_best(best)
+                self.worker.keep(build)
+                return best
+            # An earlier job's result is not thrown away over what may be the machine's fault.
+            if verdict.status.is_lasting or record.id in self.built:
+                self.store.disqualify(record, verdict)
+                self.failures.append((record, verdict))
+        return None
+
+    def _build(self, record: TrialRecord) -> Build | None:
+        if record.id in self.built:
+            return self.built[record.id]
+        try:
+            source = loadable_source(self.worker.workload, record.trial.schedule, self.target)
+        except ScheduleError:
+            return None
+        return self.worker.build(source)

@@ -7,15 +7,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from cost_model.features import VERSION
-from database import Best, Store, Task, TrialRecord
-from runners.cpu.source import loadable_source
+from database import Best, Store, Task
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.worker import Build, Worker
-from search_space.errors import ScheduleError
 from search_space.records import Outcome, Trial
 from tuner import __version__
 from tuner.search.budget import Budget
-from tuner.search.finals import FINALISTS, hold_finals
+from tuner.search.finals import FINALISTS, Finals
 from tuner.search.history import train_from
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.space import Space
@@ -41,6 +39,10 @@ class Progress:
     waiting: bool
 
 
+def toolchain(worker: Worker) -> str:
+    return f"{worker.compiler.version}; tensor-tuner {__version__}"
+
+
 class Search:
     def __init__(
         self,
@@ -56,7 +58,7 @@ class Search:
     ):
         self.store, self.job, self.task, self.worker = store, job, task, worker
         self.space, self.budget, self.report = space, budget, report
-        self.toolchain = f"{worker.compiler.version}; tensor-tuner {__version__}"
+        self.toolchain = toolchain(worker)
         self.last_failure: Outcome | None = None
         self._fastest: dict[int, tuple[float, Build]] = {}
         self._trial_seconds = 0.0
@@ -64,7 +66,9 @@ class Search:
         self.ranker = train_from(store, task, earlier)
         self.proposer = Proposer(space, self.ranker, sampler, seed)
         for record in earlier:
-            self.proposer.remember(record.trial)
+            trial = record.trial
+            if trial.outcome.status.is_lasting and space.target.serves(trial.schedule.variant):
+                self.proposer.remember(trial)
 
     def run(self) -> tuple[Best | None, str]:
         """The best stored schedule afterwards, and why the search stopped."""
@@ -72,11 +76,12 @@ class Search:
             reason = self.budget.reason_to_stop() or self._round()
             if not reason:
                 continue
+            built = {number: build for number, (_, build) in self._fastest.items()}
+            finals = Finals(self.store, self.task, self.worker, self.space.target, built)
             with self._turn(LONGEST_WAIT_SECONDS):
-                seconds = self.budget.race_seconds
-                best = hold_finals(
-                    self.store, self.task, self.worker, self._build_of, seconds, self._unseat
-                )
+                best = finals.hold(self.budget.race_seconds)
+            for record, self.last_failure in finals.failures:
+                self.budget.failed += record.job == self.job
             # If the full check failed every kernel, the search may have to go on.
             if best or self.budget.reason_to_stop() or reason == _EXHAUSTED:
                 return best, reason
@@ -133,19 +138,6 @@ class Search:
             slowest = max(self._fastest, key=lambda number: self._fastest[number][0])
             self.worker.discard(self._fastest.pop(slowest)[1])
         self._report(waiting=False)
-
-    def _build_of(self, record: TrialRecord) -> Build | None:
-        if record.id in self._fastest:
-            return self._fastest[record.id][1]
-        try:
-            source = loadable_source(self.space.workload, record.trial.schedule, self.space.target)
-        except ScheduleError:
-            return None
-        return self.worker.build(source)
-
-    def _unseat(self, record: TrialRecord, failure: Outcome) -> None:
-        self.budget.failed += record.job == self.job
-        self.last_failure = failure
 
     def _turn(self, most_seconds: float) -> AbstractContextManager[bool]:
         return machine_turn(most_seconds, lambda: self._report(waiting=True))

@@ -1,6 +1,7 @@
 """Asks an Optuna study for schedules that have not been measured, and tells it how they did."""
 
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -26,7 +27,8 @@ SAMPLERS: dict[str, Callable[[Space, Ranker, int], BaseSampler]] = {
 _ASKS = 8
 """After this many stale answers from the sampler, a new point is looked for at random."""
 _DRAWS = 1500
-"""After this many stale random points, the space counts as exhausted."""
+_DRAWING_SECONDS = 3.0
+"""After this many stale random points, or this long with no other, the space counts as exhausted."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ class Proposer:
         for _ in range(_ASKS):
             if candidate := self._ask_study():
                 return candidate
+        end = time.monotonic() + _DRAWING_SECONDS
         for _ in range(_DRAWS):
+            if time.monotonic() > end:
+                break
             if point := self._space.draw(self._rng, self._stale):
                 self._stale.remove(point.schedule)
                 self._study.enqueue_trial(point.params)

@@ -2,16 +2,20 @@
 
 import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from cost_model.features import Features, features
-from search_space.errors import ScheduleError
+from runners.plugins import users_error
+from search_space.errors import InputError, ScheduleError
 from search_space.records import Params
 from search_space.schedule import Schedule
 from search_space.target import Target
-from search_space.templates import Choices, RecordedChoices, Template
+from search_space.templates import TEMPLATES, Choices, RecordedChoices, Template
 from search_space.validation import validate
 from search_space.workload import Workload
+from tuner.search.choices import SteadyChoices
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +36,32 @@ class Space:
     template: Template
     rejected: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
+    _options: dict[str, Sequence[Any]] = field(default_factory=dict)
 
     def schedule(self, choices: Choices) -> Schedule | None:
+        """None if the choices are rejected."""
+        name = getattr(self.template, "__name__", "given")
         try:
-            return self.template(self.workload, self.target, choices)
+            made = self.template(self.workload, self.target, SteadyChoices(choices, self._options))
         except ScheduleError as error:
             self.reject(error)
             return None
+        except Exception as error:
+            if self.template in TEMPLATES.values():
+                raise
+            raise users_error(f"The template '{name}' failed", error) from error
+        if not isinstance(schedule := getattr(made, "schedule", made), Schedule):
+            raise InputError(
+                f"The template '{name}' must return a draft or a schedule, not {made!r}."
+            )
+        if (required := self.target.required) and required not in Schedule.read_variant(
+            schedule.variant
+        ):
+            self.reject(
+                ScheduleError("intrinsic unused", f"The schedule does not use '{required}'.")
+            )
+            return None
+        return schedule
 
     def features(self, schedule: Schedule) -> Features | None:
         """None if the schedule is not valid."""

@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("job", sa.Integer, sa.ForeignKey("jobs.id"), nullable=False),
         sa.Column("task", sa.Integer, sa.ForeignKey("tasks.id"), nullable=False),
         sa.Column("schedule", sa.Text, nullable=False),
+        sa.Column("variant", sa.String, nullable=False),
         sa.Column("params", sa.JSON, nullable=False),
         sa.Column("status", sa.String, nullable=False),
         sa.Column("reason", sa.Text),
@@ -51,10 +52,11 @@ def upgrade() -> None:
         sa.Column("created", sa.DateTime, nullable=False),
     )
     op.create_index("ix_trials_job", "trials", ["job"])
-    op.create_index("ix_trials_task", "trials", ["task", "seconds"])
+    op.create_index("ix_trials_task", "trials", ["task", "variant", "seconds"])
     op.create_table(
         "winners",
         sa.Column("task", sa.Integer, sa.ForeignKey("tasks.id"), primary_key=True),
+        sa.Column("variant", sa.String, primary_key=True),
         sa.Column("trial", sa.Integer, sa.ForeignKey("trials.id"), nullable=False),
         sa.Column("seconds", sa.Double, nullable=False),
         sa.Column("spread", sa.Double, nullable=False),

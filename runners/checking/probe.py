@@ -1,0 +1,72 @@
+"""One set of inputs with the outputs that a right kernel may give, and what a wrong one got wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runners.arrays import Array
+from runners.checking.bounds import held_as
+from runners.checking.reference import Expected, grid
+from search_space.expr import Tensor
+from search_space.printing import show
+from search_space.records import Outcome, Status
+from search_space.workload import Statement, Workload
+
+_SHOWN_VALUES = 64
+_SENT_BYTES = 1 << 20
+
+Arrays = dict[Tensor, Array]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`arrays` holds the inputs, and the old contents of outputs that are read."""
+
+    description: str
+    workload: Workload
+    arrays: Arrays
+    expected: dict[Tensor, Expected]
+
+    def fault(self, outputs: Arrays) -> Outcome | None:
+        """What is wrong with a kernel's outputs, if anything."""
+        for tensor, expected in self.expected.items():
+            found = np.asarray(outputs[tensor][expected.window]).astype(
+                held_as(tensor.dtype), copy=False
+            )
+            if not (wrong := expected.bounds.rejects(found)).any():
+                continue
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
+            low, high = expected.bounds.low[at], expected.bounds.high[at]
+            element = [int(n) + part.start for n, part in zip(at, expected.window, strict=True)]
+            reason = (
+                f"{tensor.name}{element or ''} is {found[at]}, not "
+                f"{f'between {low} and {high}' if low < high else low}, on {self.description} "
+                f"({wrong.sum()} of {wrong.size} elements are wrong)"
+            )
+            small = sum(array.nbytes for array in self.arrays.values()) < _SENT_BYTES
+            inputs: dict[str, object] = {t.name: array for t, array in self.arrays.items() if small}
+            statement = self.workload.statements[self.workload.producers[tensor]]
+            return Outcome(
+                Status.WRONG,
+                reason=reason,
+                witness=self._witness(statement, element),
+                inputs=inputs,
+            )
+        return None
+
+    def _witness(self, statement: Statement, element: list[int]) -> tuple[str, ...]:
+        """The values of each input that one element is made from, in the order of its terms."""
+        ranges = {axis: range(n, n + 1) for axis, n in zip(statement.spatial, element, strict=True)}
+        count = 1
+        for axis in reversed(statement.axes[len(element) :]):
+            ranges[axis] = range(min(axis.extent, max(1, -(-(_SHOWN_VALUES + 1) // count))))
+            count *= len(ranges[axis])
+        point, lines = grid({axis: ranges[axis] for axis in statement.axes}), []
+        for read in statement.reads:
+            if read.tensor in self.arrays and not read.fill:
+                values = np.ravel(
+                    self.arrays[read.tensor][tuple(i.evaluate(point) for i in read.indices)]
+                )
+                shown = " ".join(f"{float(value):.9g}" for value in values[:_SHOWN_VALUES])
+                lines.append(f"{show(read)} = {shown}{' ...' * (values.size > _SHOWN_VALUES)}")
+        return tuple(lines)

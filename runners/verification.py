@@ -1,0 +1,48 @@
+"""Holds a user's intrinsic to its pattern before it is first used."""
+
+from typing import Any
+
+from runners.cpu import cache
+from runners.cpu.compiler import find_compiler
+from runners.cpu.source import loadable_source
+from runners.worker import Worker
+from search_space.errors import InputError
+from search_space.intrinsic import Intrinsic
+from search_space.printing import Printer
+from search_space.records import Status
+from search_space.target import Target
+from search_space.templates.exercises import exercises
+
+
+class IntrinsicError(InputError):
+    """An intrinsic's code disagrees with its pattern. `inputs` holds arrays that show it, by name."""
+
+    def __init__(self, message: str, inputs: dict[str, Any] | None = None):
+        super().__init__(message)
+        self.inputs = inputs or {}
+
+
+def verify(intrinsic: Intrinsic, target: Target) -> None:
+    """Runs the full check on the intrinsic's exercises, unless they have passed it before."""
+    for description, workload, schedule in exercises(intrinsic, target):
+        source = loadable_source(workload, schedule, target)
+        if cache.find(cache.vetted(workload, source, find_compiler())):
+            continue
+        with Worker(workload) as worker:
+            outcome = worker.vet(build := worker.build(source))
+            if outcome.status is Status.OK:
+                worker.keep(build)
+                continue
+        if outcome.status is Status.BUILD_FAILED:
+            raise IntrinsicError(f"The C of '{intrinsic.name}' does not build:\n{outcome.reason}")
+        verb = "disagrees with" if outcome.status is Status.WRONG else f"{outcome.status} on"
+        printer = Printer()
+        tensors = "; ".join(map(printer.declaration, workload.tensors))
+        lines = [
+            f"The code of '{intrinsic.name}' {verb.replace('_', ' ')} its pattern, "
+            f"{workload.statements[0].format(printer)}.",
+            f"  tried:  {description}: {tensors}",
+            f"  found:  {outcome.reason}",
+            *(f"  input:  {line}" for line in outcome.witness),
+        ]
+        raise IntrinsicError("\n".join(lines), outcome.inputs)

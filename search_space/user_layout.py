@@ -1,0 +1,99 @@
+"""Layouts that users write as Python functions, and their conflicts in shared memory's banks."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from search_space.dtypes import DType
+from search_space.errors import InputError, ScheduleError
+from search_space.index import ZERO, Index, Var
+from search_space.layout import MAX_ENUMERATED, prove
+from search_space.notation.declarations import type_hint
+from search_space.printing import IndexPrinter
+
+_BANKS, _BANK_BYTES = 32, 4
+_LANES, _ACCESS_BYTES = 8, 16
+_TRACEABLE = "A layout is integer arithmetic on one argument for each dimension, with no branches."
+
+
+@dataclass(frozen=True)
+class BankConflicts:
+    """The most ways in which any one access conflicts. 1 means that none does."""
+
+    stores: int
+    loads: int
+
+
+class Layout:
+    """`function` sends each element of a tile of `shape` to its stored place, and is one-to-one.
+
+    It may use `+ - * // % ^ & | << >>` and `~`, but may not branch on its arguments.
+    """
+
+    def __init__(self, shape: Sequence[int], function: Callable[..., Any]):
+        self.shape = tuple(shape)
+        if not all(isinstance(extent, int) and extent > 0 for extent in self.shape):
+            raise ScheduleError("layout", f"A layout's shape has positive extents, unlike {shape}.")
+        dimensions = [Index.of(Var(f"d{n}", extent)) for n, extent in enumerate(self.shape)]
+        try:
+            traced = _as_tuple(function(*dimensions))
+            self.expressions = tuple(IndexPrinter().index(ZERO + index) for index in traced)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ScheduleError("layout", f"{_TRACEABLE} This one failed: {error}") from None
+        self._proved = prove(self.expressions, self.shape)
+        if math.prod(self.shape) <= MAX_ENUMERATED:
+            for point in itertools.product(*map(range, self.shape)):
+                if self(*point) != _as_tuple(function(*point)):
+                    raise ScheduleError("layout", f"{_TRACEABLE} This one branches at {point}.")
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self._proved.shape
+
+    def __call__(self, *point: int) -> tuple[int, ...]:
+        values = dict(zip(self._proved.dimensions, point, strict=True))
+        return tuple(index.evaluate(values) for index in self._proved.indices)
+
+    def __repr__(self) -> str:
+        return f"<Layout {self.shape} to {self.stored_shape}: {', '.join(self.expressions)}>"
+
+    def bank_conflicts(self, dtype: str) -> BankConflicts:
+        """For 16-byte accesses by eight lanes: stores in row-major order, and loads down a column."""
+        *_, width = self.shape
+        chunk = _ACCESS_BYTES // _element_size(dtype)
+        rows = list(itertools.product(*map(range, self.shape[:-1])))
+        columns = [range(start, min(width, start + chunk)) for start in range(0, width, chunk)]
+        across = [[(*row, j) for j in part] for row in rows for part in columns]
+        down = [[[(*row, j) for j in part] for row in rows] for part in columns]
+
+        def worst(runs: list[list[list[tuple[int, ...]]]]) -> int:
+            phases = (run[n : n + _LANES] for run in runs for n in range(0, len(run), _LANES))
+            return max(self.ways(dtype, itertools.chain(*phase)) for phase in phases)
+
+        return BankConflicts(stores=worst([across]), loads=worst(down))
+
+    def ways(self, dtype: str, elements: Iterable[Sequence[int]]) -> int:
+        """In how many ways these elements conflict if they are accessed at once."""
+        size = _element_size(dtype)
+        words: set[int] = set()
+        for element in elements:
+            offset = 0
+            for index, extent in zip(self(*element), self.stored_shape, strict=True):
+                offset = offset * extent + index
+            words.update(
+                range(offset * size // _BANK_BYTES, ((offset + 1) * size - 1) // _BANK_BYTES + 1)
+            )
+        return max(Counter(word % _BANKS for word in words).values())
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _element_size(dtype: str) -> int:
+    if dtype not in list(DType):
+        raise InputError(f"'{dtype}' is not a type. {type_hint(dtype)}")
+    return DType(dtype).size

@@ -1,0 +1,56 @@
+"""Any intrinsic on any workload: what is accepted is right, and what was built to fit is accepted."""
+
+import random
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from search_space.errors import ScheduleError
+from search_space.mismatch import Mismatch
+from search_space.notation import parse
+from search_space.schedule import Schedule
+from search_space.templates.adapting import adapt, require_fit, workable
+from search_space.templates.tensorized import simplest_schedule
+from tests.generators import random_workload
+from tests.stand_ins import random_intrinsic, workload_for
+from tests.support import TARGET, assert_right, examples, sampled
+
+seeds = st.integers(0, 2**32)
+
+
+def accepted(parsed, target, intrinsic):
+    """The simplest schedule of every mapping that is accepted, on any statement."""
+    for number in range(len(parsed.statements)):
+        if not isinstance(adaptation := adapt(parsed, number, intrinsic), Mismatch):
+            for fit, staged in workable(adaptation, target):
+                if not isinstance(staged, ScheduleError):
+                    yield Schedule(simplest_schedule(fit, staged).nests, adaptation.rewrites)
+
+
+def random_case(rng):
+    dtype, window = rng.choice(["f32", "f32", "i8"]), rng.random() < 0.25
+    intrinsic, axes = random_intrinsic(rng, dtype, window)
+    target = TARGET.extended([intrinsic]).requiring(intrinsic.name)
+    return intrinsic, target, parse(workload_for(rng, axes, dtype, window))
+
+
+@examples(150)
+@given(seeds)
+def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed):
+    intrinsic, target, parsed = random_case(random.Random(seed))
+    require_fit(parsed, target, intrinsic.name)
+    assert sampled(parsed, target, seed).intrinsic == intrinsic.name
+
+
+@examples(20)
+@given(seeds)
+def test_every_accepted_match_of_a_random_pattern_is_right(seed):
+    rng = random.Random(seed)
+    intrinsic, target, fitting = random_case(rng)
+    unrelated = (parse(random_workload(rng)) for _ in range(15))
+    for parsed in [fitting, *unrelated]:
+        if schedules := list(accepted(parsed, target, intrinsic)):
+            chosen = rng.sample(schedules, min(4, len(schedules)))
+            assert_right(parsed, [*chosen, sampled(parsed, target, seed)], target)
+            if parsed is not fitting:
+                break

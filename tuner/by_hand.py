@@ -1,0 +1,107 @@
+"""Schedules that users write: starting a draft, checking it, and timing it."""
+
+import os
+from dataclasses import replace
+
+from msgspec.structs import replace as replace_field
+
+from cost_model.features import VERSION, features
+from database import Best, Store
+from runners.cpu.hardware import detect
+from runners.cpu.source import loadable_source
+from runners.kernel import Kernel
+from runners.plugins import pinned
+from runners.turns import machine_turn
+from runners.worker import Worker, check_size
+from search_space.draft import Draft
+from search_space.errors import InputError, NotFoundError
+from search_space.records import Setting, Trial
+from search_space.schedule import Schedule
+from search_space.validation import validate
+from tuner.drivers import running_job
+from tuner.extensions import Extensions, Plugins
+from tuner.job import verify_intrinsics
+from tuner.loading import checked_kernel
+from tuner.queries import Location
+from tuner.results import Result, result_of
+from tuner.search.finals import Finals
+from tuner.search.loop import toolchain
+from tuner.settings import choose_setting, require_measurable, require_runnable, target_of
+from tuner.workloads import Argument, read_schedule, read_workload
+
+_RACE_SECONDS = 0.2
+
+
+def draft(
+    workload: Argument,
+    schedule: Schedule | str | os.PathLike[str] | None = None,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    plugin: Plugins = None,
+) -> Draft:
+    """The workload as plain loops, or under `schedule` (a value or a JSON file), ready for steps."""
+    parsed = read_workload(workload)
+    machine = target_of(choose_setting(detect(), target, threads))
+    if schedule is not None and not isinstance(schedule, Schedule):
+        schedule = read_schedule(schedule)
+    result = _pinned(Draft(parsed, Extensions.gather(plugin).apply(machine)), schedule)
+    result.format()
+    return result
+
+
+def build(finished: Draft) -> Kernel:
+    """The draft as a kernel that has passed the full check. Nothing is timed or stored."""
+    finished, setting = _ready(finished)
+    require_runnable(setting)
+    verify_intrinsics(finished.target, Schedule.read_variant(finished.schedule.variant))
+    return checked_kernel(finished.workload, finished.schedule, finished.target)
+
+
+def measure(finished: Draft, *, db: Location = None) -> Result:
+    """Checks and times the draft, as a job of one trial. If it beats the stored best, it replaces it.
+
+    Raises `NotFoundError` if it does not work.
+    """
+    finished, setting = _ready(finished)
+    require_measurable(setting)
+    workload, schedule, target = finished.workload, finished.schedule, finished.target
+    source, plans = (
+        loadable_source(workload, schedule, target),
+        validate(workload, schedule, target),
+    )
+    verify_intrinsics(target, Schedule.read_variant(schedule.variant))
+    with machine_turn(), Worker(workload) as worker, Store(db, writable=True) as store:
+        options = {"target": setting.target, "threads": setting.threads, "template": "by hand"}
+        with running_job(store, [workload], options) as job:
+            task, build = store.add_task(workload, setting), worker.build(source)
+            if not (outcome := worker.vet(build)).reason:
+                [outcome] = worker.race([build], _RACE_SECONDS)
+            trial = Trial(
+                schedule, outcome, {}, features(plans), VERSION, toolchain(worker), source.digest
+            )
+            record = store.add_trial(job, task, trial)
+            if not outcome.seconds:
+                raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
+            Finals(store, task, worker, target, {record.id: build}).hold(_RACE_SECONDS)
+    return result_of(workload, setting, Best(record, outcome.seconds, outcome.spread))
+
+
+def _ready(finished: Draft) -> tuple[Draft, Setting]:
+    if not isinstance(finished, Draft):
+        raise InputError("Give a draft, as in tuner.draft(WORKLOAD, schedule=FILE).")
+    check_size(finished.workload)
+    setting = Setting(detect(), finished.target.name, finished.target.threads)
+    return _pinned(finished, finished.schedule), setting
+
+
+def _pinned(start: Draft, schedule: Schedule | None) -> Draft:
+    """With each binding tied to its intrinsic as that is now, included and linked files counted."""
+    intrinsics = {name: pinned(intrinsic) for name, intrinsic in start.target.intrinsics.items()}
+    schedule, nests = schedule or start.schedule, []
+    for nest in schedule.nests:
+        if (binding := nest.intrinsic) and binding.name in intrinsics:
+            binding = replace_field(binding, digest=intrinsics[binding.name].digest)
+        nests.append(replace_field(nest, intrinsic=binding))
+    target = replace(start.target, intrinsics=intrinsics)
+    return Draft(start.workload, target, Schedule(tuple(nests), schedule.rewrites))

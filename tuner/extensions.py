@@ -1,0 +1,47 @@
+"""What `--plugin` and `--intrinsic` bring: users' intrinsics and templates."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runners.plugins import load_plugin, pinned
+from search_space.errors import InputError
+from search_space.intrinsic import Intrinsic
+from search_space.target import Target
+
+Plugin = str | os.PathLike[str] | Intrinsic
+Plugins = Plugin | Sequence[Plugin] | None
+
+
+@dataclass(frozen=True)
+class Extensions:
+    intrinsics: tuple[Intrinsic, ...] = ()
+    templates: dict[str, Any] = field(default_factory=dict)
+    required: str | None = None
+
+    @staticmethod
+    def gather(plugin: Plugins = None, intrinsic: str | Intrinsic | None = None) -> "Extensions":
+        """A file offers its top-level intrinsics, alone or in lists, and its public functions."""
+        listed = list(plugin) if isinstance(plugin, list | tuple) else [plugin] if plugin else []
+        intrinsics = [intrinsic] if isinstance(intrinsic, Intrinsic) else []
+        templates = {}
+        for item in listed:
+            if isinstance(item, Intrinsic):
+                intrinsics.append(item)
+                continue
+            if not isinstance(item, str | os.PathLike):
+                raise InputError(f"A plugin is a Python file or an Intrinsic, not {item!r}.")
+            module = load_plugin(item)
+            for name, value in vars(module).items():
+                values = value if isinstance(value, list | tuple) else [value]
+                intrinsics += (v for v in values if isinstance(v, Intrinsic))
+                if inspect.isfunction(value) and not name.startswith("_"):
+                    templates[name] = value
+        required = intrinsic.name if isinstance(intrinsic, Intrinsic) else intrinsic
+        return Extensions(tuple(map(pinned, dict.fromkeys(intrinsics))), templates, required)
+
+    def apply(self, target: Target, *, require: bool = True) -> Target:
+        extended = target.extended(self.intrinsics)
+        return extended.requiring(self.required) if self.required and require else extended

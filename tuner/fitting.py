@@ -1,0 +1,117 @@
+"""Which intrinsics fit a workload, how, and why the others do not."""
+
+import math
+from dataclasses import dataclass
+
+from runners.cpu.hardware import detect
+from search_space.errors import ScheduleError
+from search_space.intrinsic import Intrinsic
+from search_space.matcher import paired
+from search_space.mismatch import Mismatch
+from search_space.printing import Printer
+from search_space.schedule import Offset, SplitReduction
+from search_space.target import Target
+from search_space.templates.adapting import Adaptation, adapt, workable
+from search_space.templates.tensorized import Fit
+from search_space.workload import Statement, Workload
+from tuner.extensions import Extensions, Plugins
+from tuner.settings import choose_setting, target_of
+from tuner.workloads import Argument, read_workload
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """The workload's tensor and axes for each of the pattern's, and what templates add to suit it."""
+
+    operands: dict[str, str]
+    axes: dict[str, list[str]]
+    adds: list[str]
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """An intrinsic against the statement that assigns `statement`. Without a workload, just it."""
+
+    intrinsic: str
+    pattern: str
+    statement: str | None = None
+    fits: bool | None = None
+    mappings: tuple[Mapping, ...] = ()
+    reason: str | None = None
+
+
+def intrinsics(
+    workload: Argument | None = None,
+    *,
+    target: str = "cpu",
+    plugin: Plugins = None,
+    intrinsic: str | Intrinsic | None = None,
+) -> list[Fitting]:
+    """Each intrinsic, or just `intrinsic`, against each of the workload's reductions.
+
+    A workload with none, and a pattern with none, are held against every statement.
+    """
+    parsed = None if workload is None else read_workload(workload)
+    machine = Extensions.gather(plugin, intrinsic).apply(
+        target_of(choose_setting(detect(), target, 1))
+    )
+    listed = [i for i in machine.intrinsics.values() if machine.required in (None, i.name)]
+    if not parsed:
+        return [Fitting(each.name, _pattern(each)) for each in listed]
+    numbers = range(len(parsed.statements))
+    reducing = [n for n in numbers if parsed.statements[n].reduction]
+    return [
+        _fitting(parsed, number, machine, each)
+        for each in listed
+        for number in (reducing if reducing and each.statement.reduction else numbers)
+    ]
+
+
+def _pattern(intrinsic: Intrinsic) -> str:
+    printer = Printer()
+    sizes = [f"{name}: size(max={axis.extent})" for axis, name in intrinsic.sizes.items()]
+    tensors = [printer.declaration(access.tensor) for access in intrinsic.accesses]
+    return "; ".join([*sizes, *tensors, intrinsic.statement.format(printer)])
+
+
+def _fitting(workload: Workload, number: int, target: Target, intrinsic: Intrinsic) -> Fitting:
+    mappings: list[Mapping] = []
+    refusals: list[ScheduleError] = []
+    if isinstance(adaptation := adapt(workload, number, intrinsic), Mismatch):
+        refusals.append(adaptation)
+    else:
+        for fit, verdict in workable(adaptation, target):
+            if isinstance(verdict, ScheduleError):
+                refusals.append(verdict)
+            else:
+                mappings.append(_mapping(workload.statements[number], adaptation, fit, verdict))
+    name, reason = workload.statements[number].output.name, None if mappings else str(refusals[0])
+    return Fitting(
+        intrinsic.name, _pattern(intrinsic), name, bool(mappings), tuple(mappings), reason
+    )
+
+
+def _mapping(
+    original: Statement, adaptation: Adaptation, fit: Fit, staged: frozenset[int]
+) -> Mapping:
+    statement, intrinsic, binding = fit.statement, fit.intrinsic, fit.binding
+    names = [access.tensor.name for access in (*original.operands, original.write)]
+    formals = (formal for formal, _ in paired(statement, intrinsic, binding.operands))
+    adds = [
+        f"{'offsets' if isinstance(rewrite, Offset) else 'widens'} {names[rewrite.operand]} to {rewrite.dtype}"
+        for rewrite in adaptation.rewrites
+        if not isinstance(rewrite, SplitReduction)
+    ]
+    axes = {}
+    for role, group in zip(intrinsic.statement.axes, binding.axes, strict=True):
+        if group:
+            axes[role.name] = [statement.axes[n].name for n in group]
+            ragged = math.prod(statement.axes[n].extent for n in group) % role.extent
+            if ragged and role not in intrinsic.sizes and not intrinsic.masks(role):
+                adds.append(f"pads {''.join(axes[role.name])}")
+    adds += [f"copies {names[operand]}" for operand in sorted(staged)]
+    operands = {
+        formal.tensor.name: names[n]
+        for formal, n in zip(formals, (*binding.operands, -1), strict=True)
+    }
+    return Mapping(operands, axes, adds)
