@@ -29,3 +29,4 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.first_layer
+	$(BIN)/python -m benchmarks.matching

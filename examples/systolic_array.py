@@ -13,7 +13,8 @@ DRIVER = """
 enum { SCRATCHPAD, WEIGHTS, ACCUMULATOR };
 static _Alignas(64) char banks[3][16384];  // Addresses are offsets into these, not pointers.
 
-static void move_in(int bank, uint32_t to, const void *from, int rows, int bytes, long step, long stride) {
+static void move_in(int bank, uint32_t to, const void *from, int rows, int bytes,
+                    long step, long stride) {
   for (int r = 0; r < rows; r++)
     memcpy(banks[bank] + to + r * step, (const char *)from + r * stride, bytes);
 }

@@ -1,19 +1,18 @@
-"""Users' own code: plugin files, and the files that their intrinsics include and link."""
+"""Plugin files, and errors in users' own Python."""
 
-import hashlib
+import importlib
 import itertools
 import os
 import sys
 import traceback
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from runners.cpu.compiler import find_compiler
 from search_space.errors import InputError, TunerError
-from search_space.intrinsic import Intrinsic
 
 _numbers = itertools.count()
+_folders: list[str] = []
+_siblings: set[str] = set()
 _OUR_PACKAGES = ("tuner", "runners", "search_space", "cost_model", "database", "optuna")
 
 
@@ -27,14 +26,32 @@ def load_plugin(file: str | os.PathLike[str]) -> ModuleType:
     module = ModuleType(f"tuner_plugin_{next(_numbers)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    sys.path.append(str(path.parent))
+    _make_importable(path.parent)
+    before = set(sys.modules)
     try:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise users_error(f"The plugin '{file}' failed to load", error) from error
     finally:
-        sys.path.remove(str(path.parent))
+        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+        _siblings.update(name for name, found in new.items() if _lies_in(found, name, path.parent))
     return module
+
+
+def _make_importable(folder: Path) -> None:
+    """Ahead only of other plugins' folders. What earlier plugins imported is forgotten."""
+    while _siblings:
+        sys.modules.pop(_siblings.pop(), None)
+    importlib.invalidate_caches()
+    if str(folder) in _folders or str(folder) not in sys.path:
+        _folders[:] = dict.fromkeys([str(folder), *_folders])
+        sys.path[:] = [*(entry for entry in sys.path if entry not in _folders), *_folders]
+
+
+def _lies_in(module: ModuleType, name: str, folder: Path) -> bool:
+    """Whether a user's module was imported from `folder`."""
+    file, top = getattr(module, "__file__", None) or "", name.partition(".")[0]
+    return _is_users(name, file) and file.startswith((f"{folder / top}.", f"{folder / top}/"))
 
 
 def users_error(what: str, error: BaseException) -> InputError:
@@ -55,19 +72,3 @@ def _is_users(module: str, file: str) -> bool:
     package = module.partition(".")[0]
     library = package in sys.stdlib_module_names or package in _OUR_PACKAGES
     return not (library or "site-packages" in file or file == "<string>")
-
-
-def pinned(intrinsic: Intrinsic) -> Intrinsic:
-    """The intrinsic with a revision that changes when a file that it includes or links does."""
-    contents = hashlib.sha256()
-    files = [Path(word) for word in map(str, intrinsic.link) if not word.startswith("-")]
-    for file in files:
-        if not file.is_file():
-            raise InputError(
-                f"The intrinsic '{intrinsic.name}' links '{file}', which is not a file."
-            )
-        contents.update(file.read_bytes())
-    code = "\n".join(intrinsic.sources)
-    if includes := '#include "' in code or any(flag.startswith("-I") for flag in intrinsic.flags):
-        contents.update(find_compiler().preprocess(code, intrinsic.flags))
-    return replace(intrinsic, revision=contents.hexdigest()) if files or includes else intrinsic

@@ -15,7 +15,7 @@ from search_space.templates.exercises import exercises
 
 
 class IntrinsicError(InputError):
-    """An intrinsic's code disagrees with its pattern. `inputs` holds arrays that show it, by name."""
+    """An intrinsic's code disagrees with its pattern. `inputs` holds arrays that show it."""
 
     def __init__(self, message: str, inputs: dict[str, Any] | None = None):
         super().__init__(message)
@@ -35,6 +35,10 @@ def verify(intrinsic: Intrinsic, target: Target) -> None:
                 continue
         if outcome.status is Status.BUILD_FAILED:
             raise IntrinsicError(f"The C of '{intrinsic.name}' does not build:\n{outcome.reason}")
+        if "undefined symbol" in (outcome.reason or ""):
+            symbol = str(outcome.reason).rpartition(" ")[2]
+            message = f"The C of '{intrinsic.name}' calls '{symbol}', which nothing defines."
+            raise IntrinsicError(f"{message} Add its source, or name its file in link=[...].")
         verb = "disagrees with" if outcome.status is Status.WRONG else f"{outcome.status} on"
         printer = Printer()
         tensors = "; ".join(map(printer.declaration, workload.tensors))

@@ -28,6 +28,7 @@ _SLOWEST_OPERATION_SECONDS = 1e-7
 _SLOWEST_RATIO = 500
 """Once a kernel has been timed, a trial is hung if it lasts this many times as long."""
 _SETUP_SECONDS = 60.0
+_VET_SECONDS = 10.0
 
 # The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
 _BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
@@ -112,7 +113,7 @@ class Worker:
         """The full check, without timing."""
         if error := build.error.result():
             return Outcome(Status.BUILD_FAILED, reason=error)
-        return self._outcome(_SETUP_SECONDS + self._slowest, "vet", _built(build))
+        return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", _built(build))
 
     def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:
         """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import wraps
+from numbers import Integral
 from typing import Concatenate, Literal, ParamSpec, get_args
 
 from msgspec.structs import replace
@@ -60,7 +61,7 @@ def _refuse(message: str) -> ScheduleError:
 class Draft:
     """A workload, a target and a schedule. Each step returns a new draft; printing one shows loops.
 
-    Loops go by their printed names. Steps apply to the last statement, or to the one chosen by `on`.
+    Loops go by their printed names. Steps apply to the last statement, or the one chosen by `on`.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class Draft:
         """`i` becomes `i0` and, inside it, `i1` of extent `factor`. Later pieces are renumbered."""
         n = self._position(loop)
         old, piece, loops = self._nest.loops[n], self._plan.pieces[n], list(self._nest.loops)
-        if isinstance(factor, bool) or not isinstance(factor, int) or factor < 1:
+        if isinstance(factor, bool) or not isinstance(factor, Integral) or int(factor) < 1:
             raise _refuse("the factor is a whole number of at least 1.")
         if tail not in get_args(Tail):
             raise _refuse(f"there is no tail '{tail}'. {suggest(tail, get_args(Tail))}")
@@ -100,7 +101,7 @@ class Draft:
         outer_kind: Kind = "parallel" if old.kind == "parallel" else "serial"
         inner_kind: Kind = "serial" if old.kind == "parallel" else old.kind
         loops[n : n + 1] = (
-            Loop(old.axes, old.step * factor, outer_kind, tail, old.level),
+            Loop(old.axes, old.step * int(factor), outer_kind, tail, old.level),
             Loop(old.axes, old.step, inner_kind, old.tail),
         )
         return self._with_loops(loops, lambda depth: depth + (depth > n))
@@ -127,7 +128,7 @@ class Draft:
 
     @_step
     def reorder(self, *loops: str) -> Draft:
-        """Puts these loops in this order, in the places that they had. Stages follow their loops."""
+        """Puts these loops in this order, in the places that they had. Stages go with them."""
         positions = [self._position(loop) for loop in loops]
         if len(set(positions)) < len(positions):
             raise _refuse("name each loop once.")
@@ -183,6 +184,7 @@ class Draft:
             scope=scope.name if isinstance(scope, Scope) else scope,
             form=form or ("region" if layout else "packed"),
             layout=layout.expressions if layout else (),
+            shape=layout.shape if layout else (),
             copy=Copy(self._plan.lanes),
         )
         if tensor == statement.output.name:
@@ -202,7 +204,7 @@ class Draft:
 
     @_step
     def compute_at(self, consumer: str, loop: str) -> Draft:
-        """Computes this temporary inside a loop of `consumer`'s nest, as much as that needs of it."""
+        """Computes this temporary inside a loop of `consumer`, as much as is needed there."""
         host = self.on(consumer)
         return self._with(replace(self._nest, place=Place(host._number, host._position(loop) + 1)))
 
@@ -213,7 +215,7 @@ class Draft:
 
     @_step
     def split_reduction(self, loop: str, parts: int) -> Draft:
-        """Makes `parts` partial results along an unsplit reduced loop, and a statement that combines
+        """Makes `parts` partial results along an unsplit reduced loop, and a statement to join
         them. The draft turns to the first, whose new outermost loop may be parallel.
         """
         nest, number = self._nest, self._number
@@ -221,12 +223,12 @@ class Draft:
         if (
             len(axes) > 1
             or nest != Nest(nest.loops, preload=nest.preload)
-            or not isinstance(parts, int)
+            or not isinstance(parts, Integral)
         ):
             raise _refuse(
                 "it takes an unfused loop and a whole number, before any stage or placing."
             )
-        rewrites = (*self.schedule.rewrites, SplitReduction(number, axes[0], parts))
+        rewrites = (*self.schedule.rewrites, SplitReduction(number, axes[0], int(parts)))
         combining = rewritten(self.workload, rewrites).statements[number + 1]
         shifted = (replace(old, axes=tuple(axis + 1 for axis in old.axes)) for old in nest.loops)
         partial = Nest((Loop((0,)), *shifted))
@@ -246,7 +248,7 @@ class Draft:
     @_step
     def tensorize(self, intrinsic: Intrinsic | str, *loops: str) -> Draft:
         """Hands these innermost loops to an intrinsic; by default, as many as its pattern has."""
-        if isinstance(intrinsic, str):
+        if not isinstance(intrinsic, Intrinsic):
             if intrinsic not in self.target.intrinsics:
                 raise _refuse(
                     f"there is no such intrinsic. {suggest(intrinsic, self.target.intrinsics)}"

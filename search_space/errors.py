@@ -49,6 +49,6 @@ class ScheduleError(InputError):
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the nearest known word, or else `otherwise`, or else all of them."""
     spellings = {name.lower(): name for name in known}
-    if close := get_close_matches(word.lower(), spellings, n=1):
+    if close := get_close_matches(str(word).lower(), spellings, n=1):
         return f"Did you mean '{spellings[close[0]]}'?"
     return otherwise or f"Choose from: {', '.join(spellings.values())}."

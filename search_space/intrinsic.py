@@ -10,6 +10,7 @@ from textwrap import dedent
 from search_space.errors import InputError, suggest
 from search_space.expr import MEMORY, REGISTER, Load, Tensor, loads
 from search_space.index import Var
+from search_space.mismatch import addend_inside
 from search_space.pattern import Pattern, read_pattern
 from search_space.scope import Scope, check_alignment, check_holes, check_name
 from search_space.workload import Statement
@@ -58,17 +59,21 @@ class Intrinsic:
     update: str | None = None
     source: str = ""
     flags: Sequence[str] = ()
-    link: Sequence[object] = ()
+    link: Sequence[object] = field(default=(), repr=False)
     thread_safe: bool = False
     fused: bool = False
     built_in: bool = field(default=False, repr=False)
     revision: str = field(default="", repr=False)
-    """Stands for the contents of the files that the code includes and links."""
+    """Stands for what the code includes and links: the files' contents, wherever they lie."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
         if not all(isinstance(words, list | tuple) for words in (self.flags, self.link)):
             raise self._error("takes a list as its flags, and as its link")
+        if not (isinstance(self.pattern, str) and isinstance(self.source, str)):
+            raise self._error("takes text as its pattern, and as its source")
+        if not isinstance(self.operands, Mapping):
+            raise self._error("takes its operands as a dictionary, by their names in the pattern")
         names = [access.tensor.name for access in self.accesses]
         for name in self.operands:
             if name not in names:
@@ -128,6 +133,10 @@ class Intrinsic:
         along = (access.tensor for access in self.accesses if role in access.variables)
         return role is self.lane_axis and all(self.needs(t).scope == REGISTER for t in along)
 
+    def may_be_short(self, role: Var) -> bool:
+        """Whether a call can cover less than the extent of `role`. If not, tiles must be padded."""
+        return role in self.sizes or self.masks(role)
+
     def needs(self, tensor: Tensor) -> Operand:
         return self.operands.get(tensor.name, _ANYTHING_COMPACT)
 
@@ -150,8 +159,9 @@ class Intrinsic:
         if not isinstance(needs.scope, Scope) and needs.scope not in (MEMORY, REGISTER):
             raise self._error(f"needs 'memory', 'register' or a Scope as the scope of '{name}'")
         check_alignment(f"The operand '{name}' of '{self.name}'", needs.alignment)
-        valid = (isinstance(s, str) or (isinstance(s, int) and s > 0) for s in needs.strides or ())
-        if needs.strides is not None and (len(needs.strides) != rank or not all(valid)):
+        strides = self.strides(tensor) if isinstance(needs.strides, list | tuple | None) else [0]
+        valid = (isinstance(s, str) or (isinstance(s, int) and s > 0) for s in strides)
+        if len(strides) != rank or not all(valid):
             raise self._error(f"needs {rank} stride(s) for '{name}': positive numbers or names")
         if needs.scope == REGISTER:
             if any(axis.extent > 1 and axis is not self.lane_axis for axis in access.variables):
@@ -172,7 +182,8 @@ class Intrinsic:
         if not statement.reduction and (self.update or self.reset):
             raise self._error("has no reduction in its pattern, so it has just a body")
         if self.preload and not statement.addend:
-            raise self._error("has a preload, so its pattern must add a tensor to its sum")
+            slip = addend_inside(self, statement, "pattern")
+            raise slip or self._error("has a preload, so its pattern must add a tensor to its sum")
         terms = [read.tensor for read in loads(statement.term)]
         addend = [read.tensor for read in statement.operands[len(terms) :]]
         holes = [*self.sizes.values(), *self._holes([*terms, *addend, output])]

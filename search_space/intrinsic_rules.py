@@ -38,14 +38,16 @@ def check_loops(plan: Plan) -> None:
         raise not_innermost(intrinsic, names, plan.pieces)
     for role, group in roles:
         piece = inner[group]
-        shorter = role in intrinsic.sizes or intrinsic.masks(role)
+        shorter = intrinsic.may_be_short(role)
         if piece.tile > role.extent or (piece.tile < role.extent and not shorter):
             wanted = " x ".join(f"{'up to ' * (r in intrinsic.sizes)}{r.extent}" for r, _ in roles)
             found = " x ".join(str(inner[g].tile) for _, g in roles)
             subject = f"the loops {', '.join(inner[g].name for _, g in roles)}"
             padded = ", with tail='pad'" * (not shorter and piece.axis.extent % role.extent > 0)
             fix = f"split '{piece.axis.name}' by {role.extent}{padded}"
-            raise Mismatch(intrinsic, subject, f"extents {wanted}", f"extents {found}", fix)
+            raise Mismatch(
+                intrinsic, subject, f"extents {wanted}", f"extents {found}", fix, kind="extents"
+            )
         if piece.kind != ("vectorized" if role is lane else "serial"):
             message = f"Of the loops in '{intrinsic.name}', just the one along lanes is vectorised."
             raise ScheduleError("binding", f"{message} The others are serial.")
@@ -87,7 +89,8 @@ def check_operands(plan: Plan) -> None:
         name, needed = actual.tensor.name, intrinsic.needs(formal.tensor).scope_name
         found = stages[-1].scope if (stages := chains.get(position)) else MEMORY
         if found != needed and (found, needed, position >= 0) != (MEMORY, REGISTER, True):
-            fix = f"add stage('{name}', at=LOOP, scope='{needed}')"
+            argument = needed if is_device(needed) else repr(needed)
+            fix = f"add stage('{name}', at=LOOP, scope={argument})"
             raise Mismatch(
                 intrinsic,
                 f"the {'output' if position < 0 else 'operand'} '{name}'",

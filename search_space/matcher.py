@@ -44,18 +44,19 @@ def match(
             options = [
                 _players(statement, intrinsic, r, pairs, among) for r in intrinsic.statement.axes
             ]
-            before = len(found) + len(refusals)
+            windows: dict[tuple[Group, ...], Mismatch | None] = {}
             for axes in itertools.islice(_disjoint(options, frozenset()), MAX_PROPOSALS):
-                if refusal := _window_disproof(statement, intrinsic, pairs, axes):
-                    refusals.append(refusal)
-                else:
+                if (sliding := tuple(axes[n] for n in _window_roles(intrinsic))) not in windows:
+                    windows[sliding] = _window_disproof(statement, intrinsic, pairs, axes)
+                if not windows[sliding]:
                     found.append(Binding(intrinsic.name, operands, axes, intrinsic.digest))
-            if len(found) + len(refusals) == before:
+            refusals += filter(None, windows.values())
+            if not windows:
                 scarce = min(zip(intrinsic.statement.axes, options, strict=True), key=_scarcity)
                 refusals.append(_no_axis(statement, intrinsic, scarce[0], pairs))
     except Mismatch as refusal:
         return refusal.with_traceback(None)
-    return tuple(found) or max(refusals, key=lambda refusal: "window" in refusal.wanted)
+    return tuple(found) or max(refusals, key=lambda refusal: refusal.kind == "window")
 
 
 @lru_cache(maxsize=4096)
@@ -172,6 +173,14 @@ def _no_axis(statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs
     )
 
 
+@lru_cache(maxsize=256)
+def _window_roles(intrinsic: Intrinsic) -> list[int]:
+    """The positions of the pattern's axes that share a dimension with another."""
+    indices = (index for access in intrinsic.accesses for index in access.indices)
+    shared = {role for index in indices if len(index.terms) > 1 for role in index.variables}
+    return [n for n, role in enumerate(intrinsic.statement.axes) if role in shared]
+
+
 def _window_disproof(
     statement: Statement, intrinsic: Intrinsic, pairs: Pairs, axes: tuple[Group, ...]
 ) -> Mismatch | None:
@@ -192,5 +201,6 @@ def _window_disproof(
                     f"a window read as {show(formal)}",
                     f"{show(actual)}, whose indices step differently",
                     "give the pattern the workload's stride and dilation",
+                    kind="window",
                 )
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from search_space.errors import InputError
 from search_space.expr import Call, Cast, Expr, Load, Reduce, cast, loads
 from search_space.index import Var
+from search_space.mismatch import other_accumulator
 from search_space.notation.parser import parse_with_declarations
 from search_space.printing import show
 from search_space.workload import Statement, assign
@@ -36,6 +37,8 @@ def read_pattern(text: str, name: str) -> Pattern:
     if statement.reduction:
         whole = statement.addend[0] if statement.addend else statement.reduction
         plain_addend = not statement.addend or isinstance(statement.addend[1], Load)
+        if not plain_addend and statement.output.dtype is not whole.dtype:
+            raise other_accumulator(workload, statement.output, statement.output, whole.dtype)
         if cast(whole, statement.output.dtype) != statement.value or not plain_addend:
             raise refuse("must be a reduction, or a sum plus one tensor of the sum's type")
 
@@ -59,5 +62,5 @@ def _added_to_itself(statement: Statement) -> Expr | None:
         if old == cast(statement.write, value.dtype) and statement.write not in loads(added):
             if statement.reduction:
                 return added if statement.reduction.op == "sum" else None
-            return Reduce("sum", (Var("term", 1),), added, added.dtype)
+            return Reduce("sum", (Var("(term)", 1),), added, added.dtype)
     return None

@@ -54,8 +54,8 @@ class Status(StrEnum):
 class Outcome:
     """A failure has a reason and no time. `spread` is the interquartile range over the median.
 
-    For a wrong result, `witness` shows the values that one wrong element was made from, and `inputs`
-    holds the arrays, if they are small. Neither is stored.
+    For a wrong result, `witness` shows the values that one wrong element was made from, and
+    `inputs` holds the arrays, if they are small. Neither is stored.
     """
 
     status: Status

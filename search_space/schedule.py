@@ -51,13 +51,15 @@ class Stage(Value, frozen=True):
     """The tile that the loops inside `depth` touch, held in `scope`.
 
     A `packed` tile has a dimension for each of those loops. A `region` is the box around the
-    elements touched. `layout` maps those dimensions, `d0`, `d1`..., to the stored ones.
+    elements touched. `layout` maps those dimensions, `d0`, `d1`..., to the stored ones. If it
+    was written for one `shape`, the tile must have that.
     """
 
     depth: int
     scope: str = MEMORY
     form: Literal["packed", "region"] = "packed"
     layout: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
     buffers: int = 1
     copy: Copy = Copy()
 

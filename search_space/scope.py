@@ -16,12 +16,12 @@ _COPY_HOLES = ("tile", "memory", "rows", "columns", "tile_stride", "memory_strid
 class Scope:
     """A device's memory, of `capacity` bytes, that only its copies and intrinsics can reach.
 
-    `copy_in` and `copy_out` are C that moves `$rows` rows of `$columns` elements between the address
-    `$tile` and the pointer `$memory`. Rows are `$tile_stride` and `$memory_stride` elements apart,
-    and an element has `$element_bytes`.
+    `copy_in` and `copy_out` are C that moves `$rows` rows of `$columns` elements between the
+    address `$tile` and the pointer `$memory`. Rows are `$tile_stride` and `$memory_stride` elements
+    apart, and an element has `$element_bytes`.
 
     A tile's address is the C expression `allocate`, given the `$bytes` needed and a free `$offset`
-    that is a multiple of `alignment`. It counts bytes, and need not be a pointer. `release`, if any,
+    that is a multiple of `alignment`. It counts bytes, and need not be a pointer. `release`
     is C that frees `$tile`. `source` goes at the top of the file.
     """
 

@@ -44,7 +44,7 @@ def tensorize(
         else [b for b in found if sorted(filter(None, b.axes)) == sorted(groups)]
     )
     if not bindings:
-        if isinstance(found, Mismatch) and "window" in found.wanted:
+        if isinstance(found, Mismatch) and found.kind == "window":
             raise found
         usual = [
             "".join(statement.axes[n].name for n in group) for group in anywhere[0].axes if group
@@ -67,7 +67,9 @@ def tensorize(
         else:
             return nest
     # A mapping whose extents agree is the one that was meant.
-    raise min(refusals, key=lambda refusal: "extents" in getattr(refusal, "wanted", ""))
+    raise min(
+        refusals, key=lambda refusal: isinstance(refusal, Mismatch) and refusal.kind == "extents"
+    )
 
 
 def _bound(plan: Plan, intrinsic: Intrinsic, binding: Binding, chosen: Sequence[int]) -> Nest:

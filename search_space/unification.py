@@ -1,13 +1,12 @@
 """Pairs the reads of an intrinsic's pattern with a statement's, so that both compute the same."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from search_space.expr import REGISTER, Call, Cast, Const, Expr, Load, loads, variables
+from search_space.expr import REGISTER, Call, Cast, Const, Expr, Load, loads
 from search_space.intrinsic import Intrinsic
-from search_space.mismatch import Mismatch
+from search_space.mismatch import Mismatch, addend_inside, other_accumulator
 from search_space.printing import show
 from search_space.workload import Statement
 
@@ -28,19 +27,16 @@ def pairings(statement: Statement, intrinsic: Intrinsic) -> tuple[tuple[int, ...
         kinds = [f"a {r.op}" if r else "no reduction" for r in (wanted, found)]
         raise Mismatch(intrinsic, subject, kinds[0], kinds[1], "use an intrinsic that reduces so")
     if found and pattern.output.dtype is not found.dtype:
-        raise Mismatch(
-            intrinsic,
-            f"the accumulator '{statement.output.name}'",
-            f"sums in {pattern.output.dtype}, the type of the pattern's '{pattern.output.name}'",
-            f"sums in {found.dtype}",
-            f"declare '{pattern.output.name}' as {found.dtype}, if the hardware accumulates so",
-        )
+        raise other_accumulator(intrinsic, pattern.output, statement.output, found.dtype)
     results: dict[tuple[int, ...], None] = {}
     for pairs in itertools.islice(_unify(pattern.term, statement.term, intrinsic), _MAX_PAIRINGS):
         if len(chosen := dict(pairs)) == len(set(pairs)):
             results[tuple(statement.operands.index(chosen[r]) for r in loads(pattern.term))] = None
     if not results:
-        raise _addend_inside(statement, intrinsic) or Mismatch(
+        slip = addend_inside(intrinsic, statement, "workload") or addend_inside(
+            intrinsic, pattern, "pattern"
+        )
+        raise slip or Mismatch(
             intrinsic,
             subject,
             _typed(pattern.term),
@@ -70,25 +66,6 @@ def _addends(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]
             "add one to the workload, or give the intrinsic a reset and an update",
         )
     return options
-
-
-def _addend_inside(statement: Statement, intrinsic: Intrinsic) -> Mismatch | None:
-    """The common slip of a bias inside the sum, in the workload or in the pattern."""
-    for where, written in (("workload", statement), ("pattern", intrinsic.statement)):
-        total, term = written.reduction, written.term
-        if not (total and total.op == "sum" and isinstance(term, Call) and term.op == "+"):
-            continue
-        for rest, bias in (term.args, term.args[::-1]):
-            if loads(bias) and variables(bias).isdisjoint(total.axes):
-                times = written.points // math.prod(axis.extent for axis in written.spatial)
-                return Mismatch(
-                    intrinsic,
-                    f"the operand '{loads(bias)[0].tensor.name}'",
-                    f"{show(bias)} outside the sum, added once",
-                    f"it inside the {where}'s sum, added {times} times",
-                    f"write sum({show(rest)}) + {show(bias)}",
-                )
-    return None
 
 
 def _typed(term: Expr) -> str:

@@ -34,9 +34,11 @@ class Layout:
     """
 
     def __init__(self, shape: Sequence[int], function: Callable[..., Any]):
-        self.shape = tuple(shape)
-        if not all(isinstance(extent, int) and extent > 0 for extent in self.shape):
-            raise ScheduleError("layout", f"A layout's shape has positive extents, unlike {shape}.")
+        self.shape = tuple(shape) if isinstance(shape, Sequence) else ()
+        if not self.shape or not all(isinstance(n, int) and n > 0 for n in self.shape):
+            raise ScheduleError(
+                "layout", f"A layout's shape is a tuple of extents, unlike {shape}."
+            )
         dimensions = [Index.of(Var(f"d{n}", extent)) for n, extent in enumerate(self.shape)]
         try:
             traced = _as_tuple(function(*dimensions))
@@ -61,7 +63,7 @@ class Layout:
         return f"<Layout {self.shape} to {self.stored_shape}: {', '.join(self.expressions)}>"
 
     def bank_conflicts(self, dtype: str) -> BankConflicts:
-        """For 16-byte accesses by eight lanes: stores in row-major order, and loads down a column."""
+        """For 16-byte accesses by eight lanes: stores along rows, and loads down a column."""
         *_, width = self.shape
         chunk = _ACCESS_BYTES // _element_size(dtype)
         rows = list(itertools.product(*map(range, self.shape[:-1])))

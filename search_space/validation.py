@@ -183,9 +183,8 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
     for stage in stages:
         problem = None
         if stage.scope not in target.scopes:
-            problem = (
-                f"is in the unknown scope '{stage.scope}'. {suggest(stage.scope, target.scopes)}"
-            )
+            hint = suggest(stage.scope, target.scopes, "Use memory, register, or a Scope itself.")
+            problem = f"is in the unknown scope '{stage.scope}'. {hint}"
         elif not 0 <= stage.depth <= deepest:
             problem = f"needs a depth from 0 to {deepest}, outside vectors and intrinsics."
         elif stage.copy.lanes not in (1, 2, 4, 8, 16, 32, 64):

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, workload
+from search_space.schedule import Schedule
+from tests.support import ROOT, assert_right, workload
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
@@ -21,6 +22,18 @@ def test_the_notations_examples_parse():
     found = blocks(ROOT / "docs" / "notation.md")
     texts = [t for kind, code in found for t in ([code] if kind == "python" else code.splitlines())]
     assert len({workload(text).key for text in texts}) == len(texts) > 4
+
+
+@pytest.mark.parametrize(
+    ("page", "last"), [("schedules", "6 {'too few registers': "), ("intrinsics", "outer")]
+)
+def test_a_pages_programs_run(page, last, capsys):
+    for kind, code in blocks(ROOT / "docs" / f"{page}.md"):
+        if kind == "python":
+            exec(code, {})
+        if kind == "json":
+            assert_right(workload("matmul m=9 n=70 k=5"), [Schedule.from_json(code)])
+    assert capsys.readouterr().out.splitlines()[-1].startswith(last)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,7 @@ from database import Best, Store
 from runners.cpu.hardware import detect
 from runners.cpu.source import loadable_source
 from runners.kernel import Kernel
-from runners.plugins import pinned
+from runners.linking import pinned
 from runners.turns import machine_turn
 from runners.worker import Worker, check_size
 from search_space.draft import Draft
@@ -40,7 +40,7 @@ def draft(
     threads: int | None = None,
     plugin: Plugins = None,
 ) -> Draft:
-    """The workload as plain loops, or under `schedule` (a value or a JSON file), ready for steps."""
+    """The workload as plain loops, or under `schedule`: a value or a JSON file."""
     parsed = read_workload(workload)
     machine = target_of(choose_setting(detect(), target, threads))
     if schedule is not None and not isinstance(schedule, Schedule):
@@ -59,7 +59,7 @@ def build(finished: Draft) -> Kernel:
 
 
 def measure(finished: Draft, *, db: Location = None) -> Result:
-    """Checks and times the draft, as a job of one trial. If it beats the stored best, it replaces it.
+    """Checks and times the draft, as a job of one trial, which may become the stored best.
 
     Raises `NotFoundError` if it does not work.
     """

@@ -4,9 +4,11 @@ import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from runners.plugins import load_plugin, pinned
+from runners.linking import link_words, pinned
+from runners.plugins import load_plugin
 from search_space.errors import InputError
 from search_space.intrinsic import Intrinsic
 from search_space.target import Target
@@ -23,7 +25,7 @@ class Extensions:
 
     @staticmethod
     def gather(plugin: Plugins = None, intrinsic: str | Intrinsic | None = None) -> "Extensions":
-        """A file offers its top-level intrinsics, alone or in lists, and its public functions."""
+        """A file offers its top-level intrinsics, alone or in lists, and its templates."""
         listed = list(plugin) if isinstance(plugin, list | tuple) else [plugin] if plugin else []
         intrinsics = [intrinsic] if isinstance(intrinsic, Intrinsic) else []
         templates = {}
@@ -34,10 +36,14 @@ class Extensions:
             if not isinstance(item, str | os.PathLike):
                 raise InputError(f"A plugin is a Python file or an Intrinsic, not {item!r}.")
             module = load_plugin(item)
+            folder = Path(module.__file__ or "").parent
             for name, value in vars(module).items():
-                values = value if isinstance(value, list | tuple) else [value]
-                intrinsics += (v for v in values if isinstance(v, Intrinsic))
-                if inspect.isfunction(value) and not name.startswith("_"):
+                for found in value if isinstance(value, list | tuple) else [value]:
+                    if isinstance(found, Intrinsic):
+                        # In place, so that the plugin's own templates see the same intrinsic.
+                        object.__setattr__(found, "link", link_words(found, folder))
+                        intrinsics.append(found)
+                if not name.startswith("_") and _is_template(value):
                     templates[name] = value
         required = intrinsic.name if isinstance(intrinsic, Intrinsic) else intrinsic
         return Extensions(tuple(map(pinned, dict.fromkeys(intrinsics))), templates, required)
@@ -45,3 +51,11 @@ class Extensions:
     def apply(self, target: Target, *, require: bool = True) -> Target:
         extended = target.extended(self.intrinsics)
         return extended.requiring(self.required) if self.required and require else extended
+
+
+def _is_template(value: object) -> bool:
+    """Whether it is a function that can be called with just a workload, a target and choices."""
+    if not inspect.isfunction(value):
+        return False
+    parameters = inspect.signature(value).parameters.values()
+    return sum(parameter.default is parameter.empty for parameter in parameters) == 3

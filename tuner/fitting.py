@@ -4,15 +4,12 @@ import math
 from dataclasses import dataclass
 
 from runners.cpu.hardware import detect
-from search_space.errors import ScheduleError
 from search_space.intrinsic import Intrinsic
 from search_space.matcher import paired
-from search_space.mismatch import Mismatch
 from search_space.printing import Printer
-from search_space.schedule import Offset, SplitReduction
+from search_space.schedule import Offset, Widen
 from search_space.target import Target
-from search_space.templates.adapting import Adaptation, adapt, workable
-from search_space.templates.tensorized import Fit
+from search_space.templates.adapting import Workable, attempts, refusal
 from search_space.workload import Statement, Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.settings import choose_setting, target_of
@@ -21,7 +18,7 @@ from tuner.workloads import Argument, read_workload
 
 @dataclass(frozen=True)
 class Mapping:
-    """The workload's tensor and axes for each of the pattern's, and what templates add to suit it."""
+    """The workload's tensor and axes for each of the pattern's, and what the template adds."""
 
     operands: dict[str, str]
     axes: dict[str, list[str]]
@@ -75,41 +72,31 @@ def _pattern(intrinsic: Intrinsic) -> str:
 
 
 def _fitting(workload: Workload, number: int, target: Target, intrinsic: Intrinsic) -> Fitting:
-    mappings: list[Mapping] = []
-    refusals: list[ScheduleError] = []
-    if isinstance(adaptation := adapt(workload, number, intrinsic), Mismatch):
-        refusals.append(adaptation)
-    else:
-        for fit, verdict in workable(adaptation, target):
-            if isinstance(verdict, ScheduleError):
-                refusals.append(verdict)
-            else:
-                mappings.append(_mapping(workload.statements[number], adaptation, fit, verdict))
-    name, reason = workload.statements[number].output.name, None if mappings else str(refusals[0])
-    return Fitting(
-        intrinsic.name, _pattern(intrinsic), name, bool(mappings), tuple(mappings), reason
-    )
+    statement = workload.statements[number]
+    tried = attempts(workload, number, target, intrinsic.name)
+    mappings = tuple(_mapping(statement, found) for found in tried if isinstance(found, Workable))
+    reason = None if mappings else str(refusal(workload, number, target, intrinsic.name))
+    name = statement.output.name
+    return Fitting(intrinsic.name, _pattern(intrinsic), name, bool(mappings), mappings, reason)
 
 
-def _mapping(
-    original: Statement, adaptation: Adaptation, fit: Fit, staged: frozenset[int]
-) -> Mapping:
-    statement, intrinsic, binding = fit.statement, fit.intrinsic, fit.binding
+def _mapping(original: Statement, found: Workable) -> Mapping:
+    statement, intrinsic, binding = found.fit.statement, found.fit.intrinsic, found.fit.binding
     names = [access.tensor.name for access in (*original.operands, original.write)]
     formals = (formal for formal, _ in paired(statement, intrinsic, binding.operands))
-    adds = [
-        f"{'offsets' if isinstance(rewrite, Offset) else 'widens'} {names[rewrite.operand]} to {rewrite.dtype}"
-        for rewrite in adaptation.rewrites
-        if not isinstance(rewrite, SplitReduction)
-    ]
+    adds = []
+    for rewrite in found.rewrites:
+        if isinstance(rewrite, Offset | Widen):
+            verb = "offsets" if isinstance(rewrite, Offset) else "widens"
+            adds.append(f"{verb} {names[rewrite.operand]} to {rewrite.dtype}")
     axes = {}
     for role, group in zip(intrinsic.statement.axes, binding.axes, strict=True):
         if group:
             axes[role.name] = [statement.axes[n].name for n in group]
             ragged = math.prod(statement.axes[n].extent for n in group) % role.extent
-            if ragged and role not in intrinsic.sizes and not intrinsic.masks(role):
+            if ragged and not intrinsic.may_be_short(role):
                 adds.append(f"pads {''.join(axes[role.name])}")
-    adds += [f"copies {names[operand]}" for operand in sorted(staged)]
+    adds += [f"copies {names[operand]}" for operand in sorted(found.staged)]
     operands = {
         formal.tensor.name: names[n]
         for formal, n in zip(formals, (*binding.operands, -1), strict=True)

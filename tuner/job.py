@@ -39,7 +39,7 @@ class TuneOptions(TypedDict, total=False):
     trials: int | None
     seed: int | None
     sampler: str
-    template: str | Template
+    template: str | Template | None
     intrinsic: str | Intrinsic | None
     plugin: Plugins
     target: str
@@ -49,10 +49,10 @@ class TuneOptions(TypedDict, total=False):
 def tune(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOptions]) -> Any:
     """Searches for a workload's fastest kernel, and stores every trial.
 
-    The options are those of `tuner tune`. `seconds` and `trials` are for each workload; with neither,
-    a search stops when gains stop, within 30 s. `template`, `intrinsic` and `plugin` may be the
-    objects themselves. Returns a `Result`; a list of them for a folder or a list. Raises
-    `NotFoundError`, after all workloads have had their turn, if no candidate worked for one.
+    The options are those of `tuner tune`. `seconds` and `trials` are for each workload; with
+    neither, a search stops when gains stop, within 30 s. `template`, `intrinsic` and `plugin` may
+    be the objects themselves. Returns a `Result`; a list of them for a folder or a list.
+    Raises `NotFoundError`, after all workloads have had their turn, if no candidate worked for one.
     """
     results = list(Job.plan(workload, **options).run(db))
     return results[0] if is_single(workload) else results
@@ -83,7 +83,7 @@ class Job:
         trials: int | None = None,
         seed: int | None = None,
         sampler: str = "model",
-        template: str | Template = "tiled",
+        template: str | Template | None = None,
         intrinsic: str | Intrinsic | None = None,
         plugin: Plugins = None,
         target: str = "cpu",
@@ -103,6 +103,7 @@ class Job:
             raise InputError(f"There is no sampler '{sampler}'. {suggest(str(sampler), SAMPLERS)}")
         extensions = Extensions.gather(plugin, intrinsic)
         templates = TEMPLATES | extensions.templates
+        template = TEMPLATES["tiled"] if template is None else template
         if not callable(template) and template not in templates:
             raise InputError(
                 f"There is no template '{template}'. {suggest(str(template), templates)}"
@@ -186,6 +187,7 @@ class Job:
                 trials=budget.done,
                 failed=budget.failed,
                 seconds=budget.elapsed,
+                found_by=best.record.job,
                 stopped=reason,
                 rejected=dict(space.rejected),
             )

@@ -3,8 +3,9 @@
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.library import Library
-from runners.cpu.source import Source, loadable_source
+from runners.cpu.source import Source, loadable_source, own_intrinsics
 from runners.kernel import Kernel
+from runners.linking import note_loading
 from search_space.errors import TunerError
 from search_space.intrinsic import Intrinsic
 from search_space.schedule import Schedule
@@ -44,6 +45,7 @@ def load(
 def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
     """Unless this very build has passed the full check, it faces it now."""
     source = loadable_source(workload, schedule, target)
+    note_loading(own_intrinsics(schedule, target))
     if path := cache.find(cache.vetted(workload, source, find_compiler())):
         return Kernel(workload, Library(path, source.signature))
     return Kernel(workload, _build_and_check(workload, source))

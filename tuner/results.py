@@ -37,11 +37,15 @@ class Result:
 
 @dataclass(frozen=True)
 class TuneResult(Result):
-    """Also what the search took. `rejected` counts, by reason, points that were never built."""
+    """Also what the search took. `rejected` counts, by reason, points that were never built.
+
+    `found_by` is an earlier job if its schedule is still the best.
+    """
 
     trials: int
     failed: int
     seconds: float
+    found_by: int
     stopped: str
     rejected: dict[str, int]
 

@@ -89,7 +89,7 @@ class _Emitter:
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
         lines += self._block(body, None)
         if lines and any(intrinsic.is_exclusive for intrinsic in program.intrinsics):
-            lines = ["#pragma omp critical(tensor_tuner_intrinsics)", "{", *_indent(lines), "}"]
+            lines = ["#pragma omp critical", "{", *_indent(lines), "}"]
         return "\n".join(
             [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"]
         )

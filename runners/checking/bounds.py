@@ -55,6 +55,11 @@ class Bounds:
             return np.asarray(~inside)
         return np.asarray(~(inside | self.unknown | (np.isnan(values) & np.isnan(self.low))))
 
+    def excludes(self, other: "Bounds") -> Array:
+        """Where every value that `other` allows would be rejected."""
+        around = (other.low < self.low) & (other.high > self.high)
+        return np.asarray(self.rejects(other.low) & self.rejects(other.high) & ~around)
+
 
 def held_as(dtype: DType) -> np.dtype[Any]:
     """Narrow values are held in the type that they widen to."""

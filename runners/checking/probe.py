@@ -1,4 +1,4 @@
-"""One set of inputs with the outputs that a right kernel may give, and what a wrong one got wrong."""
+"""One set of inputs with the outputs that a right kernel may give."""
 
 from dataclasses import dataclass
 

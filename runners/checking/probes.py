@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,9 @@ _PERIOD = 1_000_003
 """A larger tensor repeats its values after this prime, which no stride is likely to be."""
 _SHOWS_ENOUGH = 0.25
 """The share of outputs that a mistake should change."""
-_CHOOSING_SECONDS = 2.0
+_SAMPLED_POINTS = 1 << 21
+_CHOOSING_POINTS = 1 << 24
+_LEAST_CANDIDATES = 5
 _PEAKED_TRIES = 30
 _STRESS_POINTS = 1 << 31
 """Past this much work, the further probes of a winner check a window of each output."""
@@ -76,14 +77,16 @@ def _draw(workload: Workload, draw: Draw, seed: int = 0) -> Arrays:
     return arrays
 
 
-def _visibility(workload: Workload, arrays: Arrays, mistakes: list[Dropped | None]) -> list[float]:
+def _visibility(
+    workload: Workload, arrays: Arrays, mistakes: list[Dropped | None], sampled: int
+) -> list[float]:
     """For each mistake, the share of an output that it makes wrong. None is a misplaced element."""
-    right = evaluate(workload, arrays, most_outputs=_SAMPLED_OUTPUTS)
+    right = evaluate(workload, arrays, most_outputs=sampled)
     shares = []
     for mistake in mistakes:
         if mistake:
-            made = evaluate(workload, arrays, most_outputs=_SAMPLED_OUTPUTS, dropped=mistake)
-            seen = (right[t].bounds.rejects(made[t].bounds.low).mean() for t in right)
+            made = evaluate(workload, arrays, most_outputs=sampled, dropped=mistake)
+            seen = (right[t].bounds.excludes(made[t].bounds).mean() for t in right)
             shares.append(float(max(seen)))
         else:
             varied = (e.bounds.rejects(np.roll(e.bounds.low, 1)) for e in right.values())
@@ -99,14 +102,21 @@ def search_probes(workload: Workload) -> list[Probe]:
             mistakes += [Dropped(number, last=False), Dropped(number, last=True)]
     best: dict[Dropped | None, tuple[float, int]] = dict.fromkeys(mistakes, (-1.0, 0))
     drawn: dict[int, Arrays] = {}
-    end = time.monotonic() + _CHOOSING_SECONDS
-    for number, make in enumerate(_candidates(workload)):
-        hidden = [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]
-        if not hidden or (drawn and time.monotonic() > end):
+    # The cost of judging inputs is bounded by looking at fewer outputs, and then at fewer inputs.
+    sampled = max(1, min(_SAMPLED_OUTPUTS, _SAMPLED_POINTS // _longest_reduction(workload)))
+    cost = sum(
+        s.points if workload.consumers[n] else min(s.points, sampled * _longest_reduction(workload))
+        for n, s in enumerate(workload.statements)
+    )
+    candidates = itertools.islice(
+        _candidates(workload), _LEAST_CANDIDATES + _CHOOSING_POINTS // cost
+    )
+    for number, make in enumerate(candidates):
+        if not (hidden := [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]):
             break
         drawn[number] = make()
         for mistake, share in zip(
-            hidden, _visibility(workload, drawn[number], hidden), strict=True
+            hidden, _visibility(workload, drawn[number], hidden, sampled), strict=True
         ):
             if share > best[mistake][0]:
                 best[mistake] = share, number
@@ -118,18 +128,23 @@ def search_probes(workload: Workload) -> list[Probe]:
     return [Probe(name, workload, arrays, evaluate(workload, arrays)) for name, arrays in named]
 
 
+def _longest_reduction(workload: Workload) -> int:
+    return max(s.points // math.prod(s.output.shape) for s in workload.statements)
+
+
 def _candidates(workload: Workload) -> Iterator[Callable[[], Arrays]]:
     """The recipes, and peaks for sums in which one ordinary term is lost among the rest."""
     plain = [partial(_draw, workload, recipe, seed) for seed, recipe in enumerate(_RECIPES)]
     yield from plain[:3]
-    yield partial(_with_peaks, workload, 1, 12, [False, True], 0)
+    yield partial(_with_peaks, workload, 1, 24, [False], 0)
+    yield partial(_with_peaks, workload, 1, 24, [True], 0)
     yield from plain[3:]
     for seed in range(_PEAKED_TRIES):
         yield partial(_with_peaks, workload, (127, 255, 3)[seed % 3], 32767, [False, True], seed)
 
 
 def _with_peaks(workload: Workload, usual: int, peak: int, ends: list[bool], seed: int) -> Arrays:
-    """Inputs up to `usual`, but near `peak` in each reduction's first term or, for True, its last."""
+    """Inputs up to `usual`, but near `peak` in each reduction's first term (False) or last."""
     arrays, rng = _draw(workload, partial(_whole, usual), seed), np.random.default_rng(seed)
     for statement, last in itertools.product(workload.statements, ends):
         if not (reduction := statement.reduction):
@@ -183,7 +198,7 @@ def stress_probes(workload: Workload) -> Iterator[Probe]:
         draws["extreme values"] = _largest
     if True in kinds:
         draws["NaN and infinity"] = _non_finite
-    terms = max(s.points // (s.output.nbytes // s.output.dtype.size) for s in workload.statements)
+    terms = _longest_reduction(workload)
     for seed, (name, draw) in enumerate(draws.items()):
         arrays = _draw(workload, draw, seed)
         yield Probe(

@@ -1,6 +1,7 @@
 """The machine's C compiler."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -87,11 +88,21 @@ class Compiler:
         except subprocess.TimeoutExpired:
             raise BuildError(f"the compiler took more than {_BUILD_SECONDS} s") from None
         if done.returncode or not library.exists():
-            lines = done.stderr.replace(f"{library.parent}/", "").splitlines()
-            errors = [line for line in lines if "error" in line] or lines
-            raise BuildError(
-                "\n".join(errors[:3])[:600] or f"it made none, and exited with {done.returncode}"
-            )
+            said = _errors(done.stderr.replace(f"{library.parent}/", ""), code)
+            raise BuildError(said or f"it made none, and exited with {done.returncode}")
+
+
+def _errors(output: str, code: str) -> str:
+    """The compiler's first few complaints, each with the line of code that it is about."""
+    lines, source = output.splitlines(), code.splitlines()
+    errors = [
+        line for line in lines if "error" in line and not line.startswith("collect2")
+    ] or lines
+
+    def quoted(place: re.Match[str]) -> str:
+        return f"in `{''.join(source[int(place[1]) - 1 : int(place[1])]).strip()[:160]}`:"
+
+    return "\n".join(re.sub(r"^<stdin>:(\d+):\d+:", quoted, line) for line in errors[:3])[:900]
 
 
 def find_compiler() -> Compiler:

@@ -1,5 +1,6 @@
 """How a packed stage lays out the tile that an intrinsic receives."""
 
+import math
 from collections.abc import Mapping
 
 from search_space.expr import REGISTER, Load
@@ -27,10 +28,11 @@ def arrange(
     declared = zip(formal.indices, intrinsic.strides(formal.tensor), strict=True)
     crossed = [(pieces[i.bare], stride) for i, stride in declared if i.bare and i.bare in pieces]
     # Fixed strides go innermost, smallest first; the others keep the pattern's order.
-    inward_out = sorted(reversed(crossed), key=lambda d: d[1] if isinstance(d[1], int) else 2**62)
+    crossed.reverse()
+    crossed.sort(key=lambda entry: entry[1] if isinstance(entry[1], int) else math.inf)
     dimensions: Dimensions = [(None, 1)]
     step = 1
-    for piece, stride in inward_out:
+    for piece, stride in crossed:
         inner, extent = dimensions[0]
         if isinstance(stride, int) and stride % step == 0:
             extent = max(extent, stride // step)

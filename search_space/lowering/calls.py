@@ -106,8 +106,8 @@ class IntrinsicCalls:
             )
             for operand, (formal, _) in zip(self.positions, self.pairs, strict=True):
                 if role in formal.variables and not is_plain(formal):
-                    wanted = f"whole windows of {role and role.extent}, since a window's elements are shared"
-                    found = f"{piece.axis.extent} steps of '{piece.axis.name}', which would need padding"
+                    wanted = f"whole windows of {role and role.extent}, which cannot be padded"
+                    found = f"{piece.axis.extent} steps of '{piece.axis.name}'"
                     raise self.mismatch(operand, wanted, found, "give the window a size(max=...)")
             if not (statement.reduction.op == "sum" and products and zeroed):
                 raise Mismatch(
@@ -127,7 +127,9 @@ class IntrinsicCalls:
             if role not in formal.variables and step.extent > 1 and step in expr.variables(element):
                 wanted = f"one element for all of '{step.name}'"
                 fix = f"split '{step.name}' so that the tile stays within one element"
-                raise self.mismatch(operand, wanted, f"{show(actual)}, which moves with it", fix)
+                raise self.mismatch(
+                    operand, wanted, f"{show(actual)}, which moves with it", fix, restage=True
+                )
         if needs.scope == REGISTER:
             per_lane = self.intrinsic.lane_axis in formal.variables
             value = element if per_lane else expr.substitute(element, origin)

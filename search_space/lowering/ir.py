@@ -88,7 +88,7 @@ Block = tuple[Stmt, ...]
 class Program:
     """`prepare` fills the buffers `prepared` from constant inputs, once; `run` does the rest.
 
-    `alignments` are those that parameters must have, in bytes. With `exact`, floats feed an integer.
+    `alignments` are what parameters must have, in bytes. With `exact`, floats feed an integer.
     """
 
     inputs: tuple[Tensor, ...]

@@ -187,7 +187,7 @@ class NestLowering:
         if self.calls and scope.capacity and offset + buffer.nbytes > scope.capacity:
             raise self.calls.mismatch(
                 operand,
-                f"a tile that fits the {max(0, scope.capacity - offset)} free bytes of '{scope.name}'",
+                f"a tile within the {max(0, scope.capacity - offset)} free bytes of '{scope.name}'",
                 f"a tile of {buffer.nbytes} bytes, {type_text(buffer)}",
                 "stage it at a deeper loop, or split the loops inside it further",
             )

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import gt
 
 from search_space.dtypes import DType
-from search_space.expr import MEMORY, REGISTER, Const, Expr, Load, Tensor, cast, select
+from search_space.errors import ScheduleError
+from search_space.expr import MEMORY, REGISTER, Const, Expr, Load, Tensor, cast, select, variables
 from search_space.index import ZERO, Index, Var
 from search_space.layout import prove
 from search_space.lowering.arrangement import Dimensions, arrange
@@ -34,7 +36,12 @@ class Tile:
 def _buffer(
     stage: Stage, name: str, dtype: DType, shape: Sequence[int]
 ) -> tuple[Tensor, Callable[[list[Index]], Load]]:
-    layout = prove(stage.layout, tuple(max(1, extent) for extent in shape))
+    shape = tuple(max(1, extent) for extent in shape)
+    # A peeled tail has a smaller tile, which lies in a corner of the layout.
+    if stage.shape and (len(shape) != len(stage.shape) or any(map(gt, shape, stage.shape))):
+        message = f"The layout is for a tile of {stage.shape}, but that of '{name}' is {shape}."
+        raise ScheduleError("layout", message)
+    layout = prove(stage.layout, stage.shape or shape)
     suffix = stage.form if stage.scope == MEMORY else stage.scope
     buffer = Tensor(f"{name}_{suffix}", dtype, layout.shape, scope=stage.scope)
     return buffer, lambda coordinates: Load(buffer, layout(coordinates))
@@ -60,6 +67,13 @@ def packed_tile(
     roles = wanted[0].pieces if wanted else {}
     taken = [piece for role, piece in roles.items() if wanted and role in wanted[1].variables]
     pieces = [p for p in plan.pieces[stage.depth :] if p.axis in outer.axes or p in taken]
+    if shared := [p for p in pieces if p in roles.values() and p not in taken and not p.reduces]:
+        # The intrinsic reads one element for all of such a loop, as in a group of a convolution.
+        probe, counters = cursor.probe(pieces)
+        moving = variables(outer.element(probe))
+        pieces = [
+            p for p in pieces if p not in shared or (counters[p] in moving and p.axis.extent > 1)
+        ]
     counts = {piece: var.extent for piece, var in cursor.probe(pieces)[1].items()}
     dimensions: Dimensions = list(counts.items())
     if (

@@ -27,7 +27,7 @@ class _TilePrinter(Printer):
 
 
 def tile_operations(loop: For) -> list[str] | None:
-    """A line for each store, if these are innermost loops that all work on one element at a time."""
+    """A line for each store, if these are innermost loops that work on one element at a time."""
     found = list(_stores(loop, {}))
     stores = [(store, counts) for store, counts in found if isinstance(store, Store)]
     if len(stores) < len(found) or len({store.element for store, _ in stores}) > 1:
@@ -72,7 +72,8 @@ def _operation(inner: Store, counts: dict[Var, Index]) -> str | None:
         return f"{printer.expr(target)} += {printer.expr(term)}"
     if len(loads(term)) > 1:
         return None
-    return f"{printer.expr(target)} += sum({printer.expr(term)})  # over {', '.join(v.name for v in summed)}"
+    over = ", ".join(var.name for var in summed)
+    return f"{printer.expr(target)} += sum({printer.expr(term)})  # over {over}"
 
 
 def _matrix_product(target: Load, term: Expr, counts: dict[Var, Index]) -> tuple[Load, Load] | None:

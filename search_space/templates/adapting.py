@@ -14,8 +14,7 @@ from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
 from search_space.schedule import Binding, Offset, Rewrite, Widen
 from search_space.target import Target
-from search_space.templates.choices import FirstChoices, LastChoices, Picker
-from search_space.templates.tensorized import Fit, choose_fit, repairs
+from search_space.templates.tensorized import Fit, largest_fit, repairs
 from search_space.workload import Workload
 
 _OFFSETS = {(DType.I8, DType.U8): 128, (DType.U8, DType.I8): -128}
@@ -31,9 +30,18 @@ class Adaptation:
     bindings: tuple[Binding, ...]
 
 
+@dataclass(frozen=True)
+class Workable:
+    """A mapping that works after `rewrites`, with the operands `staged` copied through memory."""
+
+    rewrites: tuple[Rewrite, ...]
+    fit: Fit
+    staged: frozenset[int]
+
+
 @lru_cache(maxsize=1024)
 def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation | Mismatch:
-    """The statement as it is if it matches, or else with its operands brought to the right types."""
+    """The statement as it is if that matches, or else with its operands in the right types."""
     if not isinstance(as_written := match(workload.statements[number], intrinsic), Mismatch):
         return Adaptation((), workload, number, as_written)
     reads, formals = loads(workload.statements[number].term), loads(intrinsic.statement.term)
@@ -52,33 +60,35 @@ def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation |
             continue
         if not isinstance(found := match(changed.statements[position], intrinsic), Mismatch):
             return Adaptation(tuple(rewrites), changed, position, found)
+        as_written = found if found.kind == "window" else as_written
     return as_written
 
 
-def workable(
-    adaptation: Adaptation, target: Target
-) -> Iterator[tuple[Fit, frozenset[int] | ScheduleError]]:
-    """Each mapping with the operands that it must stage, or with why even that would not do."""
+def attempts(
+    workload: Workload, number: int, target: Target, name: str
+) -> Iterator[Workable | ScheduleError]:
+    """For each mapping of a statement: what makes it work, or why nothing would."""
+    if isinstance(adaptation := adapt(workload, number, target.intrinsics[name]), Mismatch):
+        yield adaptation
+        return
     for binding in adaptation.bindings:
-        for choices in (FirstChoices(), LastChoices()):
-            fit = choose_fit(
-                adaptation.workload, adaptation.number, target, binding, Picker(choices, "")
-            )
-            if not isinstance(verdict := repairs(fit), ScheduleError):
-                break
-        yield fit, verdict
+        fit = largest_fit(adaptation.workload, adaptation.number, target, binding)
+        staged = repairs(fit)
+        yield (
+            staged
+            if isinstance(staged, ScheduleError)
+            else Workable(adaptation.rewrites, fit, staged)
+        )
 
 
 @lru_cache(maxsize=1024)
 def refusal(workload: Workload, number: int, target: Target, name: str) -> ScheduleError | None:
     """Why the intrinsic cannot serve the statement, or None if it can."""
-    if isinstance(adaptation := adapt(workload, number, target.intrinsics[name]), Mismatch):
-        return adaptation
     first = None
-    for _, verdict in workable(adaptation, target):
-        if not isinstance(verdict, ScheduleError):
+    for attempt in attempts(workload, number, target, name):
+        if isinstance(attempt, Workable):
             return None
-        first = first or verdict
+        first = first or attempt
     return first
 
 

@@ -1,6 +1,7 @@
 """Where a template's choices come from."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
@@ -30,7 +31,17 @@ Template = Callable[[Workload, Target, Choices], Schedule | HasSchedule]
 """It returns a schedule or a draft, or raises `ScheduleError` to reject its choices."""
 
 
-class RecordedChoices:
+class _ByOptions(ABC):
+    """Choices that treat a range of numbers like any other options."""
+
+    @abstractmethod
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
+
+    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
+        return int(self.suggest_categorical(name, range(low, high + 1, step)))
+
+
+class RecordedChoices(_ByOptions):
     """Repeats the `given` choices, and draws the others at random. Far cheaper than a trial."""
 
     def __init__(self, rng: random.Random, given: Mapping[str, Choice] | None = None):
@@ -43,24 +54,35 @@ class RecordedChoices:
             self.params[name] = self._given[name] if known else self._rng.choice(choices)
         return self.params[name]
 
-    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
-        return int(self.suggest_categorical(name, range(low, high + 1, step)))
+
+class FirstChoices(_ByOptions):
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        return choices[0]
 
 
-class FirstChoices:
-    """Takes the first option every time."""
+class EveryChoice(_ByOptions):
+    """Goes through all of a template's choices, like an odometer: one run of it for each turn."""
 
-    position = 0
+    def __init__(self) -> None:
+        self._wheels: list[tuple[int, int]] = []
+        self.params: dict[str, Choice] = {}
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        return choices[self.position]
+        if name not in self.params:
+            if len(self.params) == len(self._wheels):
+                self._wheels.append((0, len(choices)))
+            self.params[name] = choices[self._wheels[len(self.params)][0] % len(choices)]
+        return self.params[name]
 
-    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
-        return range(low, high + 1, step)[self.position]
-
-
-class LastChoices(FirstChoices):
-    position = -1
+    def turn(self) -> bool:
+        """Moves on to the next choices, if there are any."""
+        self.params = {}
+        while self._wheels:
+            position, count = self._wheels.pop()
+            if position + 1 < count:
+                self._wheels.append((position + 1, count))
+                return True
+        return False
 
 
 @dataclass(frozen=True)

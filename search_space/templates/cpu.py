@@ -15,7 +15,7 @@ from search_space.templates.choices import Choices, Picker
 from search_space.templates.plain import inlined
 from search_space.templates.register_tile import register_core
 from search_space.templates.rows import fusable_rows, row_nests
-from search_space.templates.tensorized import choose_fit, tensorized_nest
+from search_space.templates.tensorized import largest_fit, tensorized_nest
 from search_space.workload import Statement, Workload
 
 _FEW_OUTPUTS_PER_THREAD = 2048
@@ -54,9 +54,7 @@ def tiled(workload: Workload, target: Target, choices: Choices) -> Schedule:
         if custom:
             mappings = _mappings(statement, target, custom)
             binding = mappings[pick(f"{custom}.mapping", tuple(mappings))]
-            nests[number] = tensorized_nest(
-                choose_fit(workload, number, target, binding, pick), pick
-            )
+            nests[number] = tensorized_nest(largest_fit(workload, number, target, binding), pick)
         elif number not in nests:
             core = register_core(statement, target, number in workload.ordered_sums, pick)
             nests[number] = cpu_nest(workload, number, core, target, pick)

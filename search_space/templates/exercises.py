@@ -5,43 +5,53 @@ from dataclasses import replace
 
 from search_space.errors import ScheduleError
 from search_space.expr import Expr, Load, Reduce, Tensor, cast, transform
-from search_space.index import Index, Var
+from search_space.index import ZERO, Index, Var
 from search_space.intrinsic import Intrinsic
 from search_space.schedule import Binding, Schedule
 from search_space.target import Target
-from search_space.templates.tensorized import Fit, repairs, simplest_schedule
+from search_space.templates.tensorized import largest_fit, repairs, simplest_schedule
 from search_space.workload import Statement, Workload
 
-_LONGEST_BOUNDED = 67
-"""A size with a larger bound is tried at this."""
+_USUAL_BOUND = 67
+"""A size with a larger bound is mostly tried at this."""
+_LARGEST_BOUND = 1 << 16
+_ROW_GAP = 64
+
+Extents = dict[Var, int]
 
 
 def exercises(intrinsic: Intrinsic, target: Target) -> Iterator[tuple[str, Workload, Schedule]]:
     """First one call alone. Then several: on strided tiles, short ones, and sums under way."""
-    pattern = intrinsic.statement
-    sizes = {
-        a: min(a.extent, _LONGEST_BOUNDED) if a in intrinsic.sizes else a.extent
-        for a in pattern.axes
-    }
-    larger = {a: n + (n + 1) // 2 if a in intrinsic.sizes else 2 * n for a, n in sizes.items()}
+    pattern, bounded = intrinsic.statement, intrinsic.sizes
+    usual = {a: min(a.extent, _USUAL_BOUND) if a in bounded else a.extent for a in pattern.axes}
+    several = {axis: 2 * n - (axis in bounded and n > 1) for axis, n in usual.items()}
     if not intrinsic.update:
-        larger |= {axis: sizes[axis] for axis in pattern.axes if axis not in pattern.spatial}
-    cases = [("a single tile", sizes, True), ("several tiles of larger tensors", larger, True)]
+        several |= {axis: usual[axis] for axis in pattern.axes if axis not in pattern.spatial}
+    cases = [("a single tile", usual, True), ("several tiles of larger tensors", several, True)]
     if pattern.addend and intrinsic.reset:
-        cases.append(("a sum with no addend", larger, False))
+        cases.append(("a sum with no addend", several, False))
+    if bounded:
+        cases.append(("the least sizes", usual | dict.fromkeys(bounded, 1), True))
+        cases.append(("odd sizes", usual | {a: max(1, (usual[a] - 2) | 1) for a in bounded}, True))
+    for axis in (axis for axis in bounded if axis.extent > _USUAL_BOUND):
+        cases.append(("the largest size", usual | {axis: min(axis.extent, _LARGEST_BOUND)}, True))
     for description, extents, with_addend in cases:
         with_addend &= bool(intrinsic.body or intrinsic.preload)
-        workload = _resized(intrinsic, extents, with_addend)
-        operands = tuple(range(len(workload.statements[0].operands)))
-        axes = tuple((n,) if axis.extent > 1 else () for n, axis in enumerate(pattern.axes))
-        binding = Binding(intrinsic.name, operands, axes, intrinsic.digest)
-        fit = Fit(workload, 0, target, binding, tuple(sizes.values()))
+        workload = _resized(intrinsic, extents, with_addend, spread=extents is several)
+        statement = workload.statements[0]
+        positions = {axis.name: n for n, axis in enumerate(statement.axes)}
+        axes = tuple((positions[axis.name],) if axis.extent > 1 else () for axis in pattern.axes)
+        binding = Binding(
+            intrinsic.name, tuple(range(len(statement.operands))), axes, intrinsic.digest
+        )
+        fit = largest_fit(workload, 0, target, binding)
         # What cannot be scheduled even here is refused, with its reason, wherever it is tried.
         if not isinstance(staged := repairs(fit), ScheduleError):
             yield description, workload, simplest_schedule(fit, staged)
 
 
-def _resized(intrinsic: Intrinsic, extents: dict[Var, int], with_addend: bool) -> Workload:
+def _resized(intrinsic: Intrinsic, extents: Extents, with_addend: bool, spread: bool) -> Workload:
+    """With `spread`, tensors have gaps wherever a named stride allows one."""
     pattern = intrinsic.statement
     axes = {axis: Var(axis.name, extent) for axis, extent in extents.items()}
     values = {old: Index.of(new) for old, new in axes.items()}
@@ -55,6 +65,11 @@ def _resized(intrinsic: Intrinsic, extents: dict[Var, int], with_addend: bool) -
             return None
         indices = tuple(index.substitute(values) for index in node.indices)
         shape = tuple(index.bounds[1] + 1 for index in indices)
+        if spread and node.tensor is not pattern.output:
+            named = [False, *(isinstance(stride, str) for stride in intrinsic.strides(node.tensor))]
+            shape = tuple(n + _ROW_GAP * gap for n, gap in zip(shape, named, strict=False))
+        if spread and indices and isinstance(intrinsic.strides(node.tensor)[-1], str):
+            indices, shape = (*indices, ZERO), (*shape, 2)
         return Load(
             tensors.setdefault(node.tensor, Tensor(node.tensor.name, node.dtype, shape)), indices
         )
@@ -62,5 +77,7 @@ def _resized(intrinsic: Intrinsic, extents: dict[Var, int], with_addend: bool) -
     whole = pattern.value if with_addend or not pattern.reduction else pattern.reduction
     value = cast(transform(whole, resize), pattern.output.dtype)
     resize(pattern.write)
-    statement = Statement(tensors[pattern.output], tuple(axes[a] for a in pattern.spatial), value)
+    spatial, output = tuple(axes[axis] for axis in pattern.spatial), tensors[pattern.output]
+    spatial += (Var("(spacing)", 2),) * (len(output.shape) - len(spatial))
+    statement = Statement(output, spatial, value)
     return Workload(tuple(tensors.values()), (statement,), name=intrinsic.name)

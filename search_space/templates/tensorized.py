@@ -1,5 +1,6 @@
 """Nests around a user's intrinsic, with the splits, padding and stages that it needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from search_space.errors import ScheduleError
 from search_space.expr import MEMORY, REGISTER, Load, loads
+from search_space.index import Var
 from search_space.intrinsic import Intrinsic
 from search_space.lowering import lower
 from search_space.lowering.arrangement import is_plain
@@ -46,22 +48,35 @@ class Fit:
     def intrinsic(self) -> Intrinsic:
         return self.target.intrinsics[self.binding.name]
 
+    def shrunk(self, divisor: Callable[[Var], int]) -> "Fit":
+        """With each bounded size that is in use divided by its own number."""
+        roles = zip(self.intrinsic.statement.axes, self.binding.axes, self.sizes, strict=True)
+        sizes = (
+            -(-n // divisor(r)) if axes and r in self.intrinsic.sizes else n for r, axes, n in roles
+        )
+        return Fit(self.workload, self.number, self.target, self.binding, tuple(sizes))
 
-def choose_fit(
-    workload: Workload, number: int, target: Target, binding: Binding, pick: Picker
-) -> Fit:
+
+@lru_cache(maxsize=1024)
+def largest_fit(workload: Workload, number: int, target: Target, binding: Binding) -> Fit:
+    """Bounded sizes are as large as can be, and are halved for as long as that is no use."""
     intrinsic, statement = target.intrinsics[binding.name], workload.statements[number]
-    sizes = []
-    for role, axes in zip(intrinsic.statement.axes, binding.axes, strict=True):
-        size = role.extent
-        if axes and role in intrinsic.sizes:
-            size = min(size, make_group(statement, axes).extent)
-            size = -(-size // pick(f"{binding.name}.shrink_{role.name}", _SHRINKINGS))
-        sizes.append(size)
-    return Fit(workload, number, target, binding, tuple(sizes))
+    sizes = tuple(
+        min(role.extent, make_group(statement, axes).extent)
+        if axes and role in intrinsic.sizes
+        else role.extent
+        for role, axes in zip(intrinsic.statement.axes, binding.axes, strict=True)
+    )
+    fit = largest = Fit(workload, number, target, binding, sizes)
+    while isinstance(repairs(fit), ScheduleError):
+        if (smaller := fit.shrunk(lambda _: 2)) == fit:
+            return largest
+        fit = smaller
+    return fit
 
 
 def tensorized_nest(fit: Fit, pick: Picker) -> Nest:
+    fit = fit.shrunk(lambda role: pick(f"{fit.binding.name}.shrink_{role.name}", _SHRINKINGS))
     if isinstance(staged := repairs(fit), ScheduleError):
         raise staged.with_traceback(None)
     return _nest(fit, staged, pick)
@@ -109,7 +124,7 @@ def _core(fit: Fit, pick: Picker) -> Core:
     core.threaded = not intrinsic.is_exclusive
     for group, (role, size) in bound.items():
         # A tile that is cut short suits a bounded size; a fixed one has to be padded.
-        short = role in intrinsic.sizes or intrinsic.masks(role)
+        short = intrinsic.may_be_short(role)
         tail: Tail = "mask" if short or group.extent % size == 0 else "pad"
         core.tails[group] = "peel" if intrinsic.masks(role) else tail
         if not group.reduces:
@@ -192,7 +207,7 @@ def _nest(fit: Fit, staged: frozenset[int], pick: Picker) -> Nest:
 
 
 def _fitting_depth(blocking: Blocking, site: str, operand: int, most: int) -> int:
-    """The depth of `site`, or the first inside it at which the operand's tile has `most` elements."""
+    """The depth of `site`, or the first inside it where the tile has at most `most` elements."""
     depth = max(blocking.hoisted(site, operand), blocking.serial_from)
     while depth < blocking.sites["call"] and blocking.elements(depth, operand) > most:
         depth += 1

@@ -1,5 +1,6 @@
 """The notation's arithmetic, in built kernels, against values worked out without the reference."""
 
+import itertools
 import math
 
 import numpy as np
@@ -116,3 +117,13 @@ def test_integer_products_do_not_saturate(tmp_path, a, b, left, right):
         assert (
             kernel_of(parsed, tmp_path, sampled(parsed, seed=seed))(x, w) == left * right * 300
         ).all()
+
+
+@pytest.mark.parametrize("result", ["Y: i16[500]; Y[i]", "Y: i32; Y"])
+def test_quantised_results_are_the_same_on_every_target_and_schedule(tmp_path, result):
+    parsed = parse(f"X: f32[500, 300]; {result} = sum(X[i, k]) * 500")
+    x = np.random.default_rng(0).standard_normal((500, 300), np.float32)
+    in_order = np.cumsum(x, axis=1)[:, -1] if "[i]" in result else np.cumsum(x)[-1]
+    for target, seed in itertools.product(TARGETS, range(2)):
+        kernel = kernel_of(parsed, tmp_path, sampled(parsed, target, seed), target)
+        assert np.array_equal(kernel(x), np.rint(in_order * np.float32(500)))

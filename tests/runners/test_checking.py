@@ -57,6 +57,19 @@ def test_a_dropped_term_of_one_long_extreme_is_rejected(reduction, dtype):
     assert verdict(right, without_last(right, "k", 5000)).status is Status.WRONG
 
 
+@pytest.mark.parametrize(
+    ("dtype", "count", "value"),
+    [
+        ("f32", 200_000, "log(sum(exp(@)))"),
+        ("bf16", 32_000, "log(sum(exp(@)))"),
+        ("u8", 4096, "sum(@) / 4096"),
+    ],
+)
+def test_a_term_that_is_usually_lost_among_the_rest_shows(dtype, count, value):
+    right = parse(f"X: {dtype}[8, {count}]; Y: {dtype}[8]; Y[i] = {value.replace('@', 'X[i, k]')}")
+    assert verdict(right, without_last(right, "k", count)).status is Status.WRONG
+
+
 def test_a_requantised_layer_gets_inputs_that_it_does_not_round_away():
     right = suite("conv_i8")
     values = [e.bounds.low for probe in search_probes(right) for e in probe.expected.values()]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from numpy.lib.stride_tricks import as_strided
 
 from runners import arguments
 from search_space.errors import InputError
@@ -89,6 +90,7 @@ def test_dlpack_tensors_go_in_and_out(kernel, tmp_path):
         (lambda k: k(X.tolist(), W, BIAS), "not list"),
         (lambda k: k(np.ma.masked_less(X, 0), W, BIAS), "not MaskedArray"),
         (lambda k: k(X, W, BIAS, out=np.broadcast_to(BIAS, (48, 48))), "read-only"),
+        (lambda k: k(X, W, BIAS, out=as_strided(Y.copy(), (48, 48), (8, 4))), "overlaps itself"),
         (lambda k: k.bind(A=X), "'A' is not an unbound const input"),
         (lambda k: k.bind(bais=BIAS), "Did you mean 'bias'?"),
     ],
@@ -110,6 +112,8 @@ def test_scalars_old_values_and_several_outputs(tmp_path):
         kernel(2.5, -2, x)
     with pytest.raises(InputError, match="cannot be 300"):
         kernel(2.5, 300, x, out=(total, c))
+    with pytest.raises(InputError, match="not complex64"):
+        kernel(np.complex64(2), 1, x, out=(total, c))
     shared = np.zeros(2)
     with pytest.raises(InputError, match="overlaps another output"):
         kernel(2.5, 1, x, out=(shared[0, ...], shared.view(np.float32)[:3]))

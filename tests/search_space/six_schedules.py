@@ -42,6 +42,7 @@ def with_dot_product(target):
         f"a: u8[4]; b: i8[{lanes}, 4]; c: i32[{lanes}]; c[j] = sum(a[k] * b[j, k])",
         operands={"c": Operand(REGISTER)},
         update=f"for (int n = 0; n < 4 * {lanes}; n++) $c[n / 4] += $a[n % 4] * $b[n];",
+        thread_safe=True,
     )
     return replace(target, intrinsics={**target.intrinsics, dot.name: dot})
 
@@ -83,7 +84,7 @@ def bias_preload():
         loops=(Loop(i, 16), Loop(j, 16), Loop(k, 16), Loop(i), Loop(j), Loop(k)),
         reads=(
             Read(0, (Stage(1, "scratchpad"),)),
-            Read(1, (Stage(2, "weights", layout=("d0", "d2", "d1")),)),
+            Read(1, (Stage(2, "weights"),)),
         ),
         writes=(Stage(2, "accumulator"),),
         intrinsic=Binding("tile_product", (0, 1, 2), (i, j, k)),

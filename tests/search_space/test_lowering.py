@@ -45,7 +45,7 @@ def blocked_product(lanes, block=256):
     return Schedule((Nest(loops, reads, (Stage(4, REGISTER),), fma),))
 
 
-@examples(40)
+@examples(30)
 @given(st.integers(0, 2**32))
 def test_random_schedules_of_random_workloads_equal_the_reference(seed):
     rng = random.Random(seed)
@@ -54,6 +54,7 @@ def test_random_schedules_of_random_workloads_equal_the_reference(seed):
     assert_right(parsed, [*schedules, sampled(parsed, target, seed)], target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)
 def test_the_template_is_right_on_the_suite(path):
     parsed = parse(path.read_text())

@@ -45,7 +45,7 @@ def test_a_convolution_fits_along_channels_or_pixels():
         (DECLARED + "C[i, j] = max(A[i, k] * B[k, j])", "found:  a max"),
         (DECLARED + "C[i, j] = sum(A[i, k] + B[k, j])", "found:  A[i, k] + B[k, j]"),
         ("matmul m=8 n=8 k=8 dtype=i8", "found:  sums in i32"),
-        ("einsum ik,ik->i i=8 k=8", "wanted: an index of its own"),
+        ("einsum ik,ik->i i=8 k=8", "wanted: a loop of its own"),
     ],
 )
 def test_a_refusal_says_why(text, words):

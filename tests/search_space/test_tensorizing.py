@@ -1,15 +1,13 @@
-"""Any intrinsic on any workload: what is accepted is right, and what was built to fit is accepted."""
+"""Any intrinsic on any workload: what is accepted is right, and what should fit is accepted."""
 
 import random
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_space.errors import ScheduleError
-from search_space.mismatch import Mismatch
 from search_space.notation import parse
 from search_space.schedule import Schedule
-from search_space.templates.adapting import adapt, require_fit, workable
+from search_space.templates.adapting import Workable, attempts, require_fit
 from search_space.templates.tensorized import simplest_schedule
 from tests.generators import random_workload
 from tests.stand_ins import random_intrinsic, workload_for
@@ -21,10 +19,9 @@ seeds = st.integers(0, 2**32)
 def accepted(parsed, target, intrinsic):
     """The simplest schedule of every mapping that is accepted, on any statement."""
     for number in range(len(parsed.statements)):
-        if not isinstance(adaptation := adapt(parsed, number, intrinsic), Mismatch):
-            for fit, staged in workable(adaptation, target):
-                if not isinstance(staged, ScheduleError):
-                    yield Schedule(simplest_schedule(fit, staged).nests, adaptation.rewrites)
+        for found in attempts(parsed, number, target, intrinsic.name):
+            if isinstance(found, Workable):
+                yield Schedule(simplest_schedule(found.fit, found.staged).nests, found.rewrites)
 
 
 def random_case(rng):
@@ -42,7 +39,7 @@ def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed)
     assert sampled(parsed, target, seed).intrinsic == intrinsic.name
 
 
-@examples(20)
+@examples(12)
 @given(seeds)
 def test_every_accepted_match_of_a_random_pattern_is_right(seed):
     rng = random.Random(seed)

@@ -13,6 +13,7 @@ from search_space.schedule import (
     Place,
     Read,
     Schedule,
+    SplitReduction,
     Stage,
     Widen,
 )
@@ -51,13 +52,13 @@ def refusal(parsed, *nests, rewrites=()):
         (Nest(PLAIN, writes=(Stage(2), Stage(1))), "outermost first"),
         (Nest(PLAIN, (Read(0, (Stage(4),)),)), "a depth from 0 to 3"),
         (Nest(PLAIN, (Read(2, (Stage(0),)),)), "operands 0 to 1"),
-        (Nest(PLAIN, (Read(0, (Stage(0, buffers=2),)),)), "asynchronous"),
+        (Nest(PLAIN, (Read(0, (Stage(0, buffers=2),)),)), "an asynchronous copy"),
         (Nest(PLAIN, (Read(0, (Stage(0, copy=Copy(3)),)),)), "power of two"),
         (Nest(PLAIN, (Read(0, (Stage(0, layout=("d0", "d1 // 2")),)),)), "(0, 0) and (0, 1) both"),
         (Nest(PLAIN, preload=True), "Nothing is added"),
         (Nest(PLAIN, place="inline"), "is an output"),
         (Nest(TILED, intrinsic=FMA), "wanted: scope 'register'"),
-        (Nest(PLAIN, writes=IN_REGISTERS, intrinsic=FMA), "innermost loops over j"),
+        (Nest(PLAIN, writes=IN_REGISTERS, intrinsic=FMA), "wanted: those loops innermost"),
         (
             Nest(TILED, writes=IN_REGISTERS, intrinsic=Binding(FMA.name, (1, 0), FMA.axes)),
             "does not fit",
@@ -92,3 +93,10 @@ def test_a_placed_temporary_is_read_only_where_it_lives():
     assert "'Z' reads 'T' outside" in refusal(
         parsed, Nest(plain.loops, place=Place(1, 1)), plain, plain
     )
+
+
+def test_a_float_sum_that_feeds_an_integer_keeps_its_order():
+    parsed = workload("X: f32[4, 5, 6]; Y: i16[4]; Y[i] = sum(X[i, j, k]) * 500")
+    assert "keep their order" in refusal(parsed, Nest((Loop(I), Loop(K), Loop(J))))
+    assert "keep their order" in refusal(parsed, Nest((Loop(I), Loop(J), Loop(K, 1, "vectorized"))))
+    assert "keeps its order" in refusal(parsed, rewrites=(SplitReduction(0, 1, 2),))

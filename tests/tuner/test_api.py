@@ -94,6 +94,46 @@ def test_rows_with_old_features_still_train(monkeypatch):
     assert np.array_equal(tuner.load(SMALL)(X, W), X @ W)
 
 
+def test_a_failure_that_may_be_the_machines_is_tried_again():
+    tuner.tune("X: f32; Y: f32; Y = X", trials=99)
+    execute("DELETE FROM winners")
+    execute("UPDATE trials SET status = 'build_failed', seconds = NULL")
+    assert tuner.tune("X: f32; Y: f32; Y = X", trials=1).trials == 1
+
+
+def test_a_row_of_a_later_format_stops_no_job():
+    tuner.tune(SMALL, trials=1)
+    execute("""UPDATE trials SET schedule = '{"version": 2}'""")
+    assert tuner.tune("matmul m=8 n=8 k=8", trials=1).trials == 1
+
+
+def test_a_child_forked_from_other_users_of_openmp_can_load_a_kernel(tmp_path):
+    tuner.tune("matmul m=256 n=256 k=256", trials=1)
+    program = """if True:
+        import ctypes, os, signal
+        openmp = ctypes.CDLL("libgomp.so.1")
+        openmp.GOMP_parallel(openmp.omp_get_thread_num, None, 2, 0)
+        if os.fork():
+            raise SystemExit(os.wait()[1])
+        signal.alarm(20)
+        import numpy, tuner
+        x = numpy.ones((256, 256), "f4")
+        print(tuner.load("matmul m=256 n=256 k=256")(x, x).min())
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "256.0\n"
+
+
+def test_a_users_own_module_of_one_of_our_names_is_named(tmp_path):
+    (tmp_path / "database.py").write_text("")
+    done = subprocess.run(
+        [sys.executable, "-c", "import tuner; tuner.load"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert "database.py hides tensor-tuner's package 'database'" in done.stderr
+
+
 def test_a_damaged_cache_is_rebuilt():
     tuner.tune(SMALL, trials=1)
     libraries = list(Path(os.environ["TUNER_CACHE"]).rglob("*.so"))

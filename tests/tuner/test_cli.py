@@ -126,6 +126,8 @@ def test_a_terminal_gets_progress_and_a_summary_whose_code_runs(tmp_path):
     [
         (["matmul m=0 n=1 k=1"], "line 1, column 8"),
         ([SMALL, "X: f32[2]; Y: f32[2]; Y[i] = Z[i]"], "'Z' is not a declared tensor"),
+        (["~nobody-at-all/x.tune"], "no file"),
+        ([SMALL, "--db", "x" * 300], "too long"),
         (["missing.tune"], "no file 'missing.tune'"),
         (["matmul", "m=1", "n=1", "k=1"], "in one argument"),
         ([sys.executable], "not UTF-8"),
@@ -155,6 +157,7 @@ def test_bad_input_exits_with_2_and_stores_nothing(arguments, words):
         ({"PATH": "", "CC": ""}, "No C compiler was found"),
         ({"CC": "nocc"}, "'nocc'"),
         ({"CC": "false"}, "cannot build"),
+        ({"CC": "true"}, "made none"),
     ],
 )
 def test_a_missing_or_broken_compiler_is_explained(environment, words):
@@ -190,6 +193,7 @@ def test_a_stopped_driver_loses_no_trial_and_leaves_nothing_behind(tmp_path, sen
     assert rows("best", SMALL)[0]["spread"] is None
 
 
+@pytest.mark.slow
 def test_eight_jobs_start_together_on_one_new_file():
     arguments = [*COMMAND, "tune", SMALL, "--trials", "2", "--json"]
     drivers = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(8)]

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from search_space.errors import NotFoundError
 from tuner.cli.output import headline, print_json, quiet_users
 
 _SHOWN_MAPPINGS = 12
@@ -41,3 +42,5 @@ def print_intrinsics(workload: str | None, options: dict[str, Any], as_json: boo
                 print(f"  {'; '.join([tensors, axes, *mapping.adds])}")
             if (more := len(fitting.mappings) - _SHOWN_MAPPINGS) > 0:
                 print(f"  and in {more} more ways, which --json lists")
+    if "intrinsic" in options and workload and not any(fitting.fits for fitting in fittings):
+        raise NotFoundError(f"'{options['intrinsic']}' fits no statement.")

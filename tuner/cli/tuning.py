@@ -43,6 +43,7 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
 def _summary(result: TuneResult) -> str:
     trials = f"{result.trials} trials" + f", {result.failed} failed" * bool(result.failed)
     search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
+    search += f"; the best is still job {result.found_by}'s" * (result.found_by != result.job)
     counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())
     return (
         f"{headline(result)}\n  {search}"
@@ -58,7 +59,8 @@ def _usage(workload: Workload | None, argument: str, options: Mapping[str, objec
         for v in (value if isinstance(value, tuple) else [value])
     )
     flags = shlex.join(word for name, value in repeated for word in (f"--{name}", str(value)))
-    keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+    single = {n: v[0] if isinstance(v, tuple) and len(v) == 1 else v for n, v in options.items()}
+    keywords = "".join(f", {name}={value!r}" for name, value in single.items())
     if not workload:
         return f"\nList them:  tuner best {flags}\nUse one:    tuner.load(WORKLOAD{keywords})"
     constants = ", ".join(f"{t.name}={t.name}" for t in workload.inputs if t.const)

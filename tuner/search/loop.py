@@ -76,6 +76,8 @@ class Search:
             reason = self.budget.reason_to_stop() or self._round()
             if not reason:
                 continue
+            if not self.proposer.has_valid_points:
+                return None, reason
             built = {number: build for number, (_, build) in self._fastest.items()}
             finals = Finals(self.store, self.task, self.worker, self.space.target, built)
             with self._turn(LONGEST_WAIT_SECONDS):

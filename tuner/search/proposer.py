@@ -15,6 +15,7 @@ from runners.cpu.source import Source, loadable_source
 from search_space.errors import ScheduleError
 from search_space.records import Trial
 from search_space.schedule import Schedule
+from search_space.templates.choices import EveryChoice, RecordedChoices
 from tuner.search.sampler import ModelSampler
 from tuner.search.space import Space
 
@@ -28,7 +29,7 @@ _ASKS = 8
 """After this many stale answers from the sampler, a new point is looked for at random."""
 _DRAWS = 1500
 _DRAWING_SECONDS = 3.0
-"""After this many stale random points, or this long with no other, the space counts as exhausted."""
+"""After this many stale random points, or this long, the space counts as exhausted."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Proposer:
         self._times: dict[Schedule, float | None] = {}
         self._stale: set[Schedule] = set()
         self._sources: set[str] = set()
+        self.has_valid_points = False
+        self._every, self._more = EveryChoice(), True
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(sampler=self._sampler)
@@ -71,13 +74,17 @@ class Proposer:
                 return candidate
         end = time.monotonic() + _DRAWING_SECONDS
         for _ in range(_DRAWS):
-            if time.monotonic() > end:
+            if not self._more or time.monotonic() > end:
                 break
-            if point := self._space.draw(self._rng, self._stale):
-                self._stale.remove(point.schedule)
-                self._study.enqueue_trial(point.params)
-                if candidate := self._ask_study():
-                    return candidate
+            # Going through every choice settles a small space; random draws cover a large one.
+            for choices in (RecordedChoices(self._rng), self._every):
+                schedule = self._space.schedule(choices)
+                self.has_valid_points |= schedule in self._times
+                if schedule and schedule not in self._stale:
+                    self._study.enqueue_trial(choices.params)
+                    if candidate := self._ask_study():
+                        return candidate
+            self._more = self._every.turn()
         return None
 
     def tell(self, candidate: Candidate, seconds: float | None) -> None:
@@ -89,6 +96,7 @@ class Proposer:
         if not (schedule := self._space.schedule(trial)):
             self._finish(trial, None)
             return None
+        self.has_valid_points |= schedule in self._times
         if schedule not in self._stale:
             self._stale.add(schedule)
             if (features := self._space.features(schedule)) and (
@@ -104,6 +112,7 @@ class Proposer:
         except ScheduleError as error:
             self._space.reject(error)
             return None
+        self.has_valid_points = True
         if source.digest in self._sources:
             return None
         self._sources.add(source.digest)

@@ -46,7 +46,7 @@ class Space:
         except ScheduleError as error:
             self.reject(error)
             return None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self.template in TEMPLATES.values():
                 raise
             raise users_error(f"The template '{name}' failed", error) from error
