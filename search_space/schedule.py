@@ -173,7 +173,7 @@ class Schedule(Value, frozen=True):
             fields = msgspec.convert(json.loads(text), dict[str, object])
             if (version := fields.pop("version", None)) != FORMAT_VERSION:
                 message = f'This release reads schedules with "version": {FORMAT_VERSION}'
-                raise ScheduleError("format", f"{message}, and this one has {version}.")
+                raise ScheduleError("format", f"{message}, and this one has {version!r}.")
             return msgspec.convert(fields, cls)
         except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
             raise ScheduleError("format", f"This is not a schedule: {error}.") from None

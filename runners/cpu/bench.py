@@ -27,6 +27,7 @@ _CLEAR_LOSER = 2.5
 _LIKELY_LOSER = 1.25
 _RACE_TURN_SECONDS = 2e-3
 _LEAST_ROUNDS = 3
+_LONG_CALL_SECONDS = 0.02
 _STRESS_COST = 1.5
 _KEPT_PROBE_BYTES = 64 << 20
 
@@ -35,7 +36,7 @@ Built = tuple[Path, Signature]
 
 class Bench:
     def __init__(self, workload: Workload, runtime: Path):
-        """`runtime` links OpenMP, and stays loaded so that its threads outlive each candidate."""
+        """`runtime` is the build of `runtime.c`."""
         self._runtime = ctypes.CDLL(str(runtime))
         self._workload = workload
         self._parameters = workload.inputs + workload.outputs
@@ -56,11 +57,11 @@ class Bench:
             if fault := self._fault(library, self._probes, at_start=False):
                 return fault
             with self._arguments(library) as arguments:
-                samples = [library.time(arguments, 1)]
+                samples = [library.time(self._runtime, arguments, 1)]
                 calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
                 end = time.perf_counter() + _TRIAL_SECONDS
                 while not _enough(samples, calls, best, end):
-                    samples.append(library.time(arguments, calls))
+                    samples.append(library.time(self._runtime, arguments, calls))
         # Noise only ever adds time, so a low sample ranks kernels best.
         return Outcome(Status.OK, sorted(samples)[(len(samples) - 1) // 4])
 
@@ -81,14 +82,18 @@ class Bench:
             for built in entrants:
                 library = stack.enter_context(_loaded(built))
                 runs.append((library, stack.enter_context(self._arguments(library))))
-            calls = [max(1, int(_RACE_TURN_SECONDS / run.time(args, 1))) for run, args in runs]
+            calls = [
+                max(1, int(_RACE_TURN_SECONDS / run.time(self._runtime, args, 1)))
+                for run, args in runs
+            ]
             samples: list[list[float]] = [[] for _ in runs]
             end = time.perf_counter() + seconds
             while len(samples[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
                 for (library, arguments), count, times in zip(runs, calls, samples, strict=True):
-                    if len(runs) > 1:
+                    # A rival has cooled the caches, which matters unless a call is long.
+                    if len(runs) > 1 and (not times or times[-1] < _LONG_CALL_SECONDS):
                         library.run(arguments)
-                    times.append(library.time(arguments, count))
+                    times.append(library.time(self._runtime, arguments, count))
         quartiles = [statistics.quantiles(times, method="inclusive") for times in samples]
         return [Outcome(Status.OK, q2, spread=(q3 - q1) / q2) for q1, q2, q3 in quartiles]
 

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from search_space.errors import InputError, TunerError
@@ -24,11 +25,6 @@ _QUICK_GCC = (
 )
 # The C library is in the process already, and reading it takes a seventh of a build.
 _QUICK_GCC_LINK = "-nostdlib -lgomp -lgcc"
-_RUNTIME = """
-#include <time.h>
-int omp_get_thread_num(void);
-int thread(void) { return omp_get_thread_num(); }
-"""
 
 
 class BuildError(TunerError):
@@ -59,9 +55,10 @@ class Compiler:
         return subprocess.run(command, input=code.encode(), capture_output=True).stdout
 
     def build_runtime(self, library: Path) -> None:
-        """Builds a library that does nothing but link OpenMP, which also proves the compiler."""
+        """Builds `runtime.c`, which also proves that the compiler has all that kernels need."""
+        code = files(__package__).joinpath("runtime.c").read_text()
         try:
-            self._run(["-fopenmp"], _RUNTIME, library)
+            self._run(["-O1", "-fopenmp"], code, library)
         except BuildError as error:
             message = f"'{shlex.join(self.command)}' cannot build a library with OpenMP: {error}"
             raise InputError(f"{message}\n{_INSTALL}") from None

@@ -37,13 +37,8 @@ class Library:
     def __init__(self, path: Path, signature: Signature):
         self.signature = signature
         self._handle = handle = ctypes.CDLL(str(path))
-        self._prepare, self._run, self._time = (
-            handle.tuner_prepare,
-            handle.tuner_run,
-            handle.tuner_time,
-        )
+        self._prepare, self._run = handle.tuner_prepare, handle.tuner_run
         self._prepare.restype = self._run.restype = None
-        self._time.restype = ctypes.c_double
 
     @property
     def entry_points(self) -> tuple[int, int]:
@@ -59,9 +54,10 @@ class Library:
     def run(self, arguments: Addresses) -> None:
         self._run(arguments, 1 if FORKED else self.signature.threads)
 
-    def time(self, arguments: Addresses, calls: int) -> float:
-        """Mean seconds of one call, measured in C."""
-        return float(self._time(arguments, self.signature.threads, ctypes.c_long(calls)))
+    def time(self, runtime: ctypes.CDLL, arguments: Addresses, calls: int) -> float:
+        """Mean seconds of one call, measured by the loop in `runtime.c`."""
+        runtime.tuner_time.restype, threads = ctypes.c_double, self.signature.threads
+        return float(runtime.tuner_time(self._run, arguments, threads, ctypes.c_long(calls)))
 
     def unload(self) -> None:
         """The library must have been linked so that OpenMP's threads outlive it."""

@@ -26,23 +26,9 @@ _FLAGS = (
 )
 
 _ENTRY_POINTS = """
-#include <time.h>
-
 void tuner_prepare(void **a, int threads) {{ kernel_prepare({arguments}, threads); }}
-
-__attribute__((noinline)) void tuner_run(void **a, int threads) {{
+void tuner_run(void **a, int threads) {{
   kernel_run({arguments}, threads);
-}}
-
-double tuner_time(void **a, int threads, long calls) {{
-  struct timespec start, end;
-  clock_gettime(CLOCK_MONOTONIC, &start);
-  for (long call = 0; call < calls; call++) {{
-    tuner_run(a, threads);
-    __asm__ volatile("" ::: "memory");
-  }}
-  clock_gettime(CLOCK_MONOTONIC, &end);
-  return (end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) * 1e-9) / calls;
 }}
 """
 

@@ -4,11 +4,13 @@ import math
 import time
 from dataclasses import dataclass, field
 
+FINALISTS = 6
 DEFAULT_SECONDS = 28.0
 """Without a budget, with room to start and to finish within 30 s."""
 _LEAST_TRIALS = 48
 _PATIENCE = 40
-_RACE_RUNS = 60
+_RACE_RUNS = 7
+"""The least that a finalist is run."""
 _GAIN = 0.015
 _HOPELESS_TRIALS = 32
 """A search gives up if this many trials have all failed and its time is over."""
@@ -42,7 +44,7 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         """For trials. The final race and the winner's full check come out of the budget too."""
-        race = max(self.race_seconds, _RACE_RUNS * (self.best or 0))
+        race = max(self.race_seconds, _RACE_RUNS * min(self.done, FINALISTS) * (self.best or 0))
         return self.time_limit - self.elapsed - race - self.vet_seconds
 
     @property

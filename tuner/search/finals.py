@@ -8,8 +8,7 @@ from runners.worker import Build, Worker
 from search_space.errors import ScheduleError
 from search_space.records import Outcome, Status
 from search_space.target import Target
-
-FINALISTS = 6
+from tuner.search.budget import FINALISTS
 
 
 @dataclass

@@ -12,14 +12,14 @@ from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.worker import Build, Worker
 from search_space.records import Outcome, Trial
 from tuner import __version__
-from tuner.search.budget import Budget
-from tuner.search.finals import FINALISTS, Finals
+from tuner.search.budget import FINALISTS, Budget
+from tuner.search.finals import Finals
 from tuner.search.history import train_from
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.space import Space
 
 _FIRST_POOL = 360
-_DRAWS_PER_TRIAL = 24
+_DRAWS_PER_TRIAL = 16
 _EXPLORING_SHARE = 0.06
 """Of a short budget, the most that goes to ranking the first pool."""
 _BUILDS_PER_CORE = 2
@@ -117,7 +117,7 @@ class Search:
     def _batch_size(self) -> int:
         cores, budget = self.worker.cores, self.budget
         affordable = budget.seconds_left / (self._trial_seconds or 0.15 / cores)
-        wanted = min(_BUILDS_PER_CORE * cores + 2, _MOST_BUILDS, max(cores, affordable))
+        wanted = min(_BUILDS_PER_CORE * cores + 4, _MOST_BUILDS, max(cores, affordable))
         return int(min(wanted, budget.trials_left))
 
     def _record(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
