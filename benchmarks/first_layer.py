@@ -22,7 +22,7 @@ from benchmarks.race import race
 from runners.cpu.hardware import detect
 
 SHAPES = ["128x768x768", "127x509x251"]
-REPEATS = 3
+REPEATS = 5
 TUNER = str(Path(sys.executable).with_name("tuner"))
 
 

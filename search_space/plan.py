@@ -152,6 +152,11 @@ class Plan:
         return [stage.scope for stage in stages if is_device(stage.scope)]
 
     @cached_property
+    def unrolled(self) -> int:
+        """How many copies of the body unrolling makes."""
+        return math.prod(piece.count for piece in self.pieces if piece.kind == "unrolled")
+
+    @cached_property
     def vector(self) -> Piece | None:
         return next((piece for piece in self.pieces if piece.kind == "vectorized"), None)
 

@@ -3,7 +3,6 @@
 Rules about addresses (an intrinsic's strides, a tile's size in a scope) are lowering's to check.
 """
 
-import math
 from itertools import groupby, pairwise
 
 from search_space.errors import ScheduleError, suggest
@@ -123,8 +122,7 @@ def _check_kinds(plan: Plan) -> None:
     distinct = len({plan.pieces[n].axis for n in parallel}) == len(parallel)
     if parallel and not (distinct and parallel[-1] - parallel[0] < len(parallel)):
         raise ScheduleError("parallel", "Parallel loops must be adjacent, over different axes.")
-    copies = math.prod(piece.count for piece in plan.pieces if piece.kind == "unrolled")
-    if copies > MAX_UNROLLED:
+    if (copies := plan.unrolled) > MAX_UNROLLED:
         message = f"Unrolling makes {copies} copies of the body; the limit is {MAX_UNROLLED}."
         raise ScheduleError("unrolled too far", message)
 

@@ -23,6 +23,8 @@ from search_space.workload import Workload
 _SAMPLE_SECONDS = 2e-4
 """The least that one timing lasts: calls are repeated in C to fill it."""
 _TRIAL_SECONDS = 6e-3
+_RESTED_SECONDS, _RAMP_SECONDS = 0.05, 0.015
+"""After a pause in vector work, such as a build, a processor takes a while to reach full speed."""
 _CLEAR_LOSER = 2.5
 _LIKELY_LOSER = 1.25
 _RACE_TURN_SECONDS = 2e-3
@@ -43,6 +45,7 @@ class Bench:
         start = time.perf_counter()
         self._probes = search_probes(workload)
         self._setup_seconds = time.perf_counter() - start
+        self._last_timed = 0.0
         self._stress: list[Probe] | None = None
         self._guarded: dict[tuple[Tensor, int, bool], Guarded] = {}
         self._timed: dict[tuple[Tensor, int], Array] = {}
@@ -57,11 +60,7 @@ class Bench:
             if fault := self._fault(library, self._probes, at_start=False):
                 return fault
             with self._arguments(library) as arguments:
-                samples = [library.time(self._runtime, arguments, 1)]
-                calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
-                end = time.perf_counter() + _TRIAL_SECONDS
-                while not _enough(samples, calls, best, end):
-                    samples.append(library.time(self._runtime, arguments, calls))
+                samples = self._samples(library, arguments, best)
         # Noise only ever adds time, so a low sample ranks kernels best.
         return Outcome(Status.OK, sorted(samples)[(len(samples) - 1) // 4])
 
@@ -96,6 +95,19 @@ class Bench:
                     times.append(library.time(self._runtime, arguments, count))
         quartiles = [statistics.quantiles(times, method="inclusive") for times in samples]
         return [Outcome(Status.OK, q2, spread=(q3 - q1) / q2) for q1, q2, q3 in quartiles]
+
+    def _samples(self, library: Library, arguments: Addresses, best: float | None) -> list[float]:
+        start = time.perf_counter()
+        samples = [library.time(self._runtime, arguments, 1)]
+        calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
+        if start - self._last_timed > _RESTED_SECONDS and samples[0] < _RAMP_SECONDS:
+            while time.perf_counter() - start < _RAMP_SECONDS:
+                samples = [library.time(self._runtime, arguments, calls)]
+            start = time.perf_counter()
+        while not _enough(samples, best, time.perf_counter() - start):
+            samples.append(library.time(self._runtime, arguments, calls))
+        self._last_timed = time.perf_counter()
+        return samples
 
     def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
         signature = library.signature
@@ -158,11 +170,13 @@ def _loaded(built: Built) -> Iterator[Library]:
         library.unload()
 
 
-def _enough(samples: list[float], calls: int, best: float | None, end: float) -> bool:
+def _enough(samples: list[float], best: float | None, spent: float) -> bool:
     behind = min(samples) / best if best else 0
-    if len(samples) == 1:
-        return calls == 1 and behind > _CLEAR_LOSER
-    return len(samples) >= 3 and (behind > _LIKELY_LOSER or time.perf_counter() > end)
+    if spent < _TRIAL_SECONDS / 2:
+        return False
+    if behind > _CLEAR_LOSER:
+        return True
+    return len(samples) >= 3 and (behind > _LIKELY_LOSER or spent > _TRIAL_SECONDS)
 
 
 def _poison(tensor: Tensor, probe: Probe) -> Array:

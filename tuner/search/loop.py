@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import islice
 
 from cost_model.features import VERSION
 from database import Best, Store, Task
@@ -18,7 +19,7 @@ from tuner.search.history import train_from
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.space import Space
 
-_FIRST_POOL = 360
+_FIRST_POOL = 300
 _DRAWS_PER_TRIAL = 16
 _EXPLORING_SHARE = 0.06
 """Of a short budget, the most that goes to ranking the first pool."""
@@ -95,13 +96,14 @@ class Search:
             if reason := budget.reason_to_stop():
                 return reason
             started = budget.elapsed
+            size, batch = self._batch_size(), []
             if not budget.done:
-                self.proposer.explore(_FIRST_POOL, min(0.5, _EXPLORING_SHARE * budget.time_limit))
-            batch = []
-            for _ in range(self._batch_size()):
-                if not (candidate := self.proposer.ask()):
-                    break
-                batch.append((candidate, self.worker.build(candidate.source)))
+                # A first few build while the rest of the first pool is ranked.
+                seconds = min(0.5, _EXPLORING_SHARE * budget.time_limit)
+                self.proposer.explore(_FIRST_POOL // 3, seconds / 3)
+                batch = self._start_builds(min(size, self.worker.cores))
+                self.proposer.explore(_FIRST_POOL, seconds)
+            batch += self._start_builds(size - len(batch))
             if not batch:
                 return _EXHAUSTED
             self.proposer.explore(_DRAWS_PER_TRIAL * len(batch), 0.1)
@@ -113,6 +115,10 @@ class Search:
             budget.vet_seconds = self.worker.vet_seconds
             self._trial_seconds = (budget.elapsed - started) / len(batch)
         return None
+
+    def _start_builds(self, count: int) -> list[tuple[Candidate, Build]]:
+        candidates = islice(iter(self.proposer.ask, None), count)
+        return [(candidate, self.worker.build(candidate.source)) for candidate in candidates]
 
     def _batch_size(self) -> int:
         cores, budget = self.worker.cores, self.budget

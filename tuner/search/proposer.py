@@ -99,10 +99,9 @@ class Proposer:
         self.has_valid_points |= schedule in self._times
         if schedule not in self._stale:
             self._stale.add(schedule)
-            if (features := self._space.features(schedule)) and (
-                source := self._new_source(schedule)
-            ):
-                return Candidate(trial, schedule, features, source)
+            point = self._space.point(schedule, trial.params)
+            if point and (source := self._new_source(schedule)):
+                return Candidate(trial, schedule, point.features, source)
         self._finish(trial, self._times.get(schedule))
         return None
 

@@ -24,6 +24,8 @@ _NOVELTY = 0.015
 _NOISE = (0.0, 0.02, 0.04, 0.0, 0.02, 0.12)
 """Picks cycle through these errors of prediction. Odd ones keep to neighbours of the fastest."""
 _NEIGHBOURHOOD = 2
+_BUILD_COST = 0.0015
+"""How much faster a candidate must be predicted for each unrolled copy that has to be built."""
 
 
 class ModelSampler(BaseSampler):
@@ -65,7 +67,9 @@ class ModelSampler(BaseSampler):
         def promise(position: int) -> float:
             score, point = self._pool[position]
             untried = sum(item not in self._tried for item in point.params.items())
-            return score - _NOVELTY * untried + self._rng.gauss(0, _NOISE[turn])
+            # Far from the fastest, it is quicker to learn from small kernels.
+            cost = _BUILD_COST * point.unrolled * (0.25 if near else 1)
+            return score + cost - _NOVELTY * untried + self._rng.gauss(0, _NOISE[turn])
 
         _, point = self._pool.pop(min((near or among)[:100], key=promise))
         self._picks[trial.number] = point.params

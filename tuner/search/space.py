@@ -20,11 +20,12 @@ from tuner.search.choices import SteadyChoices
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A valid schedule and the choices that made it."""
+    """A valid schedule and the choices that made it. Its bodies are `unrolled` this many times."""
 
     schedule: Schedule
     params: Params
     features: Features
+    unrolled: int
 
 
 @dataclass
@@ -63,13 +64,14 @@ class Space:
             return None
         return schedule
 
-    def features(self, schedule: Schedule) -> Features | None:
+    def point(self, schedule: Schedule, params: Params) -> Point | None:
         """None if the schedule is not valid."""
         try:
-            return features(validate(self.workload, schedule, self.target))
+            plans = validate(self.workload, schedule, self.target)
         except ScheduleError as error:
             self.reject(error)
             return None
+        return Point(schedule, params, features(plans), sum(plan.unrolled for plan in plans))
 
     def draw(
         self, rng: random.Random, known: set[Schedule], given: Params | None = None
@@ -79,8 +81,7 @@ class Space:
         if not (schedule := self.schedule(choices)) or schedule in known:
             return None
         known.add(schedule)
-        found = self.features(schedule)
-        return Point(schedule, choices.params, found) if found else None
+        return self.point(schedule, choices.params)
 
     def reject(self, error: ScheduleError) -> None:
         self.rejected[error.reason] += 1
