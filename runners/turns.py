@@ -19,6 +19,8 @@ def _lock_file(name: str) -> Iterator[int]:
     flags |= os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT)
     descriptor = os.open(path, flags, 0o444)
     try:
+        if os.fstat(descriptor).st_uid == os.geteuid():
+            os.fchmod(descriptor, 0o444)  # Whatever this user's umask is.
         yield descriptor
     finally:
         os.close(descriptor)

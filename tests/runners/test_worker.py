@@ -81,10 +81,12 @@ def test_a_worker_leaves_no_process_and_no_file(tmp_path, monkeypatch):
 
 def test_jobs_take_turns_and_a_wait_is_bounded_and_shown(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    waits = []
+    waits, umask = [], os.umask(0o077)
     with machine_turn() as first, machine_turn(0.05, lambda: waits.append(1)) as second:
         assert (first, second) == (True, False)
+    os.umask(umask)
     assert waits
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o444}
     with machine_turn(0) as later:
         assert later
 

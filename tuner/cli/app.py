@@ -149,7 +149,9 @@ def _set_only(given: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     """Exits with 0 when done, 1 if nothing was found, 2 on bad input and 130 if interrupted."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background jobs with SIGINT ignored, but `kill -INT` should still stop one.
+    for stopping in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stopping, signal.default_int_handler)
     # The driver does no linear algebra, and idle BLAS threads would spin on cores being timed.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and free few, so frequent collection only slows the start.

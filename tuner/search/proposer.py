@@ -85,6 +85,7 @@ class Proposer:
                     if candidate := self._ask_study():
                         return candidate
             self._more = self._every.turn()
+        self._more = False
         return None
 
     def tell(self, candidate: Candidate, seconds: float | None) -> None:
