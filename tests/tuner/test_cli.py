@@ -193,6 +193,17 @@ def test_a_stopped_driver_loses_no_trial_and_leaves_nothing_behind(tmp_path, sen
     assert rows("best", SMALL)[0]["spread"] is None
 
 
+def test_an_interrupt_that_some_library_swallows_still_stops_the_job(tmp_path):
+    plugin = tmp_path / "swallows.py"
+    plugin.write_text(
+        "import contextlib, signal\n"
+        "with contextlib.suppress(KeyboardInterrupt):\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+    )
+    run("tune", SMALL, "--trials", 9, "--plugin", plugin, status=130)
+    assert [(job["state"], job["trials"]) for job in rows("jobs")] == [("interrupted", 1)]
+
+
 @pytest.mark.slow
 def test_eight_jobs_start_together_on_one_new_file():
     arguments = [*COMMAND, "tune", SMALL, "--trials", "2", "--json"]

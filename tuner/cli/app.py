@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 
 from search_space.errors import InputError, TunerError
 from tuner import __version__
-from tuner.cli import options
+from tuner.cli import interrupts, options
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -149,9 +148,7 @@ def _set_only(given: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     """Exits with 0 when done, 1 if nothing was found, 2 on bad input and 130 if interrupted."""
-    # A shell starts background jobs with SIGINT ignored, but `kill -INT` should still stop one.
-    for stopping in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stopping, signal.default_int_handler)
+    interrupts.install()
     # The driver does no linear algebra, and idle BLAS threads would spin on cores being timed.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and free few, so frequent collection only slows the start.

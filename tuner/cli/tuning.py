@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from search_space.workload import Workload
+from tuner.cli.interrupts import raise_if_interrupted
 from tuner.cli.output import headline, plain, print_json, quiet_users, rate
 from tuner.job import Job
 from tuner.results import TuneResult
@@ -87,6 +88,7 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
 
         def note_wait(progress: Progress) -> None:
             nonlocal told
+            raise_if_interrupted()
             if progress.waiting and not told:
                 told = True
                 print(f"tuner: {_WAITING}", file=sys.stderr)
@@ -107,6 +109,7 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
 
     def draw(progress: Progress) -> None:
         nonlocal drawn
+        raise_if_interrupted()
         if time.monotonic() - drawn < _REFRESH_SECONDS:
             return
         drawn = time.monotonic()
