@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow lint bench bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
@@ -28,5 +28,20 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python -m benchmarks.first_layer
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.answering
 	$(BIN)/python -m benchmarks.matching
+
+bench-search: metaschedule
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.search
+
+# It takes about 45 minutes, once. From then on, the benchmarks race its stored winners too.
+metaschedule: install build/tvm
+	build/tvm/bin/python -m benchmarks.peers.metaschedule
+
+build/tvm:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1 \
+		cloudpickle msgspec psutil pytest scipy tornado xgboost-cpu

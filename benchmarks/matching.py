@@ -1,15 +1,14 @@
 """How long the matcher takes, with nothing cached: on the suite, and at 16 indices."""
 
 import time
-from pathlib import Path
 
+from benchmarks.workloads import SUITE
 from search_space.cpu import AVX2, cpu_target
 from search_space.intrinsic import Intrinsic
 from search_space.matcher import match
 from search_space.notation import parse
 from search_space.notation.shorthands import expand
 
-SUITE = sorted(Path(__file__).with_name("suite").glob("*/*.tune"))
 PATTERNS = {
     "tile": "a: f32[16, 16]; b: f32[16, 16]; c: f32[16, 16]; c[i, j] = sum(a[i, k] * b[k, j])",
     "tile_i8": "a: i8[16, 16]; b: i8[16, 16]; c: i32[16, 16]; c[i, j] = sum(a[i, k] * b[k, j])",
@@ -38,5 +37,6 @@ def slowest(texts: list[str]) -> float:
 if __name__ == "__main__":
     extents = " ".join(f"{letter}=2" for letter in "abcdefghijklmnop")
     wide = [expand(f"einsum {equation} {extents}") for equation in EQUATIONS]
-    print(f"slowest match on the suite   {slowest([path.read_text() for path in SUITE]):.2f} ms")
+    texts = [path.read_text() for path in SUITE.values()]
+    print(f"slowest match on the suite   {slowest(texts):.2f} ms")
     print(f"slowest match at 16 indices  {slowest(wide):.1f} ms")

@@ -1,191 +1,191 @@
-"""An analytic estimate of a nest's cycles, by cause, with the constants of a recent x86 core."""
+"""An analytic estimate of a nest's cycles: counts of what it does, each with a price."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 
-from cost_model.traffic import Access, Traffic
-from search_space.expr import REGISTER, TRANSCENDENTAL, Call, Cast, Expr, walk
-from search_space.index import Var
+from cost_model.body import count_body, operations
+from cost_model.traffic import LINE, Access, Traffic
+from search_space.expr import REGISTER
 from search_space.plan import Plan
 from search_space.schedule import Stage
 
-_LOADS_PER_CYCLE = 2
-_ISSUE_WIDTH = 4.5
-_LATENCY = 4
-_STRADDLE = 0.3
-"""What a vector loaded from a caller's array costs beyond one from an aligned, packed panel."""
-_LOOP_ENTRY = 3
-_TILE_ENTRY = 12
-_PARALLEL_REGION = 3500
-_CALL = 30
+PRICES = {
+    "arithmetic": 1.0,
+    "loads": 0.03,
+    "unaligned_loads": 0.2,
+    "crowded_loads": 0.5,
+    "spills": 0.5,
+    "few_sums": 0.1,
+    "long_bodies": 0.01,
+    "passes": 0.1,
+    "loop_entries": 3.0,
+    "tiles": 12.0,
+    "result_vectors": 1.5,
+    "scattered_results": 0.6,
+    "lane_sums": 5.0,
+    "epilogue": 0.5,
+    "copies": 12.0,
+    "copied_vectors": 1.5,
+    "copied_rows": 2.0,
+    "transposed_elements": 0.4,
+    "copied_far_lines": 3.0,
+    "shared_lines": 6.0,
+    "contested_lines": 20.0,
+    "l1_lines": 0.2,
+    "l1_runs": 0.5,
+    "l1_stalls": 1.0,
+    "l2_lines": 0.8,
+    "l2_runs": 4.0,
+    "l2_stalls": 1.0,
+    "l2_output_lines": 3.0,
+    "l3_lines": 3.0,
+    "l3_stalls": 1.0,
+    "prefetches": 0.3,
+    "regions": 3500.0,
+    "calls": 30.0,
+}
+"""In cycles. They were fitted to random products and convolutions on an x86 core (Zen 3); the
+learned model corrects them for the machine at hand."""
+
 _BYTES_PER_CYCLE = (32, 14, 5)
 """Into the first, second and third level of cache, for one core."""
-_WEIGHTS = {"/": 6, "sqrt": 8, "maximum": 2, "minimum": 2, **dict.fromkeys(TRANSCENDENTAL, 30)}
+_UNHIDDEN = 0.5
+"""The share of a stream's waiting that is left when it is prefetched."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Cycles of one core summed over all threads, and the `speedup` that threads give."""
+    """`counts` are those of the busiest thread. `ideal` is the cycles at the machine's peak."""
 
+    counts: dict[str, float]
     ideal: float
-    arithmetic: float
-    results: float
-    copies: float
-    memory: tuple[float, ...]
-    speedup: float
-    regions: float
     traffic: Traffic
 
     @property
     def cycles(self) -> float:
-        near, middle, far = self.memory
-        busy = self.arithmetic + self.results
-        # Prefetchers hide most of the smaller of the two behind the larger.
-        streams = max(near, middle + far)
-        work = max(busy, streams) + 0.3 * min(busy, middle + far) + 0.06 * near + self.copies
-        return work / self.speedup + self.regions * _PARALLEL_REGION + _CALL
+        return sum(PRICES[name] * count for name, count in self.counts.items())
 
 
-@lru_cache(maxsize=1024)
-def _operations(value: Expr) -> float:
-    """Vector instructions that one evaluation takes, loads aside."""
-    nodes = list(walk(value))
-    calls = sum(_WEIGHTS.get(node.op, 1) for node in nodes if isinstance(node, Call))
-    return calls + sum(isinstance(node, Cast) for node in nodes)
-
-
-def estimate(plan: Plan) -> Estimate:
-    traffic, target, statement = Traffic(plan), plan.target, plan.statement
+def estimate(plan: Plan, host: Estimate | None = None) -> Estimate:
+    """A placed nest runs on its `host`'s threads, on data that is still in the cache."""
+    traffic, target = Traffic(plan), plan.target
+    counts: Counter[str] = Counter()
+    count_body(plan, traffic, counts)
+    _count_results(plan, traffic, counts)
+    peak = plan.lanes * target.vector_operations_per_cycle * target.threads
+    ideal = plan.statement.points / peak
+    if host:
+        return Estimate({n: c / host.traffic.threads for n, c in counts.items()}, ideal, traffic)
+    _count_memory(plan, traffic, counts)
     shared = [n for n, piece in enumerate(plan.pieces) if piece.kind == "parallel"]
-    speedup, regions = 1.0, 0.0
-    if shared:
-        tasks = math.prod(plan.pieces[n].count for n in shared)
-        share = math.prod(min(1, plan.pieces[n].step / plan.pieces[n].tile) for n in shared)
-        speedup = max(1, 1 / (-(-tasks // target.threads) * share))
-        regions = traffic.trips[shared[0]]
-
-    copies = 0.0
+    regions = traffic.trips[shared[0]] if shared else 0
     for read in plan.nest.reads:
-        if read.operand >= len(traffic.accesses) - 1:
-            continue
-        tensor, access = statement.operands[read.operand].tensor, traffic.accesses[read.operand]
-        for stage in read.stages:
-            if stage.depth == 0 and tensor in plan.workload.constants:
-                continue
-            cycles = _copy_cycles(plan, traffic, access, stage)
-            outside_threads = bool(shared) and stage.depth <= shared[0]
-            copies += cycles * (speedup if outside_threads and not stage.copy.parallel else 1)
-            # A shared tile is written by one core and read by the others.
-            copies += outside_threads * traffic.moved(access, stage.depth) / _BYTES_PER_CYCLE[2]
-            regions += stage.copy.parallel * traffic.trips[stage.depth]
-
-    levels = zip(target.caches, _BYTES_PER_CYCLE, strict=True)
-    memory = [traffic.into(capacity) / rate for capacity, rate in levels]
-    per_term = 1 if plan.intrinsic else _operations(statement.term) + bool(statement.reduction)
-    ideal = statement.points / plan.lanes / target.vector_operations_per_cycle
-    if plan.intrinsic and not plan.intrinsic.built_in:
-        arithmetic = _call_cycles(plan, traffic)
-    else:
-        arithmetic = _arithmetic_cycles(plan, traffic, per_term)
-    results = _result_cycles(plan, traffic)
-    return Estimate(ideal, arithmetic, results, copies, tuple(memory), speedup, regions, traffic)
+        constant = plan.statement.operands[read.operand].tensor in plan.workload.constants
+        for stage in read.stages if read.operand < len(traffic.accesses) - 1 else ():
+            if stage.depth or not constant:
+                _count_copy(plan, traffic, traffic.accesses[read.operand], stage, counts)
+                regions += stage.copy.parallel * traffic.trips[stage.depth]
+    uneven = _busiest_share(plan, shared) * traffic.threads
+    scaled = {name: count * uneven for name, count in counts.items()}
+    return Estimate(scaled | {"regions": regions, "calls": 1}, ideal, traffic)
 
 
-def _arithmetic_cycles(plan: Plan, traffic: Traffic, per_term: float) -> float:
-    """The unrolled body, bound by arithmetic, loads, issue or latency, times its repeats."""
-    depth = len(plan.pieces)
-    while depth and plan.pieces[depth - 1].kind in ("unrolled", "vectorized"):
-        depth -= 1
-    vector, counts = plan.vector and plan.vector.axis, dict(traffic.tiles[depth])
-    if vector:
-        tiles = vector.extent / counts[vector]
-        counts[vector] = max(1, math.ceil(vector.extent / plan.lanes) / tiles)
-    terms = math.prod(counts.values())
-
-    loads = extra = straddling = 0.0
-    for n, access in enumerate(traffic.accesses[:-1]):
-        count = math.prod(counts[axis] for axis in access.strides)
-        staged = traffic.staged_at[n] <= depth
-        packed = staged and any(
-            r.operand == n and r.stages[-1].form == "packed" for r in plan.nest.reads
-        )
-        if vector in access.strides and not packed:
-            stride = access.strides[vector]
-            # Lanes are gathered one by one; a contiguous vector may still straddle two lines.
-            count *= plan.lanes if stride not in (1, None) else 1.25
-            extra += count * (stride not in (1, None))
-            straddling += count
-        if not staged:
-            extra += 2 * count * bool(plan.statement.operands[n].fill)
-        loads += count
-    output = traffic.accesses[-1]
-    sums = math.prod(counts[axis] for axis in output.strides)
-    if plan.partial_lanes():
-        sums *= counts[vector] if vector else 1
-    in_registers = bool(plan.writes) and plan.writes[-1].scope == REGISTER
-    stores = (
-        0
-        if in_registers
-        else sums * (1 if not vector or output.strides.get(vector) == 1 else plan.lanes)
-    )
-    operations = terms * per_term + extra
-    cycles = max(
-        operations / plan.target.vector_operations_per_cycle,
-        loads / _LOADS_PER_CYCLE,
-        (operations + loads + stores + 3) / _ISSUE_WIDTH,
-        stores,
-        _LATENCY * terms / sums * bool(plan.statement.reduction),
-    )
-    # Too few sums in flight leave no slack for a load that is late.
-    cycles *= 1 + 0.008 * max(0, 12 - sums) * bool(plan.statement.reduction)
-    cycles += _STRADDLE * straddling
-    # Long bodies press on the decoders, and are slow to build.
-    cycles *= 1 + terms / 2000
-    return cycles * traffic.trips[depth] + _LOOP_ENTRY * traffic.trips[max(0, depth - 1)]
+def _busiest_share(plan: Plan, shared: list[int]) -> float:
+    """Threads get equal numbers of tasks, of which only the last along each loop is short."""
+    if not shared:
+        return 1
+    pieces = [plan.pieces[n] for n in shared]
+    tasks = math.prod(piece.count for piece in pieces)
+    left, share, size = -(-tasks // plan.target.threads), 0.0, 1.0
+    for piece in pieces:
+        tasks //= piece.count
+        size *= min(1, piece.step / piece.tile)
+        whole, left = divmod(left, tasks)
+        share += whole * size
+    return min(1, share)
 
 
-def _call_cycles(plan: Plan, traffic: Traffic) -> float:
-    """A user's intrinsic is taken to run at a vector a cycle, padding included, plus its call."""
-    assert plan.intrinsic and plan.nest.intrinsic
-    tiles, points = traffic.tiles[plan.call_depth], 1.0
-    for role, group in zip(plan.intrinsic.statement.axes, plan.nest.intrinsic.axes, strict=True):
-        if group:
-            points *= (
-                tiles[plan.fusion.variables[group]] if role in plan.intrinsic.sizes else role.extent
-            )
-    in_registers = plan.intrinsic.lane_axis and plan.writes
-    overhead = _LATENCY / plan.registers(plan.writes[-1].depth) if in_registers else _CALL
-    return traffic.trips[plan.call_depth] * (points / plan.lanes + overhead)
-
-
-def _result_cycles(plan: Plan, traffic: Traffic) -> float:
+def _count_results(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
     """Starting the sums, moving them outwards, and the epilogue."""
     if not plan.writes:
-        return 0.0
+        return
     output, vector = traffic.accesses[-1], plan.vector and plan.vector.axis
-    outputs = math.prod(plan.statement.output.shape)
-    epilogue = _operations(plan.epilogue(plan.statement.write))
-    cycles = outputs * epilogue / (plan.lanes if vector in output.strides else 1) / 2
+    outputs, lanes = (
+        output.elements(traffic.tiles[0]),
+        plan.lanes if vector in output.strides else 1,
+    )
+    epilogue = plan.statement.value, plan.statement.term
+    counts["epilogue"] += outputs * (operations(epilogue[0]) - operations(epilogue[1])) / lanes
     for n, stage in enumerate(plan.writes):
-        elements = traffic.moved(output, stage.depth) / output.size
         if stage.scope != REGISTER:
-            cycles += _copy_cycles(plan, traffic, output, stage)
+            _count_copy(plan, traffic, output, stage, counts)
             continue
-        contiguous = vector in output.strides and (n > 0 or output.strides[vector] == 1)
-        each = 1.5 / plan.lanes if contiguous else 6 if plan.partial_lanes() else 2
-        cycles += (2 * elements - outputs) * each + _TILE_ENTRY * traffic.trips[stage.depth]
-    return cycles
+        visits = traffic.moved(output, stage.depth) / output.size
+        counts["tiles"] += traffic.trips[stage.depth]
+        if plan.partial_lanes():
+            counts["lane_sums"] += visits
+        elif vector and lanes > 1 and (n > 0 or output.strides[vector] == 1):
+            counts["result_vectors"] += (2 * visits - outputs) / lanes
+        else:
+            # Rows that are contiguous in the output are stored several at a time.
+            rows = output.run(traffic.tiles[stage.depth])[0] / output.size
+            stored = visits * (1 if rows >= 4 else 1.5 if rows >= 2 else 2.5)
+            counts["scattered_results"] += stored + 2.5 * (visits - outputs)
 
 
-def _copy_cycles(plan: Plan, traffic: Traffic, access: Access, stage: Stage) -> float:
-    moved = traffic.moved(access, stage.depth)
-    inner = [piece for piece in plan.pieces[stage.depth :] if piece.axis in access.strides]
-    along: Var | None = next((piece.axis for piece in reversed(inner) if piece.count > 1), None)
-    is_read = access is not traffic.accesses[-1]
-    contiguous = (stage.form == "region" and is_read) or (along and access.strides[along] == 1)
-    each = 2 / stage.copy.lanes if contiguous else 1.1
-    whole = access.elements(traffic.tiles[0]) * access.size
-    level = sum(whole > capacity / 2 for capacity in plan.target.caches[1:])
-    fetch = moved * traffic.scatter(access, stage.depth) / _BYTES_PER_CYCLE[level]
-    return moved / access.size * each + fetch + _TILE_ENTRY * traffic.trips[stage.depth]
+def _count_memory(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
+    first, second, third = plan.target.caches
+    busy = counts["arithmetic"]
+    prefetched = {each.operand for each in plan.nest.prefetches}
+    reads_left = _UNHIDDEN if prefetched - {-1} else 1
+    near, middle, far = map(traffic.into, (first, second, third / traffic.threads))
+    counts["l1_lines"] += (near[0] + near[2]) / LINE
+    counts["l1_runs"] += near[1]
+    counts["l2_lines"] += middle[0] / LINE * reads_left
+    counts["l2_runs"] += middle[1] * reads_left
+    counts["l2_output_lines"] += middle[2] / LINE * (_UNHIDDEN if -1 in prefetched else 1)
+    counts["l3_lines"] += (far[0] * reads_left + far[2]) / LINE
+    for level, (read, _, written) in enumerate((near, middle, far)):
+        waiting = max(0, (read + written) / _BYTES_PER_CYCLE[level] - busy)
+        counts[f"l{level + 1}_stalls"] += waiting
+        busy += waiting
+    if prefetched - {-1}:
+        counts["prefetches"] += near[0] / LINE
+    if -1 in prefetched and plan.writes:
+        counts["prefetches"] += (
+            2 * traffic.moved(traffic.accesses[-1], plan.writes[-1].depth) / LINE
+        )
+    if traffic.threads > 1:
+        # Where two threads' parts of the output meet, they fight over a line.
+        output = traffic.accesses[-1]
+        run, gap = output.run(traffic.tiles[0])
+        visits = traffic.moved(output, plan.writes[0].depth if plan.writes else 0)
+        counts["contested_lines"] += visits / run * bool(gap)
+
+
+def _count_copy(
+    plan: Plan, traffic: Traffic, access: Access, stage: Stage, counts: Counter[str]
+) -> None:
+    moved, trips = traffic.moved(access, stage.depth), traffic.trips[stage.depth]
+    if traffic.threads > 1 and all(p.kind != "parallel" for p in plan.pieces[: stage.depth]):
+        # One tile for all threads: each reads lines that another has written.
+        whole = access.elements(traffic.whole) * access.size
+        counts["shared_lines"] += moved / LINE
+        moved = whole / (traffic.threads if stage.copy.parallel else 1)
+    inner = [p for p in plan.pieces[stage.depth :] if p.axis in access.strides and p.count > 1]
+    is_read, elements = access is not traffic.accesses[-1], moved / access.size
+    run = access.run(traffic.tiles[stage.depth])[0]
+    if stage.form == "region" and is_read:
+        straight = not stage.layout
+    else:
+        straight = not inner or access.strides[inner[-1].axis] == 1
+    counts["copies"] += trips
+    counts["copied_rows"] += moved / run
+    if straight:
+        width = stage.copy.lanes if stage.form == "region" or not inner else inner[-1].count
+        counts["copied_vectors"] += elements / min(width, stage.copy.lanes)
+    else:
+        counts["transposed_elements"] += elements * min(1, access.size / 4)
+    if traffic.occupied(0) > plan.target.caches[1]:
+        counts["copied_far_lines"] += moved / LINE + moved / run

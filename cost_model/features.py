@@ -3,31 +3,52 @@
 import math
 from collections.abc import Sequence
 
-from cost_model.estimate import Estimate, estimate
+from cost_model.estimate import PRICES, Estimate, estimate
 from search_space.plan import Plan
+from search_space.schedule import Place
 
-VERSION = 1
+VERSION = 2
 """Raise it when the features or the estimate change. Stored rows are then worked out afresh."""
+
+_OPERAND = ("stage", "constant", "tile_over_l1", "times_fetched", "run_bytes", "gap_alignment")
+NAMES = (
+    "log_cycles",
+    *(f"share_of_{name}" for name in PRICES),
+    *("main_nest_share", "placed_nests", "cycles_over_peak", "threads_used", "log_peak_cycles"),
+    *("tasks_per_thread", "terms_per_instruction", "partial_sums", "registers_used"),
+    *("tile_vectors", "tile_rows", "unrolled_terms", "inner_loop_length", "reduction_blocks"),
+    *("reduction_block_length", "ragged_loops", "columns_inside", "inner_tile_loop_length"),
+    *("columns_outermost", "write_stages", "tile_over_l1", "panel_over_l2", "thread_data_over_l2"),
+    *("prefetch_distance", "output_prefetched"),
+    *(f"{role}_{name}" for role in ("vector_operand", "broadcast_operand") for name in _OPERAND),
+)
 
 Features = tuple[float, ...]
 
 
 def features(plans: Sequence[Plan]) -> Features:
-    """The first is the logarithm of the estimated cycles. The rest describe the costliest nest."""
-    timed = [
-        (plan, estimate(plan))
-        for plan in plans
-        if plan.nest.place != "inline" and plan.statement.output not in plan.workload.constants
-    ]
-    hosts = {plan.number: cost for plan, cost in timed}
-    cycles = []
-    for plan, cost in timed:
-        host = hosts.get(getattr(plan.nest.place, "host", -1))
-        # A placed nest runs on its host's threads, on data that is still in the cache.
-        cycles.append((cost.arithmetic + cost.results) / host.speedup if host else cost.cycles)
-    plan, cost = timed[cycles.index(max(cycles))]
-    placed = sum(plan.nest.place != "root" for plan in plans)
-    return (math.log(sum(cycles)), max(cycles) / sum(cycles), placed, *_describe(plan, cost))
+    """One for each of `NAMES`. After the estimate and its parts, they are of the costliest nest."""
+    costs: dict[int, Estimate] = {}
+    for plan in reversed(plans):
+        place = plan.nest.place
+        if place != "inline" and plan.statement.output not in plan.workload.constants:
+            costs[plan.number] = estimate(
+                plan, costs.get(place.host) if isinstance(place, Place) else None
+            )
+    parts = dict.fromkeys(PRICES, 0.0)
+    for cost in costs.values():
+        for name, count in cost.counts.items():
+            parts[name] += PRICES[name] * count
+    cycles = sum(parts.values())
+    longest, main = max((cost.cycles, number) for number, cost in costs.items())
+    return (
+        math.log(cycles),
+        *(part / cycles for part in parts.values()),
+        longest / cycles,
+        sum(isinstance(plan.nest.place, Place) for plan in plans),
+        longest / costs[main].ideal,
+        *_describe(plans[main], costs[main]),
+    )
 
 
 def _describe(plan: Plan, cost: Estimate) -> list[float]:
@@ -35,24 +56,18 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
     vector = plan.vector and plan.vector.axis
     core = plan.writes[-1].depth if plan.writes else 0
     unrolled = [piece for piece in pieces if piece.kind == "unrolled"]
-    serial = [piece for piece in pieces if piece.kind == "serial"]
     outer = [piece for piece in pieces[:core] if not piece.reduces]
     values = [
-        cost.cycles * target.threads / cost.ideal,
-        *(part / cost.ideal for part in (cost.arithmetic, cost.results, cost.copies, *cost.memory)),
-        cost.speedup / target.threads,
-        cost.regions,
+        traffic.threads / target.threads,
         math.log(cost.ideal),
         math.prod(piece.count for piece in pieces if piece.kind == "parallel") / target.threads,
-        bool(plan.intrinsic),
+        plan.intrinsic.statement.points / plan.lanes if plan.intrinsic else 0,
         plan.partial_lanes() / plan.lanes,
         plan.registers(core) / target.registers if plan.writes else 0,
         math.prod(piece.count for piece in unrolled if piece.axis is vector),
-        math.prod(
-            piece.count for piece in unrolled if piece.axis is not vector and not piece.reduces
-        ),
+        math.prod(p.count for p in unrolled if p.axis is not vector and not p.reduces),
         math.prod(piece.count for piece in unrolled if piece.reduces),
-        serial[-1].count if serial else 1,
+        pieces[plan.body_depth - 1].count if plan.body_depth else 1,
         math.prod(piece.count for piece in pieces[:core] if piece.reduces),
         math.prod(piece.count for piece in pieces[core:] if piece.reduces),
         sum(piece.ragged for piece in pieces if piece.tail == "peel"),
@@ -63,22 +78,22 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
         traffic.occupied(core) / target.caches[0],
         traffic.occupied(max(0, core - 1)) / target.caches[1],
         traffic.occupied(0) / target.caches[1],
+        max((each.ahead for each in plan.nest.prefetches), default=0),
+        any(each.operand < 0 for each in plan.nest.prefetches),
     ]
-    # The operand along the lanes, then the one that is broadcast.
     reads = sorted(
         range(len(traffic.accesses) - 1), key=lambda n: vector not in traffic.accesses[n].strides
     )
     for n in (reads[0], reads[-1]) if reads else ():
-        access, staged_at = traffic.accesses[n], traffic.staged_at[n]
-        depth = core if staged_at == math.inf else int(staged_at)
+        access, stage = traffic.accesses[n], traffic.stages[n]
+        depth = stage.depth if stage else core
         run, gap = access.run(traffic.tiles[depth])
-        whole = access.elements(traffic.tiles[0]) * access.size
         values += [
-            0 if staged_at == math.inf else 1 if depth else 2,
+            0 if not stage else 1 if depth else 2,
             plan.statement.operands[n].tensor in plan.workload.constants,
             access.elements(traffic.tiles[depth]) * access.size / target.caches[0],
-            traffic.moved(access, depth) / whole,
+            traffic.moved(access, depth) / traffic.moved(access, 0),
             run,
             gap & -gap,
         ]
-    return [float(value) for value in values] + [0.0] * (0 if reads else 12)
+    return [*map(float, values), *[0.0] * (0 if reads else 2 * len(_OPERAND))]

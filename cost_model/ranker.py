@@ -1,82 +1,44 @@
-"""The learned ranker: XGBoost on what the analytic estimate gets wrong."""
+"""One search's ranker: the machine's model, corrected by that workload's own trials."""
 
-from __future__ import annotations
-
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cost_model.features import Features
+from cost_model.forest import Forest, grow
+from cost_model.model import LEAST_EXAMPLES, Example, Model, errors
 
-if TYPE_CHECKING:
-    import xgboost
-
-_LEAST_EXAMPLES = 12
-_ROUNDS = 40
-_PARAMETERS = {
-    "max_depth": 5,
-    "eta": 0.15,
-    "min_child_weight": 0.3,
-    "lambda": 1.0,
-    "colsample_bytree": 0.6,
-    "max_bin": 64,
-    "base_score": 0.0,
-    "nthread": 1,
-    "verbosity": 0,
-}
-_FAILURE = math.log(4)
-"""A failure is learnt as this much slower than its estimate."""
-_OTHER_WORKLOADS = 200
-"""Other workloads' trials weigh together at most as much as this many of the current one's."""
+_TREES = 24
+_MOST_EXAMPLES = 1500
 
 
 class Ranker:
-    """Scores schedules by their features: the logarithm of a time, up to a constant for each group.
+    def __init__(self, model: Model):
+        self.model = model
+        self._examples: list[Example] = []
+        self._correction: Forest | None = None
+        self._new = 0
 
-    A group is the trials whose times compare: one workload in one setting.
-    """
-
-    def __init__(self, current: Hashable):
-        self._current = current
-        self._groups: dict[Hashable, list[tuple[Features, float | None]]] = defaultdict(list)
-        self._booster: xgboost.Booster | None = None
-        self.examples = self.learnt = 0
-
-    def add(self, group: Hashable, features: Features, seconds: float | None) -> None:
-        self._groups[group].append((features, seconds))
-        self.examples += 1
+    def add(self, features: Features, seconds: float | None) -> None:
+        self._examples.append((features, seconds))
+        self._new += 1
 
     def train(self) -> bool:
         """Refits if enough trials are new, and says whether it did."""
-        own = len(self._groups[self._current])
-        if self.examples < _LEAST_EXAMPLES or self.examples - self.learnt < max(4, own // 5):
+        examples = self._examples = self._examples[-_MOST_EXAMPLES:]
+        due = len(examples) >= LEAST_EXAMPLES and self._new >= max(4, len(examples) // 5)
+        if not (due and any(seconds for _, seconds in examples)):
             return False
-        import xgboost
-
-        rows, labels, weights = [], [], []
-        for group, examples in self._groups.items():
-            if not (times := [seconds for _, seconds in examples if seconds]):
-                continue
-            errors = [math.log(seconds) - row[0] if seconds else None for row, seconds in examples]
-            offset = float(np.median([error for error in errors if error is not None]))
-            share = 1 if group == self._current else min(0.3, _OTHER_WORKLOADS / self.examples)
-            for (row, seconds), error in zip(examples, errors, strict=True):
-                rows.append(row[1:])
-                labels.append(_FAILURE if error is None else error - offset)
-                # What matters is the order of the fast ones.
-                weights.append(share * (min(times) / seconds if seconds else 0.5))
-        if rows:
-            data = xgboost.DMatrix(np.array(rows, np.float32), labels, weight=weights, nthread=1)
-            self._booster = xgboost.train(_PARAMETERS, data, _ROUNDS)
-        self.learnt = self.examples
+        table = np.array([row for row, _ in examples], np.float32)
+        labels, weights, _ = errors(examples, self.model.scores(table))
+        self._correction = grow(table, labels, weights, _TREES, eta=0.15, min_child_weight=0.8)
+        self._new = 0
         return True
 
     def scores(self, rows: Sequence[Features]) -> NDArray[np.float64]:
-        table = np.array(rows, np.float64)
-        if not self._booster:
-            return table[:, 0]
-        return np.asarray(table[:, 0] + self._booster.inplace_predict(table[:, 1:]))
+        """The logarithms of the predicted times, up to a constant."""
+        table = np.array(rows, np.float32)
+        return self.model.scores(table) + (
+            self._correction.predict(table) if self._correction else 0
+        )

@@ -8,11 +8,14 @@ from functools import lru_cache
 from search_space.expr import loads, substitute
 from search_space.index import Var, flatten
 from search_space.plan import Plan, fuse
+from search_space.schedule import Stage
 from search_space.workload import Statement
 
-_LINE, _PAGE = 64, 4096
-_USABLE = 0.8
-"""The share of a cache that a working set can fill and still stay in it."""
+LINE, PAGE = 64, 4096
+_FITS, _OVERFLOWS = 0.6, 1.3
+"""A working set stays in a cache up to the first share of it, and is lost from the second on."""
+
+Extents = Mapping[Var, float]
 
 
 @dataclass(frozen=True)
@@ -28,20 +31,37 @@ class Access:
     plain: tuple[Var, ...]
     windows: tuple[tuple[tuple[Var, int], ...], ...]
 
-    def elements(self, tiles: Mapping[Var, float]) -> float:
+    def elements(self, tiles: Extents) -> float:
         count = 1.0
         for axis in self.plain:
             count *= tiles[axis]
         for window in self.windows:
-            count *= 1 + sum(weight * (tiles[axis] - 1) for axis, weight in window)
+            box = points = 1.0
+            for axis, weight in window:
+                box += weight * (tiles[axis] - 1)
+                points *= tiles[axis]
+            count *= min(box, points)
         return count
 
-    def run(self, tiles: Mapping[Var, float]) -> tuple[float, int]:
+    def loads(self, steps: Extents, vector: Var | None) -> float:
+        """The distinct loads of unrolled code. Vectors that only overlap are loaded apart."""
+        count = self.elements(steps)
+        for window in self.windows:
+            if any(axis is vector for axis, _ in window):
+                points = math.prod(steps[axis] for axis, _ in window)
+                count *= points / min(points, 1 + sum(w * (steps[axis] - 1) for axis, w in window))
+        return count
+
+    def weight(self, axis: Var) -> int:
+        """How far a step of `axis` moves in its own dimension."""
+        return next((w for window in self.windows for other, w in window if other is axis), 1)
+
+    def run(self, tiles: Extents) -> tuple[float, int]:
         """The bytes in each contiguous run of a tile, and the bytes from one run to the next."""
         run = 1.0
         for axis, stride in self.strides.items():
             if stride and tiles[axis] > 1:
-                if stride > 2 * run:
+                if stride > run + LINE / self.size / 2:
                     return run * self.size, stride * self.size
                 run += stride * (tiles[axis] - 1)
         return run * self.size, 0
@@ -50,7 +70,7 @@ class Access:
 @lru_cache(maxsize=1024)
 def accesses(statement: Statement, groups: frozenset[tuple[int, ...]]) -> tuple[Access, ...]:
     fusion, found = fuse(statement, groups), []
-    for load in (*loads(statement.term), statement.write):
+    for load in (*statement.term_reads, statement.write):
         indices = loads(substitute(load, fusion.values))[0].indices
         offset = flatten(indices, load.tensor.shape)
         used = [v for v in fusion.variables.values() if any(v in i.variables for i in indices)]
@@ -64,16 +84,36 @@ def accesses(statement: Statement, groups: frozenset[tuple[int, ...]]) -> tuple[
     return tuple(found)
 
 
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """An access's tile at one depth: its bytes, the cache that they take, and its separate runs."""
+
+    bytes: float
+    occupied: float
+    runs: float
+
+
 class Traffic:
-    """Depth `d` is entered `trips[d]` times, and covers the mean extents `tiles[d]`."""
+    """One thread's part: it enters depth `d` `trips[d]` times, over the mean extents `tiles[d]`.
+
+    The nest's work is shared among `threads`.
+    """
 
     def __init__(self, plan: Plan):
         self.accesses = accesses(plan.statement, frozenset(plan.fusion.variables))
-        self.staged_at = [math.inf] * len(self.accesses)
+        self.stages: list[Stage | None] = [None] * len(self.accesses)
         for read in plan.nest.reads:
-            if read.operand < len(self.accesses) - 1:
-                self.staged_at[read.operand] = read.stages[0].depth
-        current: dict[Var, float] = {axis: axis.extent for axis in plan.fusion.variables.values()}
+            if read.operand < len(self.accesses) - 1 and read.stages:
+                self.stages[read.operand] = read.stages[0]
+        if len(plan.writes) > 1:
+            self.stages[-1] = plan.writes[0]
+        self.whole: Extents = {axis: axis.extent for axis in plan.fusion.variables.values()}
+        current, self.threads = dict(self.whole), 1.0
+        for piece in plan.pieces:
+            if piece.kind == "parallel":
+                sharing = min(piece.count, plan.target.threads / self.threads)
+                current[piece.axis] /= sharing
+                self.threads *= sharing
         self.tiles, self.trips = [current], [1.0]
         for piece in plan.pieces:
             count = math.ceil(current[piece.axis] / piece.step - 1e-9)
@@ -81,38 +121,42 @@ class Traffic:
             self.tiles.append(current)
             self.trips.append(self.trips[-1] * count)
         self._innermost = plan.writes[-1].depth if plan.writes else max(0, len(plan.pieces) - 1)
-        self._occupied: dict[int, float] = {}
+        self._footprints: dict[int, list[Footprint]] = {}
+
+    def footprints(self, depth: int) -> list[Footprint]:
+        if depth not in self._footprints:
+            found, tiles = [], self.tiles[depth]
+            for access, stage in zip(self.accesses, self.stages, strict=True):
+                size = access.elements(tiles) * access.size
+                packed = stage and depth >= stage.depth
+                run, gap = (size, 0) if packed else access.run(tiles)
+                # Runs that are a large power of two apart crowd into a few of a cache's sets.
+                spread = max(1, max(LINE, min(gap & -gap, PAGE)) / run) if gap else 1
+                found.append(Footprint(size, size * spread, size / run if gap else 0))
+            self._footprints[depth] = found
+        return self._footprints[depth]
 
     def occupied(self, depth: int) -> float:
-        """Bytes of cache that the loops inside `depth` take, conflicts between sets counted."""
-        if depth not in self._occupied:
-            total, tiles = 0.0, self.tiles[depth]
-            for access, staged_at in zip(self.accesses, self.staged_at, strict=True):
-                size = access.elements(tiles) * access.size
-                if depth < staged_at:
-                    run, gap = access.run(tiles)
-                    size *= max(1, max(_LINE, min(gap & -gap, _PAGE)) / run) if gap else 1
-                total += size
-            self._occupied[depth] = total
-        return self._occupied[depth]
+        return sum(footprint.occupied for footprint in self.footprints(depth))
 
-    def into(self, capacity: float) -> float:
-        """Bytes that enter a cache of this size, with short runs weighed by their misses."""
-        # Find the innermost loop that overflows. Its body fits, so it fetches each element once.
-        depth = self._innermost
-        while self.occupied(depth) <= _USABLE * capacity:
-            if (depth := depth - 1) < 0:
-                return 0.0
-        total = 0.0
-        for n, access in enumerate(self.accesses):
-            weight = 1.0 if depth >= self.staged_at[n] else self.scatter(access, depth)
-            total += self.moved(access, depth) * weight
-        return total
+    def into(self, capacity: float) -> tuple[float, float, float]:
+        """What enters a cache of this size: bytes that are read, in how many runs, and bytes of the
+        output.
+        """
+        # A loop that overflows, and whose body fits, fetches each element of its tile once.
+        read = runs = written = lost = 0.0
+        for depth in range(self._innermost, -1, -1):
+            fill = (self.occupied(depth) / capacity - _FITS) / (_OVERFLOWS - _FITS)
+            if (share := min(1, fill) - lost) > 0:
+                *operands, output = self.footprints(depth)
+                weight = share * self.trips[depth]
+                read += weight * sum(footprint.bytes for footprint in operands)
+                runs += weight * sum(footprint.runs for footprint in operands)
+                written += weight * output.bytes
+                if (lost := lost + share) >= 1:
+                    break
+        return read, runs, written
 
     def moved(self, access: Access, depth: int) -> float:
         """Bytes moved if the access's tile at `depth` is fetched every time."""
         return access.elements(self.tiles[depth]) * access.size * self.trips[depth]
-
-    def scatter(self, access: Access, depth: int) -> float:
-        run, gap = access.run(self.tiles[depth])
-        return 1 + _LINE * (2 if gap >= _PAGE // 2 else 0.75) / run if gap else 1

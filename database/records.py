@@ -32,9 +32,10 @@ class JobRecord:
 
 @dataclass(frozen=True)
 class Task:
-    """One workload in one setting."""
+    """One workload in one setting. `key` is the workload's."""
 
     id: int
+    key: str
     name: str
     text: str
     setting: Setting
@@ -46,6 +47,26 @@ class TrialRecord:
     job: int
     task: int
     trial: Trial
+    created: datetime
+
+
+@dataclass(frozen=True)
+class Sample:
+    """As much of a trial as training needs. The schedule is left as JSON."""
+
+    features: tuple[float, ...]
+    feature_version: int
+    schedule: str
+    toolchain: str
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """`data` is JSON. The model has seen the trials up to `last_trial`."""
+
+    data: str
+    last_trial: int
 
 
 @dataclass(frozen=True)

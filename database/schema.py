@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "tuner_version"
 
 metadata = MetaData(
@@ -91,4 +91,13 @@ winners = Table(
     Column("trial", ForeignKey("trials.id"), nullable=False),
     Column("seconds", Double, nullable=False),
     Column("spread", Double, nullable=False),
+)
+
+# The cost model of each hardware, as JSON. It has seen the trials up to `last_trial`.
+models = Table(
+    "models",
+    metadata,
+    Column("hardware", ForeignKey("hardware.name"), primary_key=True),
+    Column("last_trial", Integer, nullable=False),
+    Column("data", Text, nullable=False),
 )

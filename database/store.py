@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Select, delete, func, insert, select, update
 
 from database.connection import Database, locate
-from database.records import Best, JobRecord, JobState, Task, TrialRecord
-from database.schema import hardware, jobs, tasks, trials, winners
+from database.records import Best, JobRecord, JobState, Sample, StoredModel, Task, TrialRecord
+from database.schema import hardware, jobs, models, tasks, trials, winners
 from search_space.errors import ScheduleError
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
 from search_space.schedule import Schedule
@@ -57,9 +57,10 @@ class Store:
             number = db.scalar(known) or db.scalar(
                 insert(tasks).values(identity | spelling).returning(tasks.c.id)
             )
-        return Task(number, workload.name, workload.text, setting)
+        return Task(number, workload.key, workload.name, workload.text, setting)
 
     def add_trial(self, job: int, task: Task, trial: Trial) -> TrialRecord:
+        created = _now()
         values = {
             "job": job,
             "task": task.id,
@@ -70,11 +71,12 @@ class Store:
             "feature_version": trial.feature_version,
             "toolchain": trial.toolchain,
             "source": trial.source,
-            "created": _now(),
+            "created": created,
         }
-        statement = insert(trials).values(values | _outcome(trial.outcome)).returning(trials.c.id)
+        statement = insert(trials).returning(trials.c.id)
         with self._db.writing() as db:
-            return TrialRecord(db.execute(statement).scalar_one(), job, task.id, trial)
+            number = db.execute(statement, values | _outcome(trial.outcome)).scalar_one()
+        return TrialRecord(number, job, task.id, trial, created.replace(tzinfo=UTC))
 
     def disqualify(self, record: TrialRecord, failure: Outcome) -> None:
         """Records that a trial which had passed failed a later check."""
@@ -89,6 +91,18 @@ class Store:
         with self._db.writing() as db:
             db.execute(delete(winners).filter_by(**key))
             db.execute(insert(winners).values(key | values))
+
+    def set_model(self, machine: Hardware, data: str, last_trial: int) -> None:
+        with self._db.writing() as db:
+            db.execute(delete(models).filter_by(hardware=machine.name))
+            db.execute(
+                insert(models).values(hardware=machine.name, data=data, last_trial=last_trial)
+            )
+
+    def model(self, machine: Hardware) -> StoredModel | None:
+        query = select(models.c.data, models.c.last_trial).filter_by(hardware=machine.name)
+        with self._db.reading() as db:
+            return next((StoredModel(*row) for row in db.execute(query)), None)
 
     def hardware(self) -> list[Hardware]:
         with self._db.reading() as db:
@@ -132,17 +146,39 @@ class Store:
             )
         return list(self._trials(passed & trials.c.variant.in_(variants), trials.c.seconds, count))
 
-    def trials_of_task(self, task: Task) -> Iterator[TrialRecord]:
-        return self._trials(trials.c.task == task.id, trials.c.id)
+    def newest(self, task: Task, count: int) -> list[TrialRecord]:
+        """Oldest first."""
+        return list(self._trials(trials.c.id.in_(_newest(task, count)), trials.c.id))
+
+    def samples(self, task: Task, count: int) -> list[Sample]:
+        """Of the newest trials."""
+        columns = (trials.c[field.name] for field in fields(Sample))
+        with self._db.reading() as db:
+            rows = db.execute(select(*columns).where(trials.c.id.in_(_newest(task, count))))
+            return [Sample(tuple(features), *rest) for features, *rest in rows]
+
+    def settled_sources(self, task: Task, toolchain: str) -> list[str]:
+        """The digests of the code that there is no point in measuring again."""
+        lasting = trials.c.status.in_([status for status in Status if status.is_lasting])
+        query = select(trials.c.source).where(lasting).filter_by(task=task.id, toolchain=toolchain)
+        with self._db.reading() as db:
+            return list(db.scalars(query))
+
+    def trial_counts(self, machine: Hardware) -> dict[int, int]:
+        """By task."""
+        query = select(trials.c.task, func.count()).where(_on(machine)).group_by(trials.c.task)
+        with self._db.reading() as db:
+            return {task: count for task, count in db.execute(query)}  # noqa: C416 (rows)
+
+    def trials_after(self, machine: Hardware, trial: int) -> tuple[int, int]:
+        """How many the hardware has after this one, and the last one's number."""
+        query = select(func.count(), func.max(trials.c.id)).where(_on(machine), trials.c.id > trial)
+        with self._db.reading() as db:
+            count, last = db.execute(query).one()
+        return count, last or trial
 
     def trials_of_job(self, job: int) -> Iterator[TrialRecord]:
         return self._trials(trials.c.job == job, trials.c.id)
-
-    def recent_trials(self, besides: Task, count: int) -> Iterator[TrialRecord]:
-        """The newest trials of other tasks on the same hardware."""
-        machine = besides.setting.hardware.name
-        others = select(tasks.c.id).where(tasks.c.hardware == machine, tasks.c.id != besides.id)
-        return self._trials(trials.c.task.in_(others), trials.c.id.desc(), count)
 
     def jobs(self, only: int | None = None) -> list[JobRecord]:
         counts = func.count(trials.c.id).label("total"), func.count(trials.c.seconds).label("timed")
@@ -164,6 +200,15 @@ class Store:
                 yield record
 
 
+def _on(machine: Hardware) -> ColumnElement[bool]:
+    return trials.c.task.in_(select(tasks.c.id).filter_by(hardware=machine.name))
+
+
+def _newest(task: Task, count: int) -> Select[Any]:
+    """Their numbers come from an index alone, so that only the rows wanted are read."""
+    return select(trials.c.id).filter_by(task=task.id).order_by(trials.c.id.desc()).limit(count)
+
+
 def _now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
@@ -178,7 +223,7 @@ def _outcome(outcome: Outcome) -> dict[str, object]:
 
 def _task(row: Row[Any]) -> Task:
     setting = Setting(msgspec.convert(row.description, Hardware), row.target, row.threads)
-    return Task(row.id, row.name, row.text, setting)
+    return Task(row.id, row.workload_key, row.name, row.text, setting)
 
 
 def _trial(row: Row[Any]) -> TrialRecord:
@@ -191,7 +236,7 @@ def _trial(row: Row[Any]) -> TrialRecord:
         toolchain=row.toolchain,
         source=row.source,
     )
-    return TrialRecord(row.id, row.job, row.task, trial)
+    return TrialRecord(row.id, row.job, row.task, trial, row.created.replace(tzinfo=UTC))
 
 
 def _job(row: Row[Any]) -> JobRecord:

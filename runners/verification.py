@@ -1,5 +1,6 @@
 """Holds a user's intrinsic to its pattern before it is first used."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from runners.cpu import cache
@@ -20,6 +21,12 @@ class IntrinsicError(InputError):
     def __init__(self, message: str, inputs: dict[str, Any] | None = None):
         super().__init__(message)
         self.inputs = inputs or {}
+
+
+def verify_intrinsics(target: Target, names: Iterable[str]) -> None:
+    for name in names:
+        if not target.intrinsics[name].built_in:
+            verify(target.intrinsics[name], target)
 
 
 def verify(intrinsic: Intrinsic, target: Target) -> None:

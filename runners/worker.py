@@ -110,9 +110,11 @@ class Worker:
         return self._outcome(_BASE_SECONDS + seconds, "trial", _built(build), best)
 
     def vet(self, build: Build) -> Outcome:
-        """The full check, without timing."""
+        """The full check, without timing, unless this very code has passed it before."""
         if error := build.error.result():
             return Outcome(Status.BUILD_FAILED, reason=error)
+        if cache.find(cache.vetted(self.workload, build.source, self.compiler)):
+            return Outcome(Status.OK)
         return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", _built(build))
 
     def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:

@@ -11,7 +11,7 @@ from typing import Concatenate, Literal, ParamSpec, get_args
 from msgspec.structs import replace
 
 from search_space.errors import ScheduleError, suggest
-from search_space.expr import MEMORY, loads
+from search_space.expr import MEMORY
 from search_space.intrinsic import Intrinsic
 from search_space.lowering import format_loops, lower
 from search_space.plan import Plan
@@ -199,7 +199,7 @@ class Draft:
         chains = {read.operand: read.stages for read in nest.reads}
         chains |= {n: _chain([*chains.get(n, ()), stage]) for n in operands}
         reads = tuple(Read(*entry) for entry in sorted(chains.items()))
-        preload = nest.preload or len(loads(statement.term)) in operands
+        preload = nest.preload or len(statement.term_reads) in operands
         return self._with(replace(nest, reads=reads, preload=preload), target)
 
     @_step

@@ -8,7 +8,7 @@ from functools import cached_property
 from textwrap import dedent
 
 from search_space.errors import InputError, suggest
-from search_space.expr import MEMORY, REGISTER, Load, Tensor, loads
+from search_space.expr import MEMORY, REGISTER, Load, Tensor
 from search_space.index import Var
 from search_space.mismatch import addend_inside
 from search_space.pattern import Pattern, read_pattern
@@ -184,7 +184,7 @@ class Intrinsic:
         if self.preload and not statement.addend:
             slip = addend_inside(self, statement, "pattern")
             raise slip or self._error("has a preload, so its pattern must add a tensor to its sum")
-        terms = [read.tensor for read in loads(statement.term)]
+        terms = [read.tensor for read in statement.term_reads]
         addend = [read.tensor for read in statement.operands[len(terms) :]]
         holes = [*self.sizes.values(), *self._holes([*terms, *addend, output])]
         if repeated := next((hole for hole in holes if holes.count(hole) > 1), None):

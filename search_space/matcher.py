@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
-from search_space.expr import Load, loads
+from search_space.expr import Load
 from search_space.index import Index, Var, flatten
 from search_space.intrinsic import Intrinsic
 from search_space.mismatch import Mismatch
@@ -120,7 +120,7 @@ def _players(
     among: Sequence[Group] | None,
 ) -> list[Group]:
     """The groups of axes that could play `role`. The empty one leaves it with an extent of 1."""
-    factors = pairs[: len(loads(intrinsic.statement.term))]
+    factors = pairs[: len(intrinsic.statement.term_reads)]
     moved = [actual.variables for formal, actual in factors if role in formal.variables]
     fitting = [
         n

@@ -116,6 +116,14 @@ class Plan:
         return len(self.pieces) - bound
 
     @cached_property
+    def body_depth(self) -> int:
+        """The depth inside which nothing loops: all is unrolled, vectorised or in the intrinsic."""
+        depth = self.call_depth
+        while depth and self.pieces[depth - 1].kind in ("unrolled", "vectorized"):
+            depth -= 1
+        return depth
+
+    @cached_property
     def reduction_depth(self) -> int:
         """The depth just outside the first loop that splits a sum into several steps."""
         outer = self.pieces[: self.call_depth]
@@ -126,7 +134,7 @@ class Plan:
     def takes_addend(self) -> bool:
         """Whether the intrinsic itself starts the sum from the addend."""
         binding = self.nest.intrinsic
-        return binding is not None and len(loads(self.statement.term)) in binding.operands
+        return binding is not None and len(self.statement.term_reads) in binding.operands
 
     @cached_property
     def overwrites(self) -> bool:

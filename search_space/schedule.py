@@ -84,6 +84,15 @@ class Binding(Value, frozen=True):
     digest: str = ""
 
 
+class Prefetch(Value, frozen=True):
+    """Asks the cache for what lies `ahead` elements past an operand's reads, in each pass of the
+    innermost serial loop. Operand -1 is where the accumulator's tile will go, once for each tile.
+    """
+
+    operand: int
+    ahead: int = 0
+
+
 class Place(Value, frozen=True):
     """Inside the nest of the later statement `host`."""
 
@@ -103,6 +112,7 @@ class Nest(Value, frozen=True):
     intrinsic: Binding | None = None
     preload: bool = False
     place: Literal["root", "inline"] | Place = "root"
+    prefetches: tuple[Prefetch, ...] = ()
 
 
 class Widen(Value, frozen=True, tag_field="rewrite", tag="widen"):
@@ -122,6 +132,21 @@ class Offset(Value, frozen=True, tag_field="rewrite", tag="offset"):
     dtype: DType
 
 
+class ZeroPoint(Value, frozen=True, tag_field="rewrite", tag="zero_point"):
+    """`sum((A - z) * B)` as `sum(A * B) - z * sum(B)`. `factor` is 0 for the left one, or 1."""
+
+    statement: int
+    factor: int
+
+
+class SplitAxis(Value, frozen=True, tag_field="rewrite", tag="split_axis"):
+    """Makes two axes of a spatial one, the inner of `extent`, so that `o // extent` is an axis."""
+
+    statement: int
+    axis: int
+    extent: int
+
+
 class SplitReduction(Value, frozen=True, tag_field="rewrite", tag="split_reduction"):
     """Cuts a reduced axis into `parts` partial results, which a further statement combines."""
 
@@ -130,7 +155,7 @@ class SplitReduction(Value, frozen=True, tag_field="rewrite", tag="split_reducti
     parts: int
 
 
-Rewrite = Widen | Offset | SplitReduction
+Rewrite = Widen | Offset | ZeroPoint | SplitAxis | SplitReduction
 
 
 class Schedule(Value, frozen=True):

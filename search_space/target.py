@@ -9,6 +9,7 @@ from search_space.expr import REGISTER
 from search_space.intrinsic import Intrinsic
 from search_space.schedule import Schedule
 from search_space.scope import Scope
+from search_space.workload import Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,10 @@ class Target:
     def registers(self) -> int:
         """How many vector registers there are."""
         return (self.scopes[REGISTER].capacity or 0) // self.vector_bytes
+
+    def scratch_limit(self, workload: Workload) -> int:
+        """What a kernel of the built-in template may use: its tensors' size, or its caches'."""
+        return max(sum(tensor.nbytes for tensor in workload.tensors), self.threads * self.caches[1])
 
     def extended(
         self, intrinsics: Iterable[Intrinsic] = (), scopes: Iterable[Scope] = ()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from search_space.errors import ScheduleError
-from search_space.expr import loads
 from search_space.intrinsic import Intrinsic
 from search_space.intrinsic_rules import not_innermost
 from search_space.matcher import match
@@ -81,8 +80,8 @@ def _bound(plan: Plan, intrinsic: Intrinsic, binding: Binding, chosen: Sequence[
         replace(nest.loops[n], kind="vectorized") if nest.loops[n].axes == lanes else nest.loops[n]
         for n in chosen
     ]
-    takes_addend = len(loads(plan.statement.term)) in binding.operands
+    takes_addend = len(plan.statement.term_reads) in binding.operands
     in_device = is_device(intrinsic.needs(intrinsic.statement.output).scope_name)
-    staged_addend = any(read.operand == len(loads(plan.statement.term)) for read in nest.reads)
+    staged_addend = any(read.operand == len(plan.statement.term_reads) for read in nest.reads)
     preload = takes_addend or staged_addend or (nest.preload and not in_device)
     return replace(nest, loops=(*outer, *inner), intrinsic=binding, preload=preload)

@@ -31,7 +31,7 @@ def pairings(statement: Statement, intrinsic: Intrinsic) -> tuple[tuple[int, ...
     results: dict[tuple[int, ...], None] = {}
     for pairs in itertools.islice(_unify(pattern.term, statement.term, intrinsic), _MAX_PAIRINGS):
         if len(chosen := dict(pairs)) == len(set(pairs)):
-            results[tuple(statement.operands.index(chosen[r]) for r in loads(pattern.term))] = None
+            results[tuple(statement.operands.index(chosen[r]) for r in pattern.term_reads)] = None
     if not results:
         slip = addend_inside(intrinsic, statement, "workload") or addend_inside(
             intrinsic, pattern, "pattern"
@@ -51,7 +51,7 @@ def _addends(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]
     if not intrinsic.statement.addend:
         return [()]
     options: list[tuple[int, ...]] = []
-    has_addend = len(statement.operands) > len(loads(statement.term))
+    has_addend = len(statement.operands) > len(statement.term_reads)
     if has_addend and (intrinsic.preload or intrinsic.body):
         options.append((len(statement.operands) - 1,))
     if intrinsic.update:

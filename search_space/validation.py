@@ -6,7 +6,7 @@ Rules about addresses (an intrinsic's strides, a tile's size in a scope) are low
 from itertools import groupby, pairwise
 
 from search_space.errors import ScheduleError, suggest
-from search_space.expr import REGISTER, loads
+from search_space.expr import REGISTER
 from search_space.intrinsic_rules import check_loops, check_operands
 from search_space.plan import Plan
 from search_space.rewrites import rewritten
@@ -47,6 +47,8 @@ def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
         return
     if not workload.consumers[number]:
         raise ScheduleError("place", f"'{name}' is an output, so it is computed at the root.")
+    if statement.subscripts:
+        raise ScheduleError("place", f"'{name}' has a split axis, so it is computed at the root.")
     if not isinstance(place, Place):
         if statement.reduction or nest != Nest(place="inline"):
             message = f"'{name}' can be inlined only if it has no reduction, loops or stages."
@@ -147,7 +149,7 @@ def _check_stages(plan: Plan) -> None:
     if nest.preload and not statement.addend:
         message = f"Nothing is added to a sum for '{statement.output.name}', so none can start it."
         raise ScheduleError("preload", message)
-    available = len(statement.operands) if nest.preload else len(loads(statement.term))
+    available = len(statement.operands) if nest.preload else len(statement.term_reads)
     staged = [read.operand for read in nest.reads]
     if len(set(staged)) < len(staged) or not set(staged) <= set(range(available)):
         raise ScheduleError(
@@ -156,11 +158,14 @@ def _check_stages(plan: Plan) -> None:
     for read in nest.reads:
         name = statement.operands[read.operand].tensor.name
         _check_chain(plan, name, read.stages)
-        if read.operand >= len(loads(statement.term)) and read.stages:
+        if read.operand >= len(statement.term_reads) and read.stages:
             _check_addend(plan, name, read.stages[-1])
         if any(stage.scope == REGISTER for stage in read.stages):
             message = f"'{name}' cannot be staged in registers: it is loaded as it is used."
             raise ScheduleError("stage", message)
+    if any(not -1 <= each.operand < len(statement.term_reads) for each in nest.prefetches):
+        last = len(statement.term_reads) - 1
+        raise ScheduleError("prefetch", f"A prefetch is of an operand from 0 to {last}, or of -1.")
     _check_chain(plan, statement.output.name, nest.writes)
     _check_chain(plan, statement.output.name, plan.writes)
     for stage in plan.writes:

@@ -14,11 +14,15 @@ from search_space.printing import Printer
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """`output[spatial] = value`. The value has the output's type and at most one reduction."""
+    """`output[spatial] = value`. The value has the output's type and at most one reduction.
+
+    Where a rewrite has split a spatial axis, `subscripts` stand on the left in its place.
+    """
 
     output: Tensor
     spatial: tuple[Var, ...]
     value: Expr
+    subscripts: tuple[Index, ...] = ()
 
     @cached_property
     def reduction(self) -> Reduce | None:
@@ -31,7 +35,7 @@ class Statement:
 
     @cached_property
     def write(self) -> Load:
-        return Load(self.output, tuple(map(Index.of, self.spatial)))
+        return Load(self.output, self.subscripts or tuple(map(Index.of, self.spatial)))
 
     @cached_property
     def reads(self) -> tuple[Load, ...]:
@@ -43,10 +47,14 @@ class Statement:
         return self.reduction.term if self.reduction else self.value
 
     @cached_property
+    def term_reads(self) -> tuple[Load, ...]:
+        return loads(self.term)
+
+    @cached_property
     def operands(self) -> tuple[Load, ...]:
         """The reads of `term`, then the addend if it is one. Schedules count them in order."""
         addend = self.addend[1:] if self.addend else ()
-        return (*loads(self.term), *(read for read in addend if isinstance(read, Load)))
+        return (*self.term_reads, *(read for read in addend if isinstance(read, Load)))
 
     @cached_property
     def addend(self) -> tuple[Call, Expr] | None:

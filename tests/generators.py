@@ -5,7 +5,7 @@ import math
 from runners.cpu.source import loadable_source
 from search_space.dtypes import DType
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER, loads
+from search_space.expr import REGISTER
 from search_space.matcher import match
 from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
@@ -15,11 +15,14 @@ from search_space.schedule import (
     Nest,
     Offset,
     Place,
+    Prefetch,
     Read,
     Schedule,
+    SplitAxis,
     SplitReduction,
     Stage,
     Widen,
+    ZeroPoint,
 )
 
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 35]
@@ -41,7 +44,7 @@ EPILOGUES = [
 
 def random_workload(rng):
     """The text of one to three statements, each of which may read the one before."""
-    types = rng.choice([["f32"], ["f32"], FLOATS, INTEGERS, FLOATS + INTEGERS])
+    types = rng.choice([["f32"], ["f32"], FLOATS, INTEGERS, ["i8", "u8"], FLOATS + INTEGERS])
     lines, previous = [], None
 
     def declare(shape, may_be_const=True):
@@ -90,6 +93,9 @@ def random_workload(rng):
             read(some(spatial, 0.6) + some(reduced, 0.9), extents)
             for _ in range(rng.choice([1, 2, 2]))
         ]
+        if rng.random() < 0.15:
+            zero = rng.choice(["3", read(some(spatial, 0.3), extents)])
+            factors[-1] = f"({factors[-1]} {rng.choice('+--')} {zero})"
         if previous:
             name, shape = previous
             axes, subscripts = spatial + reduced, []
@@ -130,9 +136,11 @@ def _any_schedule(rng, workload, target):
         number = rng.randrange(len(workload.statements))
         axes = len(workload.statements[number].axes)
         options = [
-            Widen(number, rng.randrange(2), rng.choice([DType.U8, DType.I32, DType.F32])),
+            Widen(number, rng.randrange(2), rng.choice([DType.I16, DType.I32, DType.F32])),
             Offset(number, rng.randrange(2), 128, rng.choice([DType.U8, DType.I32, DType.F32])),
             SplitReduction(number, rng.randrange(axes + 1), rng.choice([2, 3, 4])),
+            SplitAxis(number, rng.randrange(3), rng.choice([2, 4])),
+            ZeroPoint(number, rng.randrange(2)),
         ]
         rewrites = (rng.choice(options),)
     statements = rewritten(workload, rewrites).statements
@@ -211,10 +219,12 @@ def _any_nest(rng, statement, target, place):
         )
 
     preload = bool(statement.addend) and rng.random() < 0.6
-    operands = len(statement.operands) if preload else len(loads(statement.term))
+    operands = len(statement.operands) if preload else len(statement.term_reads)
     accumulator = max(0, deepest - rng.choice([0, 0, 1, 2, 3]))
     writes = chain(accumulator)
     if (binding and intrinsic.lane_axis) or rng.random() < 0.4:
         writes += (Stage(accumulator, REGISTER),)
     reads = tuple(Read(n, stages) for n in range(operands) if (stages := chain(deepest)))
-    return Nest(tuple(loops), reads, writes, binding, preload, place)
+    hinted = (n for n in range(-1, len(statement.term_reads)) if rng.random() < 0.15)
+    prefetches = tuple(Prefetch(n, rng.choice([0, 100])) for n in hinted)
+    return Nest(tuple(loops), reads, writes, binding, preload, place, prefetches)

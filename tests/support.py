@@ -24,7 +24,10 @@ SUITE = sorted((ROOT / "benchmarks" / "suite").glob("*/*.tune"))
 CACHES = (32 << 10, 512 << 10, 32 << 20)
 AVX2_TARGET = cpu_target(AVX2, 2, CACHES)
 """For tests that lower but do not run."""
-TARGETS = [cpu_target(isa, 2, CACHES) for isa in runnable(detect())]
+TARGETS = [
+    cpu_target(isa, 2, CACHES, isa.extensions.intersection(detect().features))
+    for isa in runnable(detect())
+]
 TARGET = TARGETS[0]
 
 

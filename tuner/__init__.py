@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from tuner.by_hand import build as build
     from tuner.by_hand import draft as draft
     from tuner.by_hand import measure as measure
+    from tuner.exporting import export as export
     from tuner.fitting import intrinsics as intrinsics
-    from tuner.job import tune as tune
     from tuner.loading import load as load
+    from tuner.model_report import model as model
     from tuner.queries import best as best
     from tuner.results import Result as Result
+    from tuner.running import tune as tune
 
 __version__ = "0.1.0"
 
@@ -54,7 +56,9 @@ _EXPORTS = {
         "WorkloadError",
     ],
     "search_space.schedule": ["Schedule"],
-    "tuner.job": ["tune"],
+    "tuner.exporting": ["export"],
+    "tuner.model_report": ["model"],
+    "tuner.running": ["tune"],
     "tuner.loading": ["load"],
     "tuner.queries": ["best"],
     "tuner.results": ["Result"],

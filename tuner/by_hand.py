@@ -12,6 +12,7 @@ from runners.cpu.source import loadable_source
 from runners.kernel import Kernel
 from runners.linking import pinned
 from runners.turns import machine_turn
+from runners.verification import verify_intrinsics
 from runners.worker import Worker, check_size
 from search_space.draft import Draft
 from search_space.errors import InputError, NotFoundError
@@ -20,12 +21,10 @@ from search_space.schedule import Schedule
 from search_space.validation import validate
 from tuner.drivers import running_job
 from tuner.extensions import Extensions, Plugins
-from tuner.job import verify_intrinsics
 from tuner.loading import checked_kernel
 from tuner.queries import Location
 from tuner.results import Result, result_of
-from tuner.search.finals import Finals
-from tuner.search.loop import toolchain
+from tuner.search.finals import Finals, toolchain
 from tuner.settings import choose_setting, require_measurable, require_runnable, target_of
 from tuner.workloads import Argument, read_schedule, read_workload
 

@@ -7,10 +7,11 @@ from runners.cpu.hardware import detect
 from search_space.intrinsic import Intrinsic
 from search_space.matcher import paired
 from search_space.printing import Printer
-from search_space.schedule import Offset, Widen
+from search_space.rewrites import rewritten
+from search_space.schedule import Offset, Widen, ZeroPoint
 from search_space.target import Target
 from search_space.templates.adapting import Workable, attempts, refusal
-from search_space.workload import Statement, Workload
+from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.settings import choose_setting, target_of
 from tuner.workloads import Argument, read_workload
@@ -74,17 +75,19 @@ def _pattern(intrinsic: Intrinsic) -> str:
 def _fitting(workload: Workload, number: int, target: Target, intrinsic: Intrinsic) -> Fitting:
     statement = workload.statements[number]
     tried = attempts(workload, number, target, intrinsic.name)
-    mappings = tuple(_mapping(statement, found) for found in tried if isinstance(found, Workable))
+    mappings = tuple(_mapping(workload, number, way) for way in tried if isinstance(way, Workable))
     reason = None if mappings else str(refusal(workload, number, target, intrinsic.name))
     name = statement.output.name
     return Fitting(intrinsic.name, _pattern(intrinsic), name, bool(mappings), mappings, reason)
 
 
-def _mapping(original: Statement, found: Workable) -> Mapping:
+def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
     statement, intrinsic, binding = found.fit.statement, found.fit.intrinsic, found.fit.binding
+    zero_points = [r for r in found.rewrites if isinstance(r, ZeroPoint)]
+    original = rewritten(workload, tuple(zero_points)).statements[number + len(zero_points)]
     names = [access.tensor.name for access in (*original.operands, original.write)]
     formals = (formal for formal, _ in paired(statement, intrinsic, binding.operands))
-    adds = []
+    adds = ["takes out zero points"] * bool(zero_points)
     for rewrite in found.rewrites:
         if isinstance(rewrite, Offset | Widen):
             verb = "offsets" if isinstance(rewrite, Offset) else "widens"

@@ -1,45 +1,41 @@
 """From a stored schedule to a kernel that can be called."""
 
+from typing import Unpack
+
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.library import Library
 from runners.cpu.source import Source, loadable_source, own_intrinsics
 from runners.kernel import Kernel
 from runners.linking import note_loading
-from search_space.errors import TunerError
-from search_space.intrinsic import Intrinsic
+from search_space.errors import InputError, TunerError
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
-from tuner.extensions import Plugins
-from tuner.queries import Location, look_up
+from tuner.queries import Answer, Query, answers
 from tuner.settings import require_runnable
 from tuner.workloads import Argument, read_workload
 
 
-def load(
-    workload: Argument,
-    *,
-    target: str = "cpu",
-    threads: int | None = None,
-    hardware: str | None = None,
-    intrinsic: str | Intrinsic | None = None,
-    plugin: Plugins = None,
-    db: Location = None,
-) -> Kernel:
-    """The best stored kernel. One that uses a plugin's intrinsic needs that plugin."""
+def load(workload: Argument, **query: Unpack[Query]) -> Kernel:
+    """The best stored kernel. One that uses a plugin's intrinsic needs that plugin.
+
+    With `nearest`, an untuned workload gets a predicted one, which is checked like any other.
+    """
     parsed = read_workload(workload)
-    setting, machine, schedule = look_up(
-        parsed,
-        target=target,
-        threads=threads,
-        hardware=hardware,
-        intrinsic=intrinsic,
-        plugin=plugin,
-        db=db,
-    )
-    require_runnable(setting)
-    return checked_kernel(parsed, schedule, machine)
+    [found] = answers([parsed], **query)
+    require_runnable(found.setting)
+    return checked_kernel(parsed, found.result.schedule, found.target)
+
+
+def check_if_runnable(workload: Workload, found: Answer) -> bool:
+    """Whether this machine can run the kernel. If it can, the kernel must pass the full check."""
+    try:
+        require_runnable(found.setting)
+    except InputError:
+        return False
+    checked_kernel(workload, found.result.schedule, found.target)
+    return True
 
 
 def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:

@@ -1,16 +1,16 @@
 """Questions to the database. None of them writes to it."""
 
 import os
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from database import Best, Store, Task
-from search_space.errors import NotFoundError
+from search_space.errors import InputError, NotFoundError
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
 from search_space.records import Setting
-from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
@@ -21,56 +21,91 @@ from tuner.workloads import Arguments, is_single, read_workloads
 Location = str | os.PathLike[str] | None
 
 
-def best(
-    workload: Arguments | None = None,
-    *,
-    target: str | None = None,
-    threads: int | None = None,
-    hardware: str | None = None,
-    intrinsic: str | Intrinsic | None = None,
-    plugin: Plugins = None,
-    db: Location = None,
-) -> Any:
+class Query(TypedDict, total=False):
+    """The options of `tuner best`. With `nearest`, an untuned workload gets a prediction."""
+
+    target: str
+    threads: int | None
+    hardware: str | None
+    intrinsic: str | Intrinsic | None
+    plugin: Plugins
+    nearest: bool
+    db: Location
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A result, with what the query's options mean."""
+
+    setting: Setting
+    target: Target
+    result: Result
+
+
+def best(workload: Arguments | None = None, **query: Unpack[Query]) -> Any:
     """The best stored `Result` for a workload; a list of them for a folder or a list.
 
     Without a workload: a list of all on this hardware, narrowed by `target` and `threads` if given.
     Raises `NotFoundError` if a workload has none.
     """
-    workloads = None if workload is None else read_workloads(workload)
-    extensions = Extensions.gather(plugin, intrinsic)
-    with Store(db) as store:
-        machine = find_hardware(hardware, store)
-        setting = choose_setting(machine, target or "cpu", threads)
-        if workload is not None and workloads:
-            results = [
-                result_of(w, setting, _find_best(store, w, setting, extensions)) for w in workloads
-            ]
-            return results[0] if is_single(workload) else results
-        return [
-            result_of(parse(task.text, name=task.name), task.setting, found)
-            for task in store.tasks(machine=machine)
-            if (target is None or task.setting.target == setting.target)
-            and (threads is None or task.setting.threads == setting.threads)
-            and (found := _best_served(store, task, extensions))
-        ]
+    if workload is None:
+        return _all_results(**query)
+    results = [answer.result for answer in answers(read_workloads(workload), **query)]
+    return results[0] if is_single(workload) else results
 
 
-def look_up(
-    workload: Workload,
+def answers(
+    workloads: Sequence[Workload],
     *,
     target: str = "cpu",
     threads: int | None = None,
     hardware: str | None = None,
     intrinsic: str | Intrinsic | None = None,
     plugin: Plugins = None,
+    nearest: bool = False,
     db: Location = None,
-) -> tuple[Setting, Target, Schedule]:
-    """What the options mean, and the workload's best schedule under them."""
-    extensions = Extensions.gather(plugin, intrinsic)
+) -> list[Answer]:
+    extensions, found = Extensions.gather(plugin, intrinsic), []
     with Store(db) as store:
         setting = choose_setting(find_hardware(hardware, store), target, threads)
-        schedule = _find_best(store, workload, setting, extensions).record.trial.schedule
-    return setting, extensions.apply(target_of(setting), require=False), schedule
+        machine = extensions.apply(target_of(setting), require=False)
+        for workload in workloads:
+            try:
+                result = result_of(
+                    workload, setting, _find_best(store, workload, setting, extensions)
+                )
+            except NotFoundError:
+                if not nearest:
+                    raise
+                from tuner.prediction import predict
+
+                result = predict(store, workload, setting, extensions.apply(machine))
+            found.append(Answer(setting, machine, result))
+    return found
+
+
+def _all_results(
+    *,
+    target: str | None = None,
+    threads: int | None = None,
+    hardware: str | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    nearest: bool = False,
+    db: Location = None,
+) -> list[Result]:
+    if nearest:
+        raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
+    extensions = Extensions.gather(plugin, intrinsic)
+    with Store(db) as store:
+        setting = choose_setting(find_hardware(hardware, store), target or "cpu", threads)
+        return [
+            result_of(parse(task.text, name=task.name), task.setting, found)
+            for task in store.tasks(machine=setting.hardware)
+            if (target is None or task.setting.target == setting.target)
+            and (threads is None or task.setting.threads == setting.threads)
+            and (found := _best_served(store, task, extensions))
+        ]
 
 
 def _best_served(store: Store, task: Task, extensions: Extensions) -> Best | None:
@@ -98,7 +133,9 @@ def _find_best(store: Store, workload: Workload, setting: Setting, extensions: E
         + (f" of {other.hardware.name}" if other.hardware != setting.hardware else "")
         for other in stored
     ]
-    hint = f"It was tuned for: {'; '.join(others)}." if others else "Tune it first."
+    hint = (
+        f"It was tuned for: {'; '.join(others)}." if others else "Tune it, or ask for the nearest."
+    )
     if setting in stored:
         hint = "It was tuned with other intrinsics, or with ones that have changed since."
     raise NotFoundError(f"{message} {hint}")

@@ -16,17 +16,22 @@ class Result:
     `latency_us` is the median of the final race, and `spread` its interquartile range as a share of
     that. `spread` is None if the job was cut short before its race. `job` is the job that answered:
     the one just run, or for a query, the one that found the schedule.
+
+    A `predicted` schedule was never timed: its figures are the cost model's, it has no `job`, and
+    `nearest` names the most similar tuned workload, if there is one.
     """
 
     workload: str
     target: str
     threads: int
     hardware: str
-    job: int
+    job: int | None
     intrinsic: str | None
     latency_us: float
     gflops: float
     spread: float | None
+    predicted: bool
+    nearest: str | None
     schedule: Schedule
 
     def to_dict(self) -> dict[str, Any]:
@@ -50,17 +55,33 @@ class TuneResult(Result):
     rejected: dict[str, int]
 
 
-def result_of(workload: Workload, setting: Setting, best: Best) -> Result:
-    schedule = best.record.trial.schedule
+def result_for(
+    workload: Workload,
+    setting: Setting,
+    schedule: Schedule,
+    seconds: float,
+    spread: float | None,
+    job: int | None,
+    nearest: str | None = None,
+) -> Result:
     return Result(
         workload=workload.name,
         target=setting.target,
         threads=setting.threads,
         hardware=setting.hardware.name,
-        job=best.record.job,
+        job=job,
         intrinsic=schedule.intrinsic,
-        latency_us=best.seconds * 1e6,
-        gflops=workload.operations / best.seconds / 1e9,
-        spread=best.spread,
+        latency_us=seconds * 1e6,
+        gflops=workload.operations / seconds / 1e9,
+        spread=spread,
+        predicted=job is None,
+        nearest=nearest,
         schedule=schedule,
+    )
+
+
+def result_of(workload: Workload, setting: Setting, best: Best) -> Result:
+    record = best.record
+    return result_for(
+        workload, setting, record.trial.schedule, best.seconds, best.spread, record.job
     )

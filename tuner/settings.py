@@ -38,6 +38,11 @@ def require_runnable(setting: Setting) -> None:
     if INSTRUCTION_SETS[setting.target] not in (sets := runnable(detect())):
         names = ", ".join(isa.target_name for isa in sets)
         raise InputError(f"This processor cannot run {setting.target}. It runs {names}.")
+    extensions = INSTRUCTION_SETS[setting.target].extensions.intersection(setting.hardware.features)
+    if missing := extensions.difference(detect().features):
+        raise InputError(
+            f"This processor lacks {', '.join(sorted(missing))}, unlike that hardware."
+        )
 
 
 def require_measurable(setting: Setting) -> None:
@@ -50,4 +55,7 @@ def require_measurable(setting: Setting) -> None:
 
 
 def target_of(setting: Setting) -> Target:
-    return cpu_target(INSTRUCTION_SETS[setting.target], setting.threads, setting.hardware.caches)
+    """An instruction set that the hardware lacks is described with all its extensions."""
+    isa, hardware = INSTRUCTION_SETS[setting.target], setting.hardware
+    present = hardware.features if isa in runnable(hardware) else isa.extensions
+    return cpu_target(isa, setting.threads, hardware.caches, isa.extensions.intersection(present))

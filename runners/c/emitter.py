@@ -10,6 +10,7 @@ from textwrap import dedent
 from runners.c.helpers import C_TYPES, definitions, type_name
 from runners.c.memory import MemoryPlan, plan_memory
 from runners.c.names import Names
+from runners.c.transposing import Rows
 from runners.c.values import Lanes, Values
 from search_space.expr import REGISTER, Load, Tensor, loads
 from search_space.index import ZERO, Index
@@ -21,6 +22,7 @@ from search_space.lowering.ir import (
     If,
     Invoke,
     Program,
+    Stmt,
     Store,
     Value,
     branch,
@@ -30,9 +32,9 @@ from search_space.lowering.ir import (
 
 @dataclass(frozen=True)
 class Emitted:
-    """`code` defines `kernel_prepare` and `kernel_run`. Both take `parameters`, then the prepared
-    constants, the scratch memory and the number of threads. `read_by_run` are the parameters that
-    `kernel_run` touches.
+    """`code` defines a function that prepares and one that runs. Both take `parameters`, then the
+    prepared constants, the scratch memory and the number of threads. `read_by_run` are the
+    parameters that the second touches.
     """
 
     code: str
@@ -42,13 +44,13 @@ class Emitted:
     alignments: dict[Tensor, int]
 
 
-def emit(program: Program, dialect: str, *, readable: bool = True) -> Emitted:
+def emit(program: Program, dialect: str, names: tuple[str, str], *, readable: bool) -> Emitted:
     emitter = _Emitter(program, readable)
-    prepare = emitter.function("kernel_prepare", program.prepare)
-    functions = f"{prepare}\n\n{emitter.function('kernel_run', program.run)}\n"
+    prepare = emitter.function(names[0], program.prepare)
+    functions = f"{prepare}\n\n{emitter.function(names[1], program.run)}\n"
     sources = list(dict.fromkeys(text for each in program.intrinsics for text in each.sources))
     helpers = definitions("\n".join([*sources, functions]), dialect)
-    parts = ["int omp_get_thread_num(void);", *helpers, *sources, "", functions]
+    parts = [*helpers, *sources, "", functions]
     parameters = program.inputs + program.outputs
     used = frozenset(_tensors(program.run)).intersection(parameters)
     return Emitted("\n".join(parts), parameters, used, emitter.memory, program.alignments)
@@ -78,6 +80,7 @@ class _Emitter:
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
         self.loaded: dict[str, str] | None = None
+        self.rows: Rows | None = None
         self.numbers = itertools.count()
 
     def function(self, name: str, body: Block) -> str:
@@ -117,6 +120,10 @@ class _Emitter:
                     (statement,)
                 ):
                     lines += self._block((statement,), None)
+                case For(kind="unrolled") if self.rows is None and _only_stores(statement):
+                    self.rows = Rows(self.values, self.numbers)
+                    lines += self._unrolled(statement) + self.rows.stores()
+                    self.rows = None
                 case For(kind="unrolled"):
                     lines += self._unrolled(statement)
                 case For(kind="parallel") if self.arena == "scratch":
@@ -128,7 +135,8 @@ class _Emitter:
                 case Allocate():
                     lines += self._allocate(statement)
                 case Store(element, value):
-                    lines.append(self.values.store(element, value, lanes))
+                    held = self.rows and lanes and self.rows.hold(element, value, lanes)
+                    lines.append(held or self.values.store(element, value, lanes))
                 case Invoke():
                     lines += self._invoke(statement, lanes)
         return lines
@@ -226,17 +234,30 @@ class _Emitter:
         return [*lines, "{", *_indent(code.splitlines()), "  ;", "}"]
 
 
+def _is_straight(statement: Stmt) -> bool:
+    return isinstance(statement, For) and (
+        statement.kind == "vectorized"
+        or (statement.kind == "unrolled" and not statement.count.terms)
+    )
+
+
 def _only_register_calls(block: Block) -> bool:
     """Whether a block is straight-line code that writes no memory, so that it can share loads."""
     return all(
         not any(isinstance(argument, Address) for _, argument in statement.arguments)
         if isinstance(statement, Invoke)
-        else isinstance(statement, For)
-        and (
-            statement.kind == "vectorized"
-            or (statement.kind == "unrolled" and not statement.count.terms)
-        )
+        else _is_straight(statement)
         for statement in statements(block)
+    )
+
+
+def _only_stores(loop: For) -> bool:
+    """Whether a loop is straight-line stores that can wait: none of its reads needs them."""
+    stores = [statement for statement in statements((loop,)) if not _is_straight(statement)]
+    written = {store.element.tensor for store in stores if isinstance(store, Store)}
+    return all(
+        isinstance(store, Store) and written.isdisjoint(read.tensor for read in loads(store.value))
+        for store in stores
     )
 
 

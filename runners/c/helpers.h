@@ -38,12 +38,30 @@ static inline $T blend_$T($T inside, $T outside, i64x1 low, i64x1 high) {
   return select_$T(mask_$M(low, high), inside, outside);
 }
 
+//: unaligned .*x1/
+typedef $C unaligned_$T __attribute__((aligned(1), may_alias));
 //: unaligned
 typedef $C unaligned_$T __attribute__((vector_size($bytes), aligned(1), may_alias));
 //: load
 #define load_$T(p) (($T)*(const unaligned_$T *)(p))
 //: store
 #define store_$T(p, v) (*(unaligned_$T *)(p) = (v))
+
+//: repeat
+/* The 32 bits at p, in every lane. */
+#define repeat_$T(p) splat_$T(*(const unaligned_$S *)(p))
+//: zip_low,zip_high,evens
+#ifdef __clang__
+#define ${name}_$T(a, b) __builtin_shufflevector(a, b, $picks)
+#else
+#define ${name}_$T(a, b) __builtin_shuffle(a, b, ($M){$picks})
+#endif
+//: load_evens
+/* Every other element. The two loads overlap, so that nothing past the last is read. */
+#define load_evens_$T(p) evens_$T(load_$T(p), load_$T((p) + $N - 1))
+//: store_piece
+/* Piece n of the vector v, cut into pieces of this type. */
+#define store_piece_$T(p, v, n) (*(unaligned_$T *)(p) = ((const unaligned_$T *)&(v))[n])
 
 //: load_part [fi]32x16/avx512
 static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
@@ -84,25 +102,57 @@ static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
 //: store_part
 static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
   if (low == 0 && high == $N) store_$T(p, v);
+  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(p, &v, high * sizeof *p);
   else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
 }
 
-//: add_product (f32x16/avx512|f32x8/avx)
+//: add_product ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
 /* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
-#define add_product_$T(c, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
-//: add_product (f64x8/avx512|f64x4/avx)
-#define add_product_$T(c, a, b) __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#define add_product_$T(c, a, b) __asm__("vfmadd231p$letter %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+//: add_product (f32x4|f64x2)/neon
+#define add_product_$T(c, a, b) \
+  __asm__("fmla %0.$N$letter, %1.$N$letter, %2.$N$letter" : "+w"(c) : "w"(a), "w"(b))
 //: add_product
 #define add_product_$T(c, a, b) ((c) += (a) * (b))
 //: fma
 static inline $T fma_$T($T a, $T b, $T c) { add_product_$T(c, a, b); return c; }
 
+//: vpmaddwd
+#define vpmaddwd_$T(c, a, b) do { $T pairs; \
+  __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(c), "=&v"(pairs) : "v"(a), "v"(b)); \
+} while (0)
+//: vpdpbusd,vpdpwssd .*/avx2
+#define ${name}_$T(c, a, b) __asm__("%{vex%} $name %2, %1, %0" : "+x"(c) : "x"(a), "x"(b))
+//: vpdpbusd,vpdpwssd,vdpbf16ps
+#define ${name}_$T(c, a, b) __asm__("$name %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+//: sdot,udot
+#define ${name}_$T(c, a, b) __asm__("$name %0.4s, %1.16b, %2.16b" : "+w"(c) : "w"(a), "w"(b))
+
+//: greater ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
+static inline $T greater_$T($T a, $T b) { __asm__("vmaxp$letter %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+//: lesser ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
+static inline $T lesser_$T($T a, $T b) { __asm__("vminp$letter %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+//: greater
+/* The second if either is NaN. */
+static inline $T greater_$T($T a, $T b) { return select_$T(a > b, a, b); }
+//: lesser
+/* The second if either is NaN. */
+static inline $T lesser_$T($T a, $T b) { return select_$T(a < b, a, b); }
+//: or_nan .*x1/
+static inline $T or_nan_$T($T x, $T test) { return test != test ? test : x; }
+//: or_nan
+static inline $T or_nan_$T($T x, $T test) { return ($T)(($M)x | (test != test)); }
 //: maximum f
-static inline $T maximum_$T($T a, $T b) { return select_$T((a < b) | (b != b), b, a); }
+static inline $T maximum_$T($T a, $T b) { return or_nan_$T(greater_$T(b, a), b); }
+//: minimum f
+static inline $T minimum_$T($T a, $T b) { return or_nan_$T(lesser_$T(b, a), b); }
+//: maximum (i32x16/avx512|i32x8/avx)
+static inline $T maximum_$T($T a, $T b) { __asm__("vpmaxsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+//: minimum (i32x16/avx512|i32x8/avx)
+static inline $T minimum_$T($T a, $T b) { __asm__("vpminsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
 //: maximum
 static inline $T maximum_$T($T a, $T b) { return select_$T(a < b, b, a); }
-//: minimum f
-static inline $T minimum_$T($T a, $T b) { return select_$T((a > b) | (b != b), b, a); }
 //: minimum
 static inline $T minimum_$T($T a, $T b) { return select_$T(a > b, b, a); }
 //: abs f
@@ -152,15 +202,35 @@ static inline i32x$N to_i32_$T($T x) { return __builtin_convertvector(x, i32x$N)
 static inline f16x1 to_u16_$T($T x) { return (f16x1)x; }
 //: to_u16
 static inline f16x$N to_u16_$T($T x) { return __builtin_convertvector(x, f16x$N); }
+//: to_i16 .*x1/
+static inline i16x1 to_i16_$T($T x) { return (i16x1)x; }
+//: to_i16 [iu]8(x16/avx|x32/avx512)
+static inline i16x$N to_i16_$T($T v) { i16x$N wide; __asm__("vpmov${extension}bw %1, %0" : "=v"(wide) : "vm"(v)); return wide; }
+//: to_i16
+static inline i16x$N to_i16_$T($T x) { return __builtin_convertvector(x, i16x$N); }
 //: widen .*x1/
 static inline i32x1 widen_$T($T v) { return v; }
-//: widen i8x8/avx
-static inline i32x8 widen_$T($T v) { i32x8 r; __asm__("vpmovsxbd %1, %0" : "=x"(r) : "m"(v)); return r; }
-//: widen u8x8/avx
-static inline i32x8 widen_$T($T v) { i32x8 r; __asm__("vpmovzxbd %1, %0" : "=x"(r) : "m"(v)); return r; }
+//: widen ([iu]8|i16|bf16|f16)(x8/avx|x16/avx512)
+static inline i32x$N widen_$T($T v) {
+#ifdef __clang__
+  return __builtin_convertvector(v, i32x$N);
+#else
+  i32x$N wide;
+  __asm__("vpmov$extension${letter}d %1, %0" : "=v"(wide) : "vm"(v));
+  return wide;
+#endif
+}
+//: widen [iu]8
+static inline i32x$N widen_$T($T v) { return __builtin_convertvector(to_i16_$T(v), i32x$N); }
 //: widen
 static inline i32x$N widen_$T($T v) { return __builtin_convertvector(v, i32x$N); }
 
+//: round_within
+/* To nearest even, between limits under 2^22; NaN gives 0. */
+static inline i32x$N round_within_$T($T x, $S low, $S high) {
+  x = lesser_$T(greater_$T(select_$T(x == x, x, splat_$T(0)), splat_$T(low)), splat_$T(high));
+  return bits_$T(x + 0x1.8p23f) - 0x4b400000;
+}
 //: round_to_i32 f32
 /* To nearest even, saturating; NaN gives 0. From 2^23 on, every float is whole. */
 static inline i32x$N round_to_i32_$T($T x) {
@@ -196,6 +266,10 @@ static inline bf16x$N to_bf16_$T($T x) {
   $M rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
   return to_u16_$M(select_$M(x == x, rounded, splat_$M(0x7fc0)));
 }
+//: from_f16 (f32x8/avx|f32x16/avx512)
+static inline $T from_f16_$T(f16x$N x) { $T wide; __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x)); return wide; }
+//: to_f16 (f32x8/avx|f32x16/avx512)
+static inline f16x$N to_f16_$T($T x) { f16x$N half; __asm__("vcvtps2ph $$0, %1, %0" : "=v"(half) : "v"(x)); return half; }
 //: from_f16
 /* Moved into place, the bits are the value times 2^-112, subnormals included. */
 static inline $T from_f16_$T(f16x$N x) {
@@ -228,6 +302,8 @@ static inline $T sqrt_$T($T x) { return __builtin_sqrtf(x); }
 static inline $T sqrt_$T($T x) { return __builtin_sqrt(x); }
 //: sqrt f32x8/avx
 static inline $T sqrt_$T($T x) { return __builtin_ia32_sqrtps256(x); }
+//: sqrt f32x16/avx512|f64x8/avx512|f64x4/avx
+static inline $T sqrt_$T($T x) { __asm__("vsqrtp$letter %1, %0" : "=v"(x) : "v"(x)); return x; }
 //: log .*x1/
 static inline $T log_$T($T x) { return __builtin_logf(x); }
 //: sqrt,log,precise_exp,precise_log,precise_tanh,precise_sigmoid,precise_gelu
@@ -236,39 +312,41 @@ static $T ${name}_$T($T v) {
   return v;
 }
 
-//: expm1_small
-/* exp(r) - 1 for |r| <= ln(2) / 2, by its series up to r^7. */
-static inline $T expm1_small_$T($T r) {
-  $T p = fma_$T(r, splat_$T(1.0f / 5040), splat_$T(1.0f / 720));
-  p = fma_$T(p, r, splat_$T(1.0f / 120));
-  p = fma_$T(p, r, splat_$T(1.0f / 24));
-  p = fma_$T(p, r, splat_$T(1.0f / 6));
-  p = fma_$T(p, r, splat_$T(0.5f));
-  return fma_$T(p * r, r, r);
-}
 //: exp
-/* 2^n * exp(r), with 2^n applied in halves so that neither overflows. Under e^-104 it gives 0
-   without making subnormals, which are slow. */
-static $T exp_$T($T x) {
-  $M vanishes = x < -104.0f;
-  x = select_$T(x > 89.0f, splat_$T(89.0f), select_$T(vanishes, splat_$T(0), x));
-  $T shifted = fma_$T(x, splat_$T(1.44269504f), splat_$T(0x1.8p23f));
-  $T n = shifted - 0x1.8p23f;
+/* 2^n * exp(r) with r from 0 to ln(2), so that the bits of 2^n give 0 and infinity by themselves.
+   Results under 2^-126 are 0, since subnormals are slow. */
+static inline $T exp_$T($T x) {
+  x = lesser_$T(splat_$T(89), greater_$T(splat_$T(-88), x));
+  $T shifted = fma_$T(x, splat_$T(1.44269504f), splat_$T(-0.49999997f)) + (0x1.8p23f + 127);
+  $T n = shifted - (0x1.8p23f + 127);
   $T r = fma_$T(n, splat_$T(-0x1.7f7d1cp-20f), fma_$T(n, splat_$T(-0x1.62e4p-1f), x));
-  $M power = bits_$T(shifted) - 0x4b400000, half = power >> 1;
-  $T scaled = (expm1_small_$T(r) + 1) * from_bits_$T((half + 127) * 0x800000);
-  return select_$T(vanishes, splat_$T(0), scaled * from_bits_$T((power - half + 127) * 0x800000));
+  $T p = fma_$T(r, splat_$T(0.0116694337f), splat_$T(0.0390625484f));
+  p = fma_$T(p, r, splat_$T(0.167554945f));
+  p = fma_$T(p, r, splat_$T(0.499870837f));
+  p = fma_$T(p, r, splat_$T(1.00000596f));
+  return fma_$T(p, r, splat_$T(1)) * power_of_two_$T(shifted);
 }
+//: power_of_two
+/* The number whose exponent field is the low bits of x. */
+static inline $T power_of_two_$T($T x) { return from_bits_$T(($M)((u32x$N)bits_$T(x) << 23)); }
 //: sigmoid
 static $T sigmoid_$T($T x) {
   $T e = exp_$T(-abs_$T(x));
   return select_$T(x < 0, e, splat_$T(1)) / (1 + e);
 }
 //: tanh
-/* -m / (m + 2) with m = exp(-2|x|) - 1, which the series gives without cancellation near 0. */
+/* -m / (m + 2) with m = exp(-2|x|) - 1, from a series for exp(r) - 1 that does not cancel. */
 static $T tanh_$T($T x) {
-  $T y = -2 * minimum_$T(abs_$T(x), splat_$T(10));
-  $T m = select_$T(y > -0.34f, expm1_small_$T(y), exp_$T(y) - 1);
+  $T y = -2 * lesser_$T(splat_$T(10), abs_$T(x));
+  $T shifted = fma_$T(y, splat_$T(1.44269504f), splat_$T(0x1.8p23f + 127));
+  $T n = shifted - (0x1.8p23f + 127), scale = power_of_two_$T(shifted);
+  $T r = fma_$T(n, splat_$T(-0x1.7f7d1cp-20f), fma_$T(n, splat_$T(-0x1.62e4p-1f), y));
+  $T p = fma_$T(r, splat_$T(1.0f / 5040), splat_$T(1.0f / 720));
+  p = fma_$T(p, r, splat_$T(1.0f / 120));
+  p = fma_$T(p, r, splat_$T(1.0f / 24));
+  p = fma_$T(p, r, splat_$T(1.0f / 6));
+  p = fma_$T(p, r, splat_$T(0.5f));
+  $T m = fma_$T(fma_$T(p * r, r, r), scale, scale - 1);
   $T size = -m / (m + 2);
   return select_$T(x < 0, -size, size);
 }
@@ -276,15 +354,18 @@ static $T tanh_$T($T x) {
 /* max(x, 0) - a * Phi(-a) with a = |x|. log2(Phi(-a)) is a polynomial fitted on [0, 6]; past that
    the product is under 2^-27. */
 static $T gelu_$T($T x) {
-  $T a = minimum_$T(abs_$T(x), splat_$T(6));
+  $T a = lesser_$T(splat_$T(6), abs_$T(x));
   $T p = fma_$T(a, splat_$T(1.77813072e-05f), splat_$T(-0.000647913723f));
   p = fma_$T(p, a, splat_$T(0.0077243722f));
   p = fma_$T(p, a, splat_$T(-0.0529270358f));
   p = fma_$T(p, a, splat_$T(-0.459082633f));
   p = fma_$T(p, a, splat_$T(-1.15111685f));
   p = fma_$T(p, a, splat_$T(-1));
-  $T shifted = p + 0x1.8p23f;
-  $T power = from_bits_$T((bits_$T(shifted) - 0x4b400000 + 127) * 0x800000);
-  $T tail = fma_$T(expm1_small_$T((p - (shifted - 0x1.8p23f)) * 0.693147181f), power, power);
-  return maximum_$T(x, splat_$T(0)) - select_$T(a == 6, splat_$T(0), a * tail);
+  $T shifted = p + (0x1.8p23f + 127), f = p - (shifted - (0x1.8p23f + 127));
+  $T q = fma_$T(f, splat_$T(0.00132647273f), splat_$T(0.00967151299f));
+  q = fma_$T(q, f, splat_$T(0.0555073358f));
+  q = fma_$T(q, f, splat_$T(0.240222424f));
+  q = fma_$T(q, f, splat_$T(0.693147004f));
+  $T scale = select_$T(a == 6, splat_$T(0), -a * power_of_two_$T(shifted));
+  return fma_$T(fma_$T(q, f, splat_$T(1)), scale, greater_$T(splat_$T(0), x));
 }

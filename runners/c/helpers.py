@@ -25,6 +25,9 @@ C_TYPES = {
     "u8": "unsigned char",
 }
 
+SEGMENT_BYTES = 16
+"""Zips work within each part of a vector of this size, as the quick shuffles of x86 do."""
+
 _MENTION = re.compile(rf"\b(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)\b")
 _SECTION = re.compile(r"^//: (.+)\n", re.MULTILINE)
 
@@ -66,7 +69,19 @@ def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None
         N=lanes,
         bytes=lanes * bits // 8,
         iota=", ".join(map(str, range(lanes))),
+        picks=", ".join(map(str, _picks(name, lanes, bits // 8))),
+        letter={8: "b", 16: "w", 32: "s", 64: "d"}[bits],
+        extension="sx" if element[0] == "i" else "zx",
     )
+
+
+def _picks(name: str, lanes: int, size: int) -> list[int]:
+    """The lanes that a shuffle takes, where those of its second vector follow the first's."""
+    if name == "evens":
+        return [2 * n + (2 * n >= lanes) for n in range(lanes)]
+    segment = min(lanes, SEGMENT_BYTES // size)
+    half = segment // 2 * (name == "zip_high")
+    return [n // segment * segment + half + n % segment // 2 + n % 2 * lanes for n in range(lanes)]
 
 
 def definitions(code: str, dialect: str) -> list[str]:

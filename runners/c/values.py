@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
 from dataclasses import dataclass, replace
 from functools import cache
 
+from runners.c.conversions import convert, literal
 from runners.c.helpers import type_name
 from runners.c.names import Names
 from search_space.dtypes import DType
@@ -23,11 +22,15 @@ from search_space.expr import (
     Tensor,
     loads,
     substitute,
+    undecided,
     variables,
 )
 from search_space.index import ZERO, Index, Op, Var, flatten, maximum, minimum
 from search_space.printing import IndexPrinter
 from search_space.scope import is_device
+
+_WITH_A_LIMIT = {"maximum": "greater", "minimum": "lesser"}
+"""Quicker forms, for when one side cannot be NaN."""
 
 
 class CIndices(IndexPrinter):
@@ -121,11 +124,15 @@ class Values:
             return f"splat_{kind}({self.value(expr, None)})"
         match expr:
             case Const():
-                return _literal(expr)
+                return literal(expr)
             case Load():
                 return self._vector_load(expr, lanes) if lanes else self.element(expr)
+            case Cast(Call("+", (Cast(byte), Const(amount))), DType.I8 | DType.U8) if _only_wraps(
+                byte.dtype, expr.dtype, amount
+            ):
+                return f"(({kind})((u8x{width})({self.value(byte, lanes)}) ^ 128))"
             case Cast():
-                return _convert(self.value(expr.value, lanes), expr.value.dtype, expr.dtype, width)
+                return convert(self.value(expr.value, lanes), expr.value.dtype, expr.dtype, width)
             case Select():
                 return self._select(expr, lanes)
             case Reduce(op, (lane,), term):
@@ -139,6 +146,8 @@ class Values:
                     return f"({operands[0]} {op} {operands[1]})"
                 if op == "neg":
                     return f"(- {operands[0]})"
+                if op in _WITH_A_LIMIT and expr.dtype.is_float and _is_literal(args[1]):
+                    return f"{_WITH_A_LIMIT[op]}_{kind}({operands[1]}, {operands[0]})"
                 by_library = op in TRANSCENDENTAL and (self.exact or expr.dtype is DType.F64)
                 return f"{'precise_' * by_library}{op}_{kind}({', '.join(operands)})"
         raise AssertionError(expr)
@@ -164,6 +173,16 @@ class Values:
             stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
         return f"{{ {kind} lanes = {text}; {' '.join(stores)} }}"
 
+    def scattered(self, element: Load, lanes: Lanes) -> tuple[Index, int, int] | None:
+        """For lanes that are evenly spaced but apart: the first's offset, the stride, the count."""
+        if element.tensor.scope == REGISTER or lanes.low.value != 0:
+            return None
+        first, stride = self._offset(element, lanes.var)
+        count = lanes.high.substitute(self.indices.unrolled).value
+        if stride is None or stride < 2 or count is None:
+            return None
+        return first.substitute(self.indices.unrolled), stride, min(count, lanes.width)
+
     def _register(self, load: Load, lanes: Lanes) -> str:
         first, _ = self._offset(load, lanes.var, lanes.width)
         return f"{self.names(load.tensor)}[{self.indices.index(first)}]"
@@ -175,6 +194,8 @@ class Values:
     def _vector_load(self, load: Load, lanes: Lanes) -> str:
         address, stride = self._address(load, lanes)
         kind = type_name(load.dtype, lanes.width)
+        if stride == 2 and (lanes.full or (load.tensor in self.slack and lanes.low.value == 0)):
+            return f"load_evens_{kind}({address})"
         if stride != 1:
             return self._lane_by_lane(load, lanes)
         if lanes.full or (load.tensor in self.slack and lanes.low.value == 0):
@@ -182,7 +203,10 @@ class Values:
         return f"load_part_{kind}({address}, {self._range(lanes)})"
 
     def _select(self, expr: Select, lanes: Lanes | None) -> str:
-        narrowed = lanes.narrow(expr.conditions) if lanes else (list(expr.conditions), None)
+        conditions = undecided(c.substitute(self.indices.unrolled) for c in expr.conditions)
+        if not conditions:
+            return self.value(expr.otherwise if conditions is None else expr.value, lanes)
+        narrowed = lanes.narrow(conditions) if lanes else (list(conditions), None)
         if narrowed is None:
             assert lanes
             return self._lane_by_lane(expr, lanes)
@@ -224,47 +248,10 @@ def _reads_registers(expr: Expr) -> bool:
     return any(load.tensor.scope == REGISTER for load in loads(expr))
 
 
-def _literal(const: Const) -> str:
-    if not const.dtype.is_float:
-        return str(int(const.value)) if const.value > -(2**31) else "(-2147483647 - 1)"
-    value, suffix = float(const.value), "" if const.dtype is DType.F64 else "f"
-    if suffix:
-        value = ctypes.c_float(value).value
-    text = (
-        f"{value!r}{suffix}"
-        if math.isfinite(value)
-        else f"{'-' * (value < 0)}__builtin_inf{suffix}()"
-    )
-    return _convert(text, const.dtype.compute, const.dtype, 1)
+def _only_wraps(source: DType, target: DType, amount: float) -> bool:
+    """Whether adding `amount` takes one 8-bit type to the other, which flips the top bit."""
+    return (source, target, amount) in ((DType.I8, DType.U8, 128), (DType.U8, DType.I8, -128))
 
 
-def _convert(text: str, source: DType, target: DType, width: int) -> str:
-    def helper(name: str, dtype: DType) -> str:
-        return f"{name}_{type_name(dtype, width)}({text})"
-
-    def plain(dtype: DType) -> str:
-        kind = type_name(dtype, width)
-        return f"__builtin_convertvector({text}, {kind})" if width > 1 else f"({kind})({text})"
-
-    if source is target:
-        return text
-    if source in (DType.F16, DType.BF16):
-        return _convert(helper(f"from_{source}", DType.F32), DType.F32, target, width)
-    if source is not source.compute:
-        return _convert(helper("widen", source), DType.I32, target, width)
-    if target in (DType.F16, DType.BF16):
-        if source is not DType.F32:
-            # Rounding to odd on the way through f32 keeps the final rounding a single one.
-            text = _convert(text, source, DType.F64, width)
-            text = helper("round_to_odd", DType.F64)
-        return helper(f"to_{target}", DType.F32)
-    if target.is_float:
-        return plain(target)
-    if source.is_float:
-        text = helper("round_to_i32", source)
-    if target is not DType.I32:
-        low, high = (f"splat_{type_name(DType.I32, width)}({limit})" for limit in target.limits)
-        text = f"maximum_{type_name(DType.I32, width)}({text}, {low})"
-        text = f"minimum_{type_name(DType.I32, width)}({text}, {high})"
-        return plain(target)
-    return text
+def _is_literal(expr: Expr) -> bool:
+    return isinstance(expr.value if isinstance(expr, Cast) else expr, Const)

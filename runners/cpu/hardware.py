@@ -10,10 +10,9 @@ from search_space.cpu import INSTRUCTION_SETS, InstructionSet
 from search_space.errors import InputError, suggest
 from search_space.records import Hardware
 
-_USABLE = {
-    *(feature for isa in INSTRUCTION_SETS.values() for feature in isa.features),
-    *("f16c", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_tile", "asimd", "asimddp", "sve"),
-}
+_USABLE = {"amx_tile", "sve"}.union(
+    *((*isa.features, *isa.extensions) for isa in INSTRUCTION_SETS.values())
+)
 _VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 _CGROUPS = Path("/sys/fs/cgroup")

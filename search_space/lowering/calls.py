@@ -66,7 +66,7 @@ class IntrinsicCalls:
                 arguments[name] = size
             elif size.value != role.extent and not self.intrinsic.masks(role):
                 raise self._ragged(role, pieces.get(role), cursor)
-        terms = len(expr.loads(pattern.term))
+        terms = len(pattern.term_reads)
         for n, (operand, (formal, _)) in enumerate(zip(self.positions, self.pairs, strict=True)):
             if operand < 0 or phase == "body" or phase == ("update" if n < terms else "preload"):
                 storage = result if operand < 0 else reads[operand]
@@ -100,7 +100,7 @@ class IntrinsicCalls:
                 isinstance(node, Load | Cast) or (isinstance(node, Call) and node.op == "*")
                 for node in expr.walk(statement.term)
             )
-            zeroed = all(piece in self.plan.inner(0, read) for read in expr.loads(statement.term))
+            zeroed = all(piece in self.plan.inner(0, read) for read in statement.term_reads)
             role = next(
                 (role for role, bound in self.pieces.items() if bound.axis is piece.axis), None
             )

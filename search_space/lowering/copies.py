@@ -1,26 +1,53 @@
 """The small nests that move a tile between two storages."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 from search_space.expr import REGISTER, Expr, Load, walk
-from search_space.index import Var, flatten
-from search_space.lowering.cursor import Body, Cursor, nest
+from search_space.index import Index, Var, flatten
+from search_space.lowering.cursor import Body, Cursor, Span, loop, nest
 from search_space.lowering.ir import Block
 from search_space.lowering.stages import Tile
 from search_space.lowering.storage import Storage
 from search_space.plan import Piece
-from search_space.schedule import Stage, Tail
+from search_space.schedule import Kind, Stage, Tail
 
 _TASKS_PER_THREAD = 4
 _MAX_UNROLLED = 8
+_SHUFFLED_BYTES = 16
+"""Processors interleave vectors cheaply within parts of this size."""
+
+Strides = Callable[[Piece], int | None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """The innermost pieces of one axis, crossed as one loop of single steps."""
+
+    pieces: tuple[Piece, ...]
+    length: int
+
+    def loop(self, kind: Kind = "serial", step: int = 1, lanes: int = 1) -> Piece:
+        return replace(self.pieces[-1], kind=kind, step=step, lanes=lanes, tail="peel")
+
+    def counted(self, start: Cursor, inner: Cursor) -> Cursor:
+        """`inner`, with counters for the pieces, given where the run started."""
+        axis = self.pieces[-1].axis
+        position, counters = inner.spans[axis].origin - start.spans[axis].origin, {}
+        for piece in self.pieces:
+            counters[piece] = position // piece.step, Index.of(piece.count)
+            position %= piece.step
+        return replace(inner, counters={**inner.counters, **counters})
 
 
 def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, threads: int) -> Block:
     """Runs `body` on each element of a stage's tile.
 
     Registers are crossed as the nest crosses them. Any other tile is crossed in the order of the
-    storage that it stages, with vectors along the dimension that is contiguous in `destination`.
+    storage that it stages. Vectors lie along the dimension that is contiguous in `destination`;
+    or if the source has another, along that, with a few rows unrolled for the emitter to transpose.
     """
     pieces, cursor = tile.pieces, tile.cursor
     if stage.scope == REGISTER:
@@ -31,36 +58,108 @@ def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, thread
     queues = {piece.axis: [p for p in pieces if p.axis is piece.axis] for piece in pieces}
     order = [queues[piece.axis].pop(0) for piece in by_distance]
 
-    stride = _strides(destination.element(probe), counters)
-    last = {piece.axis: piece for piece in pieces}.values()
-    contiguous = (piece for piece in last if stride(piece) == 1 and counters[piece].extent > 1)
-    vector = next(contiguous, None) if stage.copy.lanes > 1 else None
-    order.sort(key=lambda piece: piece is vector)
+    written = destination.element(probe)
+    source = tile.outer if destination is tile.inner else tile.inner
+    there, here = _strides(written, counters), _strides(source.element(probe), counters)
+    columns = rows = None
+    if stage.copy.lanes > 1:
+        columns = _contiguous_run(pieces, counters, there, here)
+        if columns and here(columns.pieces[-1]) not in (0, 1):
+            along = _contiguous_run(pieces, counters, here, there)
+            if along and there(along.pieces[-1]):
+                columns, rows = along, columns
+    runs = [run for run in (rows, columns) if run]
+    order = [piece for piece in order if all(piece not in run.pieces for run in runs)]
+    outer = _styled(order, counters, threads * stage.copy.parallel, bool(runs))
 
+    def inside(at: Cursor) -> Block:
+        counted = {old: at.counters[new] for old, new in zip(order, outer, strict=True)}
+        at = replace(at, counters={**at.counters, **counted})
+        if not columns:
+            return body(at)
+        lanes = _lanes(stage.copy.lanes, columns.length, written.dtype.size)
+        cross = partial(_cross, at, rows, columns, lanes, written.dtype.size, body)
+        axis = columns.pieces[-1].axis
+        parts = _parts(at.spans[axis], tile.interiors.get(axis))
+        return tuple(
+            s for part in parts for s in cross(replace(at, spans={**at.spans, axis: part}))
+        )
+
+    return nest(outer, cursor, inside)
+
+
+def _contiguous_run(
+    pieces: Sequence[Piece], counters: dict[Piece, Var], stride: Strides, other: Strides
+) -> _Run | None:
+    """The run along which `stride` is 1, as long as `other` stays even too."""
+    for axis in dict.fromkeys(piece.axis for piece in pieces):
+        *outer, last = (piece for piece in pieces if piece.axis is axis)
+        if stride(last) != 1 or counters[last].extent == 1:
+            continue
+        run, length = [last], counters[last].extent
+        for piece in reversed(outer):
+            even = stride(piece) == piece.step and other(piece) == piece.step * (other(last) or 0)
+            padded = piece.tail == "pad" and piece.ragged
+            if padded or not (even or counters[piece].extent == 1):
+                break
+            run, length = [piece, *run], length * counters[piece].extent
+        return _Run(tuple(run), length)
+    return None
+
+
+def _lanes(most: int, length: int, size: int) -> int:
+    """Only whole vectors of narrow elements are quick."""
+    whole = 1 << (length.bit_length() - 1)
+    return min(most, whole) if size < 4 or whole == length else most
+
+
+def _parts(span: Span, interior: range | None) -> list[Span]:
+    """`span` cut where it enters and leaves `interior`, so that no part needs a test."""
+    if interior is None or (start := span.origin.value) is None or span.size.value is None:
+        return [span]
+    end = start + span.size.value
+    cuts = sorted({start, end, *(n for n in (interior.start, interior.stop) if start < n < end)})
+    return [Span.fixed(high - low, Index.of(low)) for low, high in pairwise(cuts)]
+
+
+def _cross(
+    start: Cursor, rows: _Run | None, columns: _Run, lanes: int, size: int, body: Body, part: Cursor
+) -> Block:
+    vector = columns.loop(kind="vectorized", lanes=lanes)
+    if not rows:
+        return loop(vector, part, lambda at: body(columns.counted(start, at)))
+    height = min(_SHUFFLED_BYTES // size, lanes)
+    loops = [
+        rows.loop(step=height),
+        columns.loop(step=lanes),
+        rows.loop(kind="unrolled"),
+        vector,
+    ]
+    return nest(loops, part, lambda at: body(rows.counted(start, columns.counted(start, at))))
+
+
+def _styled(
+    order: list[Piece], counters: dict[Piece, Var], threads: int, vectors: bool
+) -> list[Piece]:
+    """The outermost loops are shared among `threads`, if there are any."""
     styled: list[Piece] = []
-    tasks, open_to_threads = 1, stage.copy.parallel
+    tasks, open_to_threads = 1, True
     for piece in order:
-        count = counters[piece].extent
-        open_to_threads &= tasks < _TASKS_PER_THREAD * threads and piece is not order[-1]
+        count, innermost = counters[piece].extent, piece in order[vectors - 2 :]
+        open_to_threads &= tasks < _TASKS_PER_THREAD * threads
+        open_to_threads &= vectors or piece is not order[-1]
         open_to_threads &= all(p.axis is not piece.axis or p.kind != "parallel" for p in styled)
-        if piece is vector:
-            styled.append(replace(piece, kind="vectorized", lanes=stage.copy.lanes))
-        elif open_to_threads and count > 1:
+        if open_to_threads and count > 1:
             tail: Tail = "pad" if piece.tail == "pad" else "mask"
             styled.append(replace(piece, kind="parallel", tail=tail, lanes=1))
             tasks *= count
         else:
-            innermost = piece in order[-2:] and piece.kind == "unrolled" and count <= _MAX_UNROLLED
-            styled.append(replace(piece, kind="unrolled" if innermost else "serial", lanes=1))
-
-    def with_original_loops(inner: Cursor) -> Block:
-        counted = {old: inner.counters[new] for old, new in zip(order, styled, strict=True)}
-        return body(replace(inner, counters={**inner.counters, **counted}))
-
-    return nest(styled, cursor, with_original_loops)
+            unrolled = innermost and piece.kind == "unrolled" and count <= _MAX_UNROLLED
+            styled.append(replace(piece, kind="unrolled" if unrolled else "serial", lanes=1))
+    return styled
 
 
-def _strides(value: Expr, counters: dict[Piece, Var]) -> Callable[[Piece], int | None]:
+def _strides(value: Expr, counters: dict[Piece, Var]) -> Strides:
     """For each loop, how far it moves the first read in `value`."""
     load = next((node for node in walk(value) if isinstance(node, Load)), None)
     if load is None:

@@ -16,6 +16,7 @@ from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, Span, loop
 from search_space.lowering.ir import Address, Allocate, Block, invoke
 from search_space.lowering.placement import needed_regions
+from search_space.lowering.prefetching import prefetch
 from search_space.lowering.stages import Tile, packed_tile, read_region, write_region
 from search_space.lowering.storage import Storage, Tensors, Window, fused
 from search_space.lowering.sums import Sums
@@ -93,13 +94,24 @@ class NestLowering:
         return inside(0, state)
 
     def _descend(self, state: _State) -> Block:
+        hints = self._prefetch(state, False) if state.depth == self.plan.body_depth else ()
         if state.depth == self.plan.call_depth:
-            return self._sums(state).step(state.cursor, state.result or self._tensor(state, -1))
-        return loop(
+            result = state.result or self._tensor(state, -1)
+            return hints + self._sums(state).step(state.cursor, result)
+        return hints + loop(
             self.plan.pieces[state.depth],
             state.cursor,
             lambda inner: self._level(replace(state, depth=state.depth + 1, cursor=inner)),
         )
+
+    def _prefetch(self, state: _State, output: bool) -> Block:
+        hints: Block = ()
+        for each in self.plan.nest.prefetches:
+            if (each.operand < 0) == output:
+                storages = [*self._reads(state), state.result or self._tensor(state, -1)]
+                pieces = self.plan.pieces[state.depth :]
+                hints += prefetch(each, storages[each.operand], state.cursor, pieces)
+        return hints
 
     def _placed(self, producer: Plan, region: list[Span], state: _State, rest: _Rest) -> Block:
         output = producer.statement.output
@@ -149,7 +161,8 @@ class NestLowering:
             tile = packed_tile(plan, stage, state.cursor, outer, sums, self._wanted(-1))
         innermost = position == len(plan.writes) - 1
         visit = partial(self._visit, stage, tile, innermost, state, rest)
-        return self._allocate(-1, tile.buffer, visit)
+        hints = self._prefetch(state, True) if innermost else ()
+        return hints + self._allocate(-1, tile.buffer, visit)
 
     def _wanted(self, operand: int) -> tuple[IntrinsicCalls, Load] | None:
         if not self.calls or operand not in self.calls.positions:

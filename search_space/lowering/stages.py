@@ -1,7 +1,7 @@
 """A stage's buffer, how it is addressed, and the loops that cross it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import gt
 
 from search_space.dtypes import DType
@@ -23,6 +23,7 @@ class Tile:
     """`storage` is the tile as the nest's loops address it.
 
     Its copies open `pieces` at `cursor`, and address it as `inner` and what it stages as `outer`.
+    `interiors` gives, for a region's dimensions, the positions that are inside the tensor.
     """
 
     buffer: Tensor
@@ -31,6 +32,7 @@ class Tile:
     outer: Storage
     pieces: Sequence[Piece]
     cursor: Cursor
+    interiors: Mapping[Var, range] = field(default_factory=dict)
 
 
 def _buffer(
@@ -103,7 +105,8 @@ def packed_tile(
 
 def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: Load) -> Tile:
     """The box around what `load` touches, with its padding written out."""
-    boxes = [box(index, cursor.spans) for index in load.indices]
+    rounded = _rounded_sums(plan, stage.depth, cursor, load)
+    boxes = [box(index, {**cursor.spans, **rounded}) for index in load.indices]
     spans = {Var(f"d{n}", span.most): span for n, span in enumerate(boxes)}
     buffer, address = _buffer(stage, load.tensor.name, load.dtype, [span.most for span in boxes])
 
@@ -115,7 +118,7 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
 
     def source(at: Cursor) -> Expr:
         assert outer.by_coordinates
-        conditions = []
+        conditions, real = [], []
         for general, index, extent in zip(
             load.indices, coordinates(at), load.tensor.shape, strict=True
         ):
@@ -126,9 +129,12 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
             )
             conditions += [index] * (low < 0 or loose)
             conditions += [extent - 1 - index] * (high >= extent or loose)
+            real += [extent - 1 - index] * (general.bare in rounded)
         fill = cast(load.fill or Const(0, load.dtype), load.dtype)
-        same_box = outer.region_depth == stage.depth
-        return select([] if same_box else conditions, outer.by_coordinates(coordinates(at)), fill)
+        value = outer.by_coordinates(coordinates(at))
+        if outer.region_depth == stage.depth:
+            return value
+        return select(real, select(conditions, value, fill), Const(0, load.dtype))
 
     def element(at: Cursor) -> Load:
         return by_coordinates(tuple(index.substitute(at.point) for index in load.indices))
@@ -137,7 +143,7 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
     unsafe = [
         p.axis
         for n, p in enumerate(plan.pieces)
-        if p.reduces or (p.tail == "pad" and n >= stage.depth)
+        if p.axis not in rounded and (p.reduces or (p.tail == "pad" and n >= stage.depth))
     ]
     covered = frozenset(outer.axes).difference(unsafe)
     return Tile(
@@ -147,7 +153,25 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
         outer=Storage(source, (), outer.scope),
         pieces=[_whole(axis.name, axis, span) for axis, span in spans.items()],
         cursor=replace(cursor, spans={**cursor.spans, **spans}),
+        interiors=dict(zip(spans, map(range, load.tensor.shape), strict=True)),
     )
+
+
+def _rounded_sums(plan: Plan, depth: int, cursor: Cursor, load: Load) -> dict[Var, Span]:
+    """The reduced axes whose padding a region can hold as zeros, each with its padded span."""
+    spans: dict[Var, Span] = {}
+    for index, extent in zip(load.indices, load.tensor.shape, strict=True):
+        own = [(n, piece) for n, piece in enumerate(plan.pieces) if piece.axis is index.bare]
+        padded = [(n, piece) for n, piece in own if piece.tail == "pad"]
+        if len(padded) != 1 or sum(index.bare in other.variables for other in load.indices) > 1:
+            continue
+        [(position, piece)] = padded
+        at_the_end = all(outer.step % piece.step == 0 for n, outer in own if n < position)
+        if piece.reduces and position >= depth and at_the_end and extent == piece.axis.extent:
+            span, step = cursor.spans[piece.axis], piece.step
+            sizes = frozenset(size + -size % step for size in span.sizes)
+            spans[piece.axis] = Span(span.origin, cursor.count(piece) * step, sizes)
+    return spans
 
 
 def write_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, dtype: DType) -> Tile:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from search_space.expr import Expr, Load, Reduce, Tensor, loads, select, transform
+from search_space.expr import Expr, Load, Reduce, Tensor, select, transform
 from search_space.index import Index, Var
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.copies import copy_nest
@@ -33,7 +33,7 @@ class Sums:
             return self.calls.call(phase, cursor, self.reads, result)
         if self.calls:
             return self._add_body(self.calls, cursor, result)
-        operands = zip(loads(self.plan.statement.term), self.reads, strict=False)
+        operands = zip(self.plan.statement.term_reads, self.reads, strict=False)
         staged = {read: storage.load(cursor) for read, storage in operands}
         term = self._evaluate(self.plan.statement.term, cursor, staged)
         if not self.reduction:

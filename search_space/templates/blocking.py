@@ -11,14 +11,12 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from search_space.expr import REGISTER, loads
-from search_space.plan import working_type
-from search_space.schedule import Copy, Loop, Nest, Read, Stage, Tail
+from search_space.schedule import Loop, Tail
 from search_space.target import Target
 from search_space.templates.choices import Picker
-from search_space.templates.groups import Group, balanced, is_window
-from search_space.templates.register_tile import Core, is_reused
-from search_space.workload import Statement, Workload
+from search_space.templates.groups import Group, balanced
+from search_space.templates.register_tile import Core
+from search_space.workload import Statement
 
 _ORDERS = tuple("".join(order) for order in itertools.permutations("bcr"))
 """Orders of the outermost loops: the batch (all other axes), columns and rows."""
@@ -133,48 +131,3 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     blocking.mark("core")
     blocking.loops += core.loops
     return blocking
-
-
-def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: Picker) -> Nest:
-    statement = workload.statements[number]
-    blocking = block(statement, core, target, pick)
-    lanes = target.lanes(working_type(statement))
-    reads = []
-    for operand in range(len(loads(statement.term))):
-        if stage := _read_stage(workload, statement, operand, core, blocking, lanes, pick):
-            reads.append(Read(operand, (stage,)))
-
-    writes: list[Stage] = []
-    if statement.reduction:
-        if core.columns and core.columns.strides[-1] != 1 and pick.flag("transposing_tile"):
-            site = "tile" if blocking.sites["block"] > blocking.sites["tile"] else "panel"
-            writes.append(Stage(blocking.sites[site], form="region", copy=Copy(lanes)))
-        writes.append(Stage(blocking.sites["core"], REGISTER))
-    loops = tuple(loop for _, loop in blocking.loops)
-    return Nest(loops, tuple(reads), tuple(writes), core.binding, statement.adds_to_old_value)
-
-
-def _read_stage(
-    workload: Workload,
-    statement: Statement,
-    operand: int,
-    core: Core,
-    blocking: Blocking,
-    lanes: int,
-    pick: Picker,
-) -> Stage | None:
-    read = statement.operands[operand]
-    window = is_window(read)
-    constant = read.tensor in workload.constants
-    repays = read.fill or (not window and (constant or is_reused(core, operand)))
-    if not (statement.reduction and read.variables and repays):
-        return None
-    if constant:
-        site = "whole"
-    elif (site := pick(f"stage{operand}", SITES)) == "none":
-        if not (read.fill or operand in core.packed):
-            return None
-        site = "block"
-    depth = blocking.hoisted(site, operand)
-    copy = Copy(lanes, parallel=depth == 0 and blocking.serial_from > 0)
-    return Stage(depth, form="region" if window else "packed", copy=copy)

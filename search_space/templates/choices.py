@@ -42,16 +42,29 @@ class _ByOptions(ABC):
 
 
 class RecordedChoices(_ByOptions):
-    """Repeats the `given` choices, and draws the others at random. Far cheaper than a trial."""
+    """Far cheaper than a trial. It repeats the `given` choices, but for those to be `changed`.
 
-    def __init__(self, rng: random.Random, given: Mapping[str, Choice] | None = None):
-        self._rng, self._given = rng, given or {}
+    The others are drawn from `rng`; or without one, they are the first of their options.
+    """
+
+    def __init__(
+        self,
+        rng: random.Random | None,
+        given: Mapping[str, Choice] | None = None,
+        changed: frozenset[str] = frozenset(),
+    ):
+        self._rng, self._given, self._changed = rng, given or {}, changed
         self.params: dict[str, Choice] = {}
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         if name not in self.params:
             known = name in self._given and self._given[name] in choices
-            self.params[name] = self._given[name] if known else self._rng.choice(choices)
+            if known and name not in self._changed:
+                self.params[name] = self._given[name]
+                return self._given[name]
+            if known and len(choices) > 1 and not isinstance(choices, range):
+                choices = [choice for choice in choices if choice != self._given[name]] or choices
+            self.params[name] = self._rng.choice(choices) if self._rng else choices[0]
         return self.params[name]
 
 

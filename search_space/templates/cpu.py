@@ -3,70 +3,86 @@
 import math
 from functools import lru_cache
 
-from search_space.expr import loads
+from search_space.index import Op
 from search_space.matcher import match
 from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
-from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitReduction, Widen
+from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitAxis, SplitReduction, Widen
 from search_space.target import Target
 from search_space.templates.adapting import Adaptation, adapt, refusal
-from search_space.templates.blocking import cpu_nest
-from search_space.templates.choices import Choices, Picker
+from search_space.templates.choices import Choices, FirstChoices, Picker
+from search_space.templates.lanes import depth_of, lane_options
 from search_space.templates.plain import inlined
 from search_space.templates.register_tile import register_core
 from search_space.templates.rows import fusable_rows, row_nests
+from search_space.templates.staging import cpu_nest
 from search_space.templates.tensorized import largest_fit, tensorized_nest
 from search_space.workload import Statement, Workload
 
 _FEW_OUTPUTS_PER_THREAD = 2048
 _LONG_REDUCTION = 1024
-_BUILT_IN = "(built in)"
+_PLAIN = "(built in)"
 
 
 def tiled(workload: Workload, target: Target, choices: Choices) -> Schedule:
     """Register tiles or a user's intrinsic inside cache tiles, with packing and fusion."""
     rewrites: list[Rewrite] = []
-    # For each statement after rewriting: the prefix of its choices, and the user's intrinsic.
-    parts: list[tuple[str, str | None]] = []
+    # For each statement after rewriting: the prefix of its choices, and the route that it takes.
+    parts: list[tuple[str, str]] = []
     # From the last statement to the first, so that no rewrite moves one that is still to come.
     for number in reversed(range(len(workload.statements))):
-        pick, custom = Picker(choices, f"{number}."), None
-        if (name := pick("through", _routes(workload, number, target))) == _BUILT_IN:
-            chosen = _rewrites(workload, number, target, pick)
-        else:
-            adaptation, custom = adapt(workload, number, target.intrinsics[name]), name
-            assert isinstance(adaptation, Adaptation)
-            chosen = list(adaptation.rewrites)
+        pick = Picker(choices, f"{number}.")
+        route = pick("through", _routes(workload, number, target))
+        chosen, main = _rewrites(workload, number, target, route, pick)
         rewrites += chosen
-        added = len(rewritten(workload, tuple(chosen)).statements) - len(workload.statements)
+        added = len(rewritten(workload, chosen).statements) - len(workload.statements)
         # Rewriting changes a statement's options, so each variant has names of its own.
-        variant = "".join(type(rewrite).__name__[0].lower() for rewrite in chosen)
-        prefixes = [f"{number}{variant}{n if chosen else ''}." for n in range(added + 1)]
-        parts[:0] = zip(prefixes, [*[None] * added, custom], strict=True)
+        variant = "".join(type(rewrite).__name__[::5].lower() for rewrite in chosen)
+        parts[:0] = [
+            (f"{number}.", route) if n == main else (f"{number}{variant}{n}.", _PLAIN)
+            for n in range(number, number + added + 1)
+        ]
     workload = rewritten(workload, tuple(rewrites))
 
     nests = dict.fromkeys(inlined(workload), Nest(place="inline"))
-    pick, plain = Picker(choices, "fused."), not rewrites and not any(name for _, name in parts)
+    pick, plain = Picker(choices, "fused."), not rewrites and all(r == _PLAIN for _, r in parts)
     if plain and not target.required and fusable_rows(workload)[1] and pick.flag("by_row"):
         nests = row_nests(workload, target, pick) | nests
-    for number, (prefix, custom) in enumerate(parts):
+    for number, (prefix, route) in enumerate(parts):
         pick, statement = Picker(choices, prefix), workload.statements[number]
-        if custom:
-            mappings = _mappings(statement, target, custom)
-            binding = mappings[pick(f"{custom}.mapping", tuple(mappings))]
+        if route != _PLAIN and not _is_tiled_dot(statement, target, route):
+            mappings = _mappings(statement, target, route)
+            binding = mappings[pick(f"{route}.mapping", tuple(mappings))]
             nests[number] = tensorized_nest(largest_fit(workload, number, target, binding), pick)
         elif number not in nests:
-            core = register_core(statement, target, number in workload.ordered_sums, pick)
+            if statement.output in workload.constants:
+                pick = Picker(FirstChoices(), "")  # It runs in `bind`, which is not timed.
+            dot, ordered = None if route == _PLAIN else route, number in workload.ordered_sums
+            core = register_core(statement, target, ordered, dot, pick)
             nests[number] = cpu_nest(workload, number, core, target, pick)
     return Schedule(tuple(nests[number] for number in range(len(parts))), tuple(rewrites))
 
 
 @lru_cache(maxsize=1024)
 def _routes(workload: Workload, number: int, target: Target) -> tuple[str, ...]:
-    """The users' intrinsics that can serve a statement, and the built-in way unless one must."""
-    custom = (name for name, intrinsic in target.intrinsics.items() if not intrinsic.built_in)
-    fitting = [name for name in custom if not refusal(workload, number, target, name)]
-    return (target.required,) if target.required in fitting else (_BUILT_IN, *fitting)
+    """The dot products that suit a statement, the plain way, and the users' intrinsics that fit."""
+    dots, custom = [], []
+    for name, intrinsic in target.intrinsics.items():
+        if intrinsic.built_in and depth_of(intrinsic) == 1:
+            continue
+        if not intrinsic.built_in or name == target.required:
+            custom += [name] * (not refusal(workload, number, target, name))
+        elif not (intrinsic.fused and number in workload.quantised):
+            ungrouped = rewritten(workload, _ungrouping(workload, number))
+            if isinstance(found := adapt(ungrouped, number, intrinsic), Adaptation):
+                statement = found.workload.statements[found.number]
+                dots += [name] * _is_tiled_dot(statement, target, name)
+    dots.sort(key=lambda name: -depth_of(target.intrinsics[name]))
+    return (target.required,) if target.required in custom else (*dots, _PLAIN, *custom)
+
+
+def _is_tiled_dot(statement: Statement, target: Target, name: str) -> bool:
+    return target.intrinsics[name].built_in and bool(lane_options(statement, target, False, name))
 
 
 @lru_cache(maxsize=1024)
@@ -76,23 +92,49 @@ def _mappings(statement: Statement, target: Target, name: str) -> dict[str, Bind
     return {f"{binding.operands}{binding.axes}".replace(" ", ""): binding for binding in bindings}
 
 
-def _rewrites(workload: Workload, position: int, target: Target, pick: Picker) -> list[Rewrite]:
-    """Rewrites of the statement at `position`. Each adds one statement ahead of it."""
-    statement = workload.statements[position]
-    if not (reduction := statement.reduction):
-        return []
-    chosen: list[Rewrite] = []
-    reads = loads(reduction.term)
-    narrow = [n for n, read in enumerate(reads) if read.dtype is not read.dtype.compute]
-    if narrow and len(reads) == 2 and pick.flag("widen"):
-        for n in narrow:
-            chosen.append(Widen(position + len(chosen), n, reads[n].dtype.compute))
+@lru_cache(maxsize=1024)
+def _ungrouping(workload: Workload, number: int) -> tuple[Rewrite, ...]:
+    """Splits a spatial axis that a reduction divides, as a grouped convolution does."""
+    statement = workload.statements[number]
+    atoms = (a for read in statement.term_reads for index in read.indices for a in index.terms)
+    for atom in atoms if statement.reduction else ():
+        if not (isinstance(atom, Op) and (axis := atom.left.bare) and axis in statement.spatial):
+            continue
+        if axis.extent % atom.right.constant == 0:
+            return (SplitAxis(number, statement.spatial.index(axis), atom.right.constant),)
+    return ()
+
+
+def _rewrites(
+    workload: Workload, number: int, target: Target, route: str, pick: Picker
+) -> tuple[tuple[Rewrite, ...], int]:
+    """The rewrites of a statement, and which statement then holds most of its work."""
+    if route != _PLAIN and (route == target.required or not target.intrinsics[route].built_in):
+        adaptation = adapt(workload, number, target.intrinsics[route])
+        assert isinstance(adaptation, Adaptation)
+        return adaptation.rewrites, adaptation.number
+    chosen, main = _ungrouping(workload, number), number
+    reads = workload.statements[number].term_reads
+    if not workload.statements[number].reduction:
+        return chosen, main
+    if route != _PLAIN:
+        adaptation = adapt(rewritten(workload, chosen), number, target.intrinsics[route])
+        assert isinstance(adaptation, Adaptation)
+        chosen, main = chosen + adaptation.rewrites, adaptation.number
+    else:
+        narrow = [n for n, read in enumerate(reads) if read.dtype is not read.dtype.compute]
+        for n in narrow if narrow and len(reads) == 2 and pick.flag("widen") else ():
+            chosen, main = (*chosen, Widen(main, n, reads[n].dtype.compute)), main + 1
+
+    statement = rewritten(workload, chosen).statements[main]
+    longest = max(statement.axes[len(statement.spatial) :], key=lambda axis: axis.extent)
     outputs = math.prod(statement.output.shape)
-    longest = max(reduction.axes, key=lambda axis: axis.extent)
     starved = outputs < _FEW_OUTPUTS_PER_THREAD * target.threads and target.threads > 1
-    splits = longest.extent >= _LONG_REDUCTION and position not in workload.ordered_sums
+    dividing = (n for n in range(target.threads, 4 * target.threads) if longest.extent % n == 0)
+    parts = next(dividing, target.threads)
+    splits = longest.extent >= _LONG_REDUCTION and number not in workload.ordered_sums
+    if route != _PLAIN:
+        splits &= longest.extent % (parts * depth_of(target.intrinsics[route])) == 0
     if starved and splits and pick.flag("split_reduction"):
-        dividing = (n for n in range(target.threads, 4 * target.threads) if longest.extent % n == 0)
-        parts = next(dividing, target.threads)
-        chosen.append(SplitReduction(position + len(chosen), statement.axes.index(longest), parts))
-    return chosen
+        chosen += (SplitReduction(main, statement.axes.index(longest), parts),)
+    return chosen, main

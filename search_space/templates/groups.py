@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from search_space.expr import Load, loads
+from search_space.expr import Load
+from search_space.index import Index
 from search_space.matcher import stride_of
 from search_space.workload import Statement
 
@@ -31,7 +32,7 @@ class Group:
 def make_group(statement: Statement, positions: Sequence[int]) -> Group:
     axes = [statement.axes[n] for n in positions]
     strides = []
-    for access in (*loads(statement.term), statement.write):
+    for access in (*statement.term_reads, statement.write):
         even = all(_continues(access, statement, *pair) for pair in pairwise(positions))
         strides.append(stride_of(access, axes[-1]) if even else None)
     return Group(
@@ -67,11 +68,26 @@ def _continues(access: Load, statement: Statement, outer: int, inner: int) -> bo
     return stride is not None and stride_of(access, first) == stride * second.extent
 
 
+@lru_cache(maxsize=1024)
 def is_window(read: Load) -> bool:
     """Whether the read is padded or overlaps itself, so that packing it would repeat elements."""
-    return read.fill is not None or any(
-        sum(axis.extent > 1 for axis in index.variables) > 1 for index in read.indices
-    )
+    return read.fill is not None or any(map(_overlaps, read.indices))
+
+
+def _overlaps(index: Index) -> bool:
+    reach = 0
+    for atom, weight in sorted(index.terms.items(), key=lambda term: abs(term[1])):
+        low, high = Index.of(atom).bounds
+        if high > low and abs(weight) <= reach:
+            return True
+        reach += abs(weight) * (high - low)
+    return False
+
+
+def slide_together(statement: Statement, reads: Sequence[Load], *groups: Group) -> bool:
+    """Whether the groups share a dimension of one of `reads`, and overlap in it."""
+    axes = {statement.axes[group.axes[-1]] for group in groups}
+    return any(axes <= i.variables and _overlaps(i) for read in reads for i in read.indices)
 
 
 def balanced(extent: int, unit: int, parts: int) -> int:

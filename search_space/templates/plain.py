@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from search_space.expr import Call, Load, Tensor, walk
+from search_space.expr import Call, Const, Load, Tensor, walk
 from search_space.schedule import Loop, Nest
 from search_space.workload import Statement, Workload
 
@@ -34,7 +34,11 @@ def inlined(workload: Workload) -> frozenset[int]:
         uses = sum(isinstance(n, Load) and n.tensor is statement.output for n in walk(reader.value))
         size = sum(sizes.get(node.tensor, 1) if isinstance(node, Load) else 1 for node in nodes)
         once = reader.points <= statement.points and statement.output not in workload.constants
-        copies = not any(isinstance(node, Call) for node in nodes)
+        copies = all(_is_offset(node) for node in nodes if isinstance(node, Call))
         if uses == 1 and (once or copies) and size <= _MAX_INLINED_NODES:
             sizes[statement.output] = size
     return frozenset(workload.producers[tensor] for tensor in sizes)
+
+
+def _is_offset(call: Call) -> bool:
+    return call.op == "+" and not call.dtype.is_float and isinstance(call.args[1], Const)

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-from search_space.expr import loads
 from search_space.plan import working_type
 from search_space.schedule import Loop, Nest, Place
 from search_space.target import Target
@@ -78,7 +77,7 @@ def _row_loops(statement: Statement, target: Target, vectors: int) -> tuple[Loop
 
 def _is_contraction(statement: Statement) -> bool:
     """Whether a reduction has several operands, and reuses all of them."""
-    operands = range(len(loads(statement.term)))
+    operands = range(len(statement.term_reads))
     reused = (any(not g.moves(n) for g in groups_of(statement, fuse=False)) for n in operands)
     return bool(statement.reduction) and len(operands) > 1 and all(reused)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from search_space.errors import ScheduleError
-from search_space.expr import MEMORY, REGISTER, Load, loads
+from search_space.expr import MEMORY, REGISTER, Load
 from search_space.index import Var
 from search_space.intrinsic import Intrinsic
 from search_space.lowering import lower
@@ -173,7 +173,7 @@ def _nest(fit: Fit, staged: frozenset[int], pick: Picker) -> Nest:
 
     reads: dict[int, Read] = {}
     for operand, (formal, actual), scope in zip(fit.binding.operands, pairs, scopes, strict=False):
-        is_term, plain = operand < len(loads(statement.term)), is_plain(formal)
+        is_term, plain = operand < len(statement.term_reads), is_plain(formal)
         constant = actual.tensor in fit.workload.constants
         in_memory = operand in staged or (
             is_term and plain and not is_device(scope) and pick(f"pack{operand}", (False, True))
@@ -194,7 +194,7 @@ def _nest(fit: Fit, staged: frozenset[int], pick: Picker) -> Nest:
         reads[operand] = Read(operand, tuple(stages))
 
     # Without an addend of its own, an intrinsic in memory can still add to the old output.
-    takes_addend = len(loads(statement.term)) in fit.binding.operands
+    takes_addend = len(statement.term_reads) in fit.binding.operands
     adds_to_old = statement.adds_to_old_value and bool(intrinsic.update)
     preload = takes_addend or (adds_to_old and not is_device(scopes[-1]))
     nest = Nest(loops, tuple(reads.values()), (), fit.binding, preload)

@@ -1,11 +1,17 @@
 import math
 import random
 
+import numpy as np
 import pytest
+import xgboost
 from scipy.stats import spearmanr
 
-from cost_model.features import features
+from cost_model.evaluation import rank_correlations
+from cost_model.features import NAMES, features
+from cost_model.forest import grow
+from cost_model.model import Model, learn
 from cost_model.ranker import Ranker
+from cost_model.similarity import distance
 from search_space.templates import TEMPLATES
 from search_space.validation import validate
 from tests.support import AVX2_TARGET, SUITE, sampled, suite, workload
@@ -20,7 +26,7 @@ def points(parsed, count):
 def test_every_workload_has_the_same_finite_features():
     rows = [point.features for path in SUITE for point in points(suite(path.stem), 10)]
     rows += [point.features for point in points(workload("Y: f32; Y = 1"), 1)]
-    assert len({len(row) for row in rows}) == 1
+    assert {len(row) for row in rows} == {len(NAMES)}
     assert all(math.isfinite(value) for row in rows for value in row)
 
 
@@ -56,18 +62,59 @@ def test_the_estimate_knows_what_slows_a_product(worse):
     assert estimate(good) < estimate(good | worse)
 
 
-def test_the_ranker_learns_from_other_workloads_what_the_estimate_misses():
-    def seconds(point, scale):
-        """A made-up machine on which unrolled reductions are five times as slow."""
-        return scale * math.exp(point.features[0]) * (5 if point.params["0.unroll"] > 1 else 1)
+def made_up_seconds(point, scale=1):
+    """A machine on which unrolled reductions are five times as slow as estimated."""
+    return scale * math.exp(point.features[0]) * (5 if point.params["0.unroll"] > 1 else 1)
 
-    ranker, unseen = Ranker(current="new"), points(workload("matmul m=96 n=320 k=200"), 200)
-    rows, truth = [point.features for point in unseen], [seconds(point, 1) for point in unseen]
-    before = spearmanr(ranker.scores(rows), truth).statistic
-    for name, scale in (("bert_projection", 1e-9), ("matmul_prime", 1e-3)):
-        for point in points(suite(name), 150):
-            ranker.add(name, point.features, seconds(point, scale))
-    ranker.add("broken", rows[0], None)
+
+def group(parsed, scale=1):
+    return [(point.features, made_up_seconds(point, scale)) for point in points(parsed, 150)]
+
+
+def test_the_model_learns_from_other_workloads_what_the_estimate_misses():
+    rows, truth = zip(*group(workload("matmul m=96 n=320 k=200")), strict=True)
+    failing = [(rows[0], None)]
+    model = learn([group(suite("bert_projection"), 1e-9), group(suite("matmul_prime")), failing])
+    before, after = (spearmanr(each.scores(rows), truth).statistic for each in (Model(), model))
+    assert before < 0.8 < 0.93 < after
+    assert model.workloads == 2
+    assert NAMES[np.argmax(model.forest.gains)] == "unrolled_terms"
+    assert np.array_equal(Model.from_json(model.to_json()).scores(rows), model.scores(rows))
+
+
+def test_a_search_corrects_the_model_by_its_own_trials():
+    examples, ranker = group(suite("matmul_prime")), Ranker(Model())
+    for example in examples[:60]:
+        ranker.add(*example)
     assert ranker.train()
-    assert before < 0.8 < 0.95 < spearmanr(ranker.scores(rows), truth).statistic
     assert not ranker.train()
+    rows, truth = zip(*examples[60:], strict=True)
+    assert spearmanr(ranker.scores(rows), truth).statistic > 0.9
+
+
+def test_a_forest_predicts_what_xgboost_does(monkeypatch):
+    rng, boosters, train = np.random.default_rng(0), [], xgboost.train
+    monkeypatch.setattr(xgboost, "train", lambda *a: boosters.append(train(*a)) or boosters[0])
+    rows = rng.integers(0, 9, (400, 7)).astype(np.float32)
+    forest = grow(rows, np.sin(rows[:, 0] * rows[:, 3]), np.ones(400), 15, min_child_weight=3)
+    np.testing.assert_allclose(forest.predict(rows), boosters[0].inplace_predict(rows), atol=1e-5)
+
+
+def test_correlations_are_of_workloads_that_were_left_out():
+    def contrary(examples):
+        return [(row, math.exp(2 * row[0]) / seconds) for row, seconds in examples]
+
+    first, second = group(suite("bert_projection")), group(suite("matmul_prime"))
+    learned, analytic = rank_correlations({"first": [first], "second": [second]})
+    assert analytic < 0.85 < learned
+    learned, analytic = rank_correlations({"first": [first], "second": [contrary(second)]})
+    assert learned < analytic
+    assert rank_correlations({"first": [first, second]}) is None
+
+
+def test_similar_workloads_are_near():
+    shape = workload("matmul m=100 n=700 k=800 const")
+    names = ["bert_projection", "decode_8", "resnet_3x3", "softmax"]
+    first, second, *others = (distance(shape, suite(name)) for name in names)
+    assert first < second < min(others)
+    assert distance(shape, shape) == 0

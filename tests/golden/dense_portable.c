@@ -17,9 +17,12 @@ typedef float f32x1;
 #define add_product_f32x4(c, a, b) ((c) += (a) * (b))
 typedef int i32x4 __attribute__((vector_size(16)));
 static inline f32x4 select_f32x4(i32x4 mask, f32x4 a, f32x4 b) { return (f32x4)((mask & (i32x4)a) | (~mask & (i32x4)b)); }
-static inline f32x4 maximum_f32x4(f32x4 a, f32x4 b) { return select_f32x4((a < b) | (b != b), b, a); }
+/* The second if either is NaN. */
+static inline f32x4 greater_f32x4(f32x4 a, f32x4 b) { return select_f32x4(a > b, a, b); }
 static inline void store_part_f32x4(f32x1 *p, f32x4 v, i64x1 low, i64x1 high) {
   if (low == 0 && high == 4) store_f32x4(p, v);
+  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(p, &v, high * sizeof *p);
   else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
 }
 static inline f32x4 load_part_f32x4(const f32x1 *p, i64x1 low, i64x1 high) {
@@ -83,14 +86,14 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 add_product_f32x4(T_C_register[7], splat_f32x4(v5), v2);
               }
               if (k0_1 >= 1) {
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2], maximum_f32x4((T_C_register[0] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4], maximum_f32x4((T_C_register[1] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 259], maximum_f32x4((T_C_register[2] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 263], maximum_f32x4((T_C_register[3] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 518], maximum_f32x4((T_C_register[4] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 522], maximum_f32x4((T_C_register[5] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 777], maximum_f32x4((T_C_register[6] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2])), splat_f32x4(0.0f)));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 781], maximum_f32x4((T_C_register[7] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4])), splat_f32x4(0.0f)));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2], greater_f32x4(splat_f32x4(0.0f), (T_C_register[0] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4], greater_f32x4(splat_f32x4(0.0f), (T_C_register[1] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register[2] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 263], greater_f32x4(splat_f32x4(0.0f), (T_C_register[3] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register[4] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 522], greater_f32x4(splat_f32x4(0.0f), (T_C_register[5] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register[6] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
+                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 781], greater_f32x4(splat_f32x4(0.0f), (T_C_register[7] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
               } else {
                 store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2], T_C_register[0]);
                 store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4], T_C_register[1]);
@@ -137,10 +140,10 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 add_product_f32x4(T_C_register2[3], splat_f32x4(v10), v7);
               }
               if (k0_1 >= 1) {
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], maximum_f32x4((T_C_register2[0] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3)), splat_f32x4(0.0f)), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], maximum_f32x4((T_C_register2[1] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3)), splat_f32x4(0.0f)), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 518], maximum_f32x4((T_C_register2[2] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3)), splat_f32x4(0.0f)), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 777], maximum_f32x4((T_C_register2[3] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3)), splat_f32x4(0.0f)), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[0] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[1] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[2] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[3] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
               } else {
                 store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], T_C_register2[0], 0, 3);
                 store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], T_C_register2[1], 0, 3);

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 import tuner
-from cost_model.ranker import Ranker
 from database import Store
+from runners.cpu.hardware import detect
 from runners.worker import Worker
 from search_space.errors import ScheduleError
 from search_space.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS
-from tuner.search import proposer
+from tuner.learning import stored_model
+from tuner.search import space
 
 SMALL = "matmul m=24 n=40 k=16 const"
 RENAMED = """
@@ -82,15 +83,22 @@ def test_a_second_job_repeats_nothing_and_races_the_old_best():
     assert tuner.best(SMALL).latency_us == second.latency_us > 1e-3
 
 
-def test_rows_with_old_features_still_train(monkeypatch):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        'data = \'{"forest": {"features": [1\'',
+        "data = json_set(data, '$.version', 0)",
+        "data = json_set(data, '$.forest.features[0][0]', 9999)",
+    ],
+)
+def test_old_rows_still_train_and_a_damaged_or_old_model_is_rebuilt(damage):
     tuner.tune(SMALL, trials=12)
     execute("UPDATE trials SET feature_version = 0, features = '[1]', params = '{\"gone\": 1}'")
-    trained, train = [], Ranker.train
-    monkeypatch.setattr(
-        Ranker, "train", lambda self: train(self) and not trained.append(self.learnt)
-    )
+    execute(f"UPDATE models SET {damage}")
+    assert tuner.best("matmul m=8 n=8 k=8", nearest=True).predicted
     tuner.tune("matmul m=8 n=8 k=8", trials=1)
-    assert trained == [12]
+    with Store(None) as store:
+        assert stored_model(store, detect()).trials == 12
     assert np.array_equal(tuner.load(SMALL)(X, W), X @ W)
 
 
@@ -184,13 +192,13 @@ def test_however_short_the_time_one_kernel_passes():
 
 def spoil(monkeypatch, change):
     """Passes each candidate's code through `change`, with its number."""
-    real, numbers = proposer.loadable_source, iter(range(1000))
+    real, numbers = space.loadable_source, iter(range(1000))
 
     def spoiled(*arguments):
         source = real(*arguments)
         return replace(source, code=change(source.code, next(numbers)))
 
-    monkeypatch.setattr(proposer, "loadable_source", spoiled)
+    monkeypatch.setattr(space, "loadable_source", spoiled)
 
 
 def test_failures_are_stored_with_their_reasons(monkeypatch):

@@ -1,4 +1,5 @@
 from tuner.search.budget import Budget
+from tuner.search.sharing import Account, SharedBudget
 
 
 def trials_until_stop(budget, times):
@@ -24,3 +25,23 @@ def test_the_default_time_is_under_thirty_seconds():
 def test_time_ends_a_search_only_once_a_kernel_has_passed_or_none_will():
     assert trials_until_stop(Budget(1e-9, None), [None, None, 1e-3, 1e-3])[0] == 3
     assert trials_until_stop(Budget(1e-9, None), [None] * 999)[0] == 32
+
+
+def shared_out(times, total):
+    """The seconds that each workload gets, when its best time after `n` trials is `times[i](n)`."""
+    accounts = [Account(None) for _ in times]
+    shared = SharedBudget(accounts, total, None, None)
+    for account, budget in shared.turns():
+        budget.done = round(10 * budget.seconds)
+        budget.started -= budget.seconds
+        shared.started -= budget.seconds
+        account.charge(budget, times[accounts.index(account)](account.trials + budget.done), False)
+    return [account.seconds for account in accounts]
+
+
+def test_shared_time_goes_to_the_slow_and_to_those_that_still_gain():
+    quick, slow, gaining = shared_out(
+        [lambda n: 1e-5, lambda n: 1e-3, lambda n: 0.997**n * 1e-3], 90
+    )
+    assert 0 < quick < slow < gaining
+    assert 89 <= quick + slow + gaining <= 90.5

@@ -6,6 +6,7 @@ import pytest
 import tuner
 from tests.support import SUITE
 from tuner.job import Job
+from tuner.running import run
 
 
 @pytest.mark.slow
@@ -30,7 +31,7 @@ def test_memory_and_files_level_off_over_2000_trials(tmp_path, monkeypatch):
                 len(list(tmp_path.rglob("*.so"))),
             )
 
-    [result] = Job.plan("matmul m=48 n=96 k=64", trials=2000).run(None, sample)
+    [result] = run(Job.plan("matmul m=48 n=96 k=64", trials=2000), None, sample)
     assert result.trials == 2000
     megabytes, descriptors, files = (
         b - a for a, b in zip(samples[500], samples[2000], strict=True)

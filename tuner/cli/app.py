@@ -27,6 +27,9 @@ def app() -> None:
 @click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
 @click.option("--seconds", type=float, metavar="S", help="Wall-clock time for each workload.")
 @click.option("--trials", type=int, metavar="N", help="Trials for each workload.")
+@click.option(
+    "--total-seconds", type=float, metavar="S", help="Time for all, shared by expected gain."
+)
 @click.option("--seed", type=int, metavar="N", help="Seeds the sampler.")
 @click.option("--sampler", metavar="NAME", help="model (the default), tpe or random.")
 @click.option("--template", metavar="NAME", help="The space to search. The default is tiled.")
@@ -53,11 +56,7 @@ def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 @app.command()
 @click.argument("workload", required=False)
-@options.intrinsic
-@options.plugin
-@options.target
-@options.threads
-@options.hardware
+@options.query
 @options.database_and_json
 def best(workload: str | None, as_json: bool, **given: Any) -> None:
     """Print a workload's best stored result, or a table of all."""
@@ -71,17 +70,38 @@ def best(workload: str | None, as_json: bool, **given: Any) -> None:
 @click.option(
     "--as", "view", type=click.Choice(["loops", "tiles", "source", "schedule"]), default="loops"
 )
-@options.intrinsic
-@options.plugin
-@options.target
-@options.threads
-@options.hardware
+@options.query
 @options.database_and_json
 def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
     """Print the best schedule as loops, tiles, C source or JSON."""
     from tuner.cli.reports import print_schedule
 
     print_schedule(workload, view, _set_only(given), as_json)
+
+
+@app.command()
+@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="DIR", required=True, help="Where the files go.")
+@click.option(
+    "--name", metavar="NAME", help="Prefixes files and symbols. The default is the layer's."
+)
+@options.query
+@options.database_and_json
+def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
+    """Write the best kernels as C that builds without this project."""
+    from tuner.cli.exporting import print_export
+
+    print_export(list(workloads), output, _set_only(given), as_json)
+
+
+@app.command()
+@options.hardware
+@options.database_and_json
+def model(as_json: bool, **given: Any) -> None:
+    """Say what the cost model has learnt, and how well it ranks."""
+    from tuner.cli.reports import print_model
+
+    print_model(_set_only(given), as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def target(command: Command) -> Command:
-    text = "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2 or cpu:portable."
+    text = "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable."
     return click.option("--target", metavar="NAME", help=text)(command)
 
 
@@ -31,6 +31,13 @@ def intrinsic(command: Command) -> Command:
 def hardware(command: Command) -> Command:
     text = "Stored hardware, in place of this machine's; see 'tuner targets'."
     return click.option("--hardware", metavar="NAME", help=text)(command)
+
+
+def query(command: Command) -> Command:
+    """The options that pick a stored result."""
+    text = "For an untuned workload, predict a schedule without timing any."
+    command = click.option("--nearest", is_flag=True, default=None, help=text)(command)
+    return intrinsic(plugin(target(threads(hardware(command)))))
 
 
 def database_and_json(command: Command) -> Command:

@@ -53,8 +53,17 @@ def rate(gflops: float) -> str:
 
 def headline(result: Result) -> str:
     spread = "not raced" if result.spread is None else f"spread {result.spread:.1%}"
+    spread = "predicted" if result.predicted else spread
     through = f", through {result.intrinsic}" if result.intrinsic else ""
     return (
         f"{plain(result.workload)}: {duration(result.latency_us / 1e6)} ({spread}), "
         f"{rate(result.gflops)} GFLOP/s\n  on {describe(result)}{through}"
     )
+
+
+def origin(result: Result) -> str:
+    if not result.predicted:
+        return f"found by job {result.job}"
+    basis = f"the nearest tuned workload is '{plain(result.nearest)}'"
+    basis = basis if result.nearest else "no tuned workload guides it"
+    return f"a prediction that was never timed; {basis}"

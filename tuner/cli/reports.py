@@ -1,6 +1,7 @@
 """The commands that only read."""
 
 import json
+import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -8,9 +9,9 @@ from database import Store
 from runners.cpu.hardware import detect, runnable, usable_cores
 from search_space.errors import NotFoundError
 from search_space.records import Setting
-from tuner.cli.output import duration, headline, print_json, print_table, quiet_users, rate
+from tuner.cli.output import duration, headline, origin, print_json, print_table, quiet_users, rate
 from tuner.drivers import current_state
-from tuner.queries import best, look_up
+from tuner.queries import answers, best
 from tuner.results import Result
 from tuner.settings import target_of, whole_number
 from tuner.workloads import read_workload
@@ -26,7 +27,7 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
         for result in results:
             print_json(result.to_dict())
     elif isinstance(found, Result):
-        print(f"{headline(found)}\n  found by job {found.job}")
+        print(f"{headline(found)}\n  {origin(found)}")
     else:
         print_table(
             ("workload", "target", "threads", "time", "GFLOP/s", "job", "intrinsic"),
@@ -37,7 +38,7 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
                     r.threads,
                     duration(r.latency_us / 1e6),
                     rate(r.gflops),
-                    r.job,
+                    r.job or "predicted",
                     r.intrinsic,
                 )
                 for r in results
@@ -51,7 +52,10 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
 
     workload = read_workload(argument)
     with quiet_users():
-        setting, target, schedule = look_up(workload, **options)
+        [found] = answers([workload], **options)
+    setting, target, schedule = found.setting, found.target, found.result.schedule
+    if found.result.predicted:
+        print(f"tuner: {origin(found.result)}", file=sys.stderr)
     if view == "schedule":
         print(json.dumps(schedule.to_dict()) if as_json else schedule.to_text())
         return
@@ -63,6 +67,27 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
         print_json({"workload": workload.name, "target": setting.target, view: text})
     else:
         print(text, end="")
+
+
+def print_model(options: dict[str, Any], as_json: bool) -> None:
+    from tuner.model_report import model
+
+    report = model(**options)
+    if as_json:
+        print_json(asdict(report))
+        return
+    learnt = f"{report.trials} of {report.stored_trials} trials, of {report.workloads} workload(s)"
+    print(f"The model of {report.hardware} has learnt from {learnt}.")
+    if report.correlation is None:
+        print("Its rank correlation on unseen workloads needs two with a dozen trials each.")
+    else:
+        alone = f"the analytic estimate alone has {report.analytic_correlation:.2f}"
+        print(f"Rank correlation on unseen workloads: {report.correlation:.2f}; {alone}.")
+    if report.features:
+        print()
+        print_table(
+            ("feature", "share of gain"), ((n, f"{s:.0%}") for n, s in report.features.items())
+        )
 
 
 def print_jobs(db: str | None, as_json: bool) -> None:
@@ -109,7 +134,12 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
             cause = {"intrinsic": schedule.intrinsic, "reason": outcome.reason}
             if as_json:
                 time = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
-                made = {"job": job, "params": record.trial.params, "schedule": schedule.to_dict()}
+                made = {
+                    "job": job,
+                    "created": record.created.isoformat(),
+                    "params": record.trial.params,
+                    "schedule": schedule.to_dict(),
+                }
                 print_json(row | time | cause | made)
             else:
                 table.append(

@@ -12,6 +12,7 @@ from tuner.cli.interrupts import raise_if_interrupted
 from tuner.cli.output import headline, plain, print_json, quiet_users, rate
 from tuner.job import Job
 from tuner.results import TuneResult
+from tuner.running import run
 from tuner.search.loop import Progress
 from tuner.workloads import is_single
 
@@ -25,7 +26,7 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
         job = Job.plan(
             arguments, **{name: value for name, value in options.items() if name != "db"}
         )
-    with _progress() as (report, clear), closing(job.run(options.get("db"), report)) as results:
+    with _progress() as (report, clear), closing(run(job, options.get("db"), report)) as results:
         while True:
             with quiet_users():
                 if not (result := next(results, None)):

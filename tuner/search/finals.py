@@ -8,7 +8,13 @@ from runners.worker import Build, Worker
 from search_space.errors import ScheduleError
 from search_space.records import Outcome, Status
 from search_space.target import Target
+from tuner import __version__
 from tuner.search.budget import FINALISTS
+
+
+def toolchain(worker: Worker) -> str:
+    """Times from different ones are not compared."""
+    return f"{worker.compiler.version}; tensor-tuner {__version__}"
 
 
 @dataclass

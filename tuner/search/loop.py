@@ -1,6 +1,7 @@
 """One workload's search: ask, build, check, time, store, retrain."""
 
 import math
+import sys
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
@@ -8,24 +9,28 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cost_model.features import VERSION
+from cost_model.ranker import Ranker
 from database import Best, Store, Task
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.worker import Build, Worker
 from search_space.records import Outcome, Trial
-from tuner import __version__
+from tuner.learning import example_of, refreshed_model, relatives, stored_model
 from tuner.search.budget import FINALISTS, Budget
-from tuner.search.finals import Finals
-from tuner.search.history import train_from
+from tuner.search.finals import Finals, toolchain
+from tuner.search.pool import Pool
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.space import Space
 
-_FIRST_POOL = 300
-_DRAWS_PER_TRIAL = 16
-_EXPLORING_SHARE = 0.06
+EXHAUSTED = "the template has no more valid schedules"
+_FIRST_DRAWS = 480
+_DRAWS_PER_TRIAL = 15
+_EXPLORING_SHARE = 0.1
 """Of a short budget, the most that goes to ranking the first pool."""
 _BUILDS_PER_CORE = 2
 _MOST_BUILDS = 32
-_EXHAUSTED = "the template has no more valid schedules"
+_REMEMBERED = 600
+_WORTH_TRAINING_SECONDS = 2.0
+"""With less time left than this, importing XGBoost costs more trials than it saves."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,6 @@ class Progress:
     gflops: float | None
     share_done: float
     waiting: bool
-
-
-def toolchain(worker: Worker) -> str:
-    return f"{worker.compiler.version}; tensor-tuner {__version__}"
 
 
 class Search:
@@ -63,12 +64,25 @@ class Search:
         self.last_failure: Outcome | None = None
         self._fastest: dict[int, tuple[float, Build]] = {}
         self._trial_seconds = 0.0
-        earlier = [r for r in store.trials_of_task(task) if r.trial.toolchain == self.toolchain]
-        self.ranker = train_from(store, task, earlier)
-        self.proposer = Proposer(space, self.ranker, sampler, seed)
-        for record in earlier:
-            trial = record.trial
-            if trial.outcome.status.is_lasting and space.target.serves(trial.schedule.variant):
+        with self._turn(LONGEST_WAIT_SECONDS):
+            hardware = task.setting.hardware
+            self.ranker = Ranker(stored_model(store, hardware) or refreshed_model(store, hardware))
+            similar = [r.params for r in relatives(store, space.workload, task.setting)]
+            self.pool = Pool(space, self.ranker, seed, similar) if sampler == "model" else None
+            sources = store.settled_sources(task, self.toolchain)
+            self.proposer = Proposer(space, sampler, self.pool, seed, sources)
+            self._remember()
+
+    def _remember(self) -> None:
+        """Earlier jobs' newest and fastest trials of this workload."""
+        store, task, serves = self.store, self.task, self.space.target.serves
+        records = [*store.newest(task, _REMEMBERED), *store.fastest(task, 50, serves)]
+        for record in {record.id: record for record in records}.values():
+            if (trial := record.trial).toolchain != self.toolchain:
+                continue
+            if example := example_of(task, record):
+                self.ranker.add(*example)
+            if trial.outcome.status.is_lasting and serves(trial.schedule.variant):
                 self.proposer.remember(trial)
 
     def run(self) -> tuple[Best | None, str]:
@@ -86,7 +100,7 @@ class Search:
             for record, self.last_failure in finals.failures:
                 self.budget.failed += record.job == self.job
             # If the full check failed every kernel, the search may have to go on.
-            if best or self.budget.reason_to_stop() or reason == _EXHAUSTED:
+            if best or self.budget.reason_to_stop() or reason == EXHAUSTED:
                 return best, reason
 
     def _round(self) -> str | None:
@@ -96,49 +110,47 @@ class Search:
             if reason := budget.reason_to_stop():
                 return reason
             started = budget.elapsed
-            size, batch = self._batch_size(), []
-            if not budget.done:
-                # A first few build while the rest of the first pool is ranked.
-                seconds = min(0.5, _EXPLORING_SHARE * budget.time_limit)
-                self.proposer.explore(_FIRST_POOL // 3, seconds / 3)
-                batch = self._start_builds(min(size, self.worker.cores))
-                self.proposer.explore(_FIRST_POOL, seconds)
-            batch += self._start_builds(size - len(batch))
-            if not batch:
-                return _EXHAUSTED
-            self.proposer.explore(_DRAWS_PER_TRIAL * len(batch), 0.1)
+            if self.pool and not budget.done:
+                self.pool.explore(_FIRST_DRAWS, min(0.5, _EXPLORING_SHARE * budget.time_limit))
+            propose = self.proposer.ask if budget.done else self.proposer.opening
+            candidates = islice(iter(propose, None), self._batch_size())
+            if not (batch := [(each, self.worker.build(each.source)) for each in candidates]):
+                return EXHAUSTED
+            if self.pool and budget.done:
+                if budget.seconds_left > _WORTH_TRAINING_SECONDS or "xgboost" in sys.modules:
+                    self.pool.retrain()
+                self.pool.explore(_DRAWS_PER_TRIAL * len(batch), 0.1)
             wait([build.error for _, build in batch])
             for candidate, build in batch:
                 self._record(candidate, build, self.worker.measure(build, budget.best))
                 if budget.best and budget.seconds_left < -budget.race_seconds:
                     break
             budget.vet_seconds = self.worker.vet_seconds
-            self._trial_seconds = (budget.elapsed - started) / len(batch)
+            if budget.done > len(batch):
+                self._trial_seconds = (budget.elapsed - started) / len(batch)
         return None
-
-    def _start_builds(self, count: int) -> list[tuple[Candidate, Build]]:
-        candidates = islice(iter(self.proposer.ask, None), count)
-        return [(candidate, self.worker.build(candidate.source)) for candidate in candidates]
 
     def _batch_size(self) -> int:
         cores, budget = self.worker.cores, self.budget
+        if not budget.done:
+            return int(min(cores, _MOST_BUILDS, budget.trials_left))
         affordable = budget.seconds_left / (self._trial_seconds or 0.15 / cores)
-        wanted = min(_BUILDS_PER_CORE * cores + 4, _MOST_BUILDS, max(cores, affordable))
-        return int(min(wanted, budget.trials_left))
+        wanted = min(_BUILDS_PER_CORE * cores + 4, _MOST_BUILDS, 2 * budget.done, affordable)
+        return int(min(max(wanted, min(cores, _MOST_BUILDS)), budget.trials_left))
 
     def _record(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
         trial = Trial(
-            schedule=candidate.schedule,
+            schedule=candidate.point.schedule,
             outcome=outcome,
-            params=candidate.trial.params,
-            features=candidate.features,
+            params=candidate.point.params,
+            features=candidate.point.features,
             feature_version=VERSION,
             toolchain=self.toolchain,
             source=candidate.source.digest,
         )
         record = self.store.add_trial(self.job, self.task, trial)
         self.budget.record(outcome.seconds)
-        self.ranker.add(self.task.id, candidate.features, outcome.seconds)
+        self.ranker.add(candidate.point.features, outcome.seconds)
         self.proposer.tell(candidate, outcome.seconds)
         self.last_failure = self.last_failure if outcome.seconds else outcome
         self._fastest[record.id] = outcome.seconds or math.inf, build

@@ -1,71 +1,72 @@
 """Asks an Optuna study for schedules that have not been measured, and tells it how they did."""
 
+from __future__ import annotations
+
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import optuna
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
-
-from cost_model.features import Features
-from cost_model.ranker import Ranker
-from runners.cpu.source import Source, loadable_source
-from search_space.errors import ScheduleError
+from runners.cpu.source import Source
 from search_space.records import Trial
 from search_space.schedule import Schedule
 from search_space.templates.choices import EveryChoice, RecordedChoices
-from tuner.search.sampler import ModelSampler
-from tuner.search.space import Space
+from tuner.search.pool import Pool
+from tuner.search.space import Point, Space
 
-SAMPLERS: dict[str, Callable[[Space, Ranker, int], BaseSampler]] = {
-    "model": ModelSampler,
-    "tpe": lambda space, ranker, seed: TPESampler(seed=seed),
-    "random": lambda space, ranker, seed: RandomSampler(seed),
-}
+if TYPE_CHECKING:
+    import optuna
+
+SAMPLERS = ("model", "tpe", "random")
 
 _ASKS = 8
 """After this many stale answers from the sampler, a new point is looked for at random."""
 _DRAWS = 1500
 _DRAWING_SECONDS = 3.0
 """After this many stale random points, or this long, the space counts as exhausted."""
+_REFILLED = 200
 
 
 @dataclass(frozen=True)
 class Candidate:
-    trial: optuna.Trial
-    schedule: Schedule
-    features: Features
+    """One of the opening has no `trial`."""
+
+    point: Point
     source: Source
+    trial: optuna.Trial | None
 
 
 class Proposer:
-    def __init__(self, space: Space, ranker: Ranker, sampler: str, seed: int):
-        self._space, self._rng = space, random.Random(seed)
-        self._sampler = SAMPLERS[sampler](space, ranker, seed)
+    """The `model` sampler has a `pool`. Code whose digest is among `sources` is never proposed."""
+
+    def __init__(
+        self, space: Space, sampler: str, pool: Pool | None, seed: int, sources: Iterable[str]
+    ):
+        self._space, self._sampler, self._pool, self._seed = space, sampler, pool, seed
+        self._rng, self._sources = random.Random(seed), set(sources)
+        self._earlier: list[Trial] = []
         self._times: dict[Schedule, float | None] = {}
         self._stale: set[Schedule] = set()
-        self._sources: set[str] = set()
         self.has_valid_points = False
         self._every, self._more = EveryChoice(), True
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(sampler=self._sampler)
-        optuna.logging.set_verbosity(verbosity)
 
     def remember(self, trial: Trial) -> None:
-        """Takes note of a trial of an earlier job, so that it is not measured again."""
+        """Takes note of a trial of an earlier job."""
         self._stale.add(trial.schedule)
-        self._sources.add(trial.source)
         self._times[trial.schedule] = trial.outcome.seconds
-        if isinstance(self._sampler, ModelSampler):
-            self._sampler.learn(trial.schedule, trial.params, trial.outcome.seconds)
+        if self._pool:
+            self._pool.remember(trial.schedule, trial.params, trial.outcome.seconds)
+        elif self._sampler == "tpe":
+            self._earlier.append(trial)
 
-    def explore(self, draws: int, seconds: float) -> None:
-        """Gives the model's sampler time to train and to rank more candidates."""
-        if isinstance(self._sampler, ModelSampler):
-            self._sampler.explore(draws, seconds)
+    def opening(self) -> Candidate | None:
+        """Straight from the pool, so that the first kernels need not wait for Optuna's import."""
+        while self._pool and (point := self._pool.pick()):
+            if point.schedule not in self._stale and (source := self._new_source(point.schedule)):
+                return Candidate(point, source, None)
+        return self.ask()
 
     def ask(self) -> Candidate | None:
         """None once the space is exhausted."""
@@ -89,28 +90,42 @@ class Proposer:
         return None
 
     def tell(self, candidate: Candidate, seconds: float | None) -> None:
-        self._times[candidate.schedule] = seconds
-        self._finish(candidate.trial, seconds)
+        self._times[candidate.point.schedule] = seconds
+        if self._pool:
+            self._pool.note_time(candidate.point.params, seconds)
+        if candidate.trial:
+            _finish(candidate.trial, seconds)
+
+    @cached_property
+    def _study(self) -> optuna.Study:
+        from tuner.search.sampler import new_study
+
+        study = new_study(self._sampler, self._pool, self._seed)
+        for earlier in self._earlier[-_REFILLED:]:
+            choices = RecordedChoices(None, earlier.params)
+            if self._space.schedule(choices) == earlier.schedule:
+                study.enqueue_trial(choices.params)
+                self._space.schedule(trial := study.ask())
+                _finish(trial, earlier.outcome.seconds)
+        return study
 
     def _ask_study(self) -> Candidate | None:
         trial = self._study.ask()
         if not (schedule := self._space.schedule(trial)):
-            self._finish(trial, None)
+            _finish(trial, None)
             return None
         self.has_valid_points |= schedule in self._times
         if schedule not in self._stale:
             self._stale.add(schedule)
             point = self._space.point(schedule, trial.params)
             if point and (source := self._new_source(schedule)):
-                return Candidate(trial, schedule, point.features, source)
-        self._finish(trial, self._times.get(schedule))
+                return Candidate(point, source, trial)
+        _finish(trial, self._times.get(schedule))
         return None
 
     def _new_source(self, schedule: Schedule) -> Source | None:
-        try:
-            source = loadable_source(self._space.workload, schedule, self._space.target)
-        except ScheduleError as error:
-            self._space.reject(error)
+        self._stale.add(schedule)
+        if not (source := self._space.source(schedule)):
             return None
         self.has_valid_points = True
         if source.digest in self._sources:
@@ -118,5 +133,8 @@ class Proposer:
         self._sources.add(source.digest)
         return source
 
-    def _finish(self, trial: optuna.Trial, seconds: float | None) -> None:
-        self._study.tell(trial, seconds, TrialState.COMPLETE if seconds else TrialState.PRUNED)
+
+def _finish(trial: optuna.Trial, seconds: float | None) -> None:
+    from optuna.trial import TrialState
+
+    trial.study.tell(trial, seconds, TrialState.COMPLETE if seconds else TrialState.PRUNED)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cost_model.features import Features, features
+from runners.cpu.source import Source, loadable_source
 from runners.plugins import users_error
 from search_space.errors import InputError, ScheduleError
 from search_space.records import Params
@@ -73,11 +74,29 @@ class Space:
             return None
         return Point(schedule, params, features(plans), sum(plan.unrolled for plan in plans))
 
+    def source(self, schedule: Schedule) -> Source | None:
+        """None if it does not lower, or if the built-in template has asked for too much memory."""
+        try:
+            source = loadable_source(self.workload, schedule, self.target)
+        except ScheduleError as error:
+            self.reject(error)
+            return None
+        needed, most = source.signature.scratch_bytes, self.target.scratch_limit(self.workload)
+        if needed > most and self.template in TEMPLATES.values():
+            message = f"The stages take {needed} bytes; the limit is {most}."
+            self.reject(ScheduleError("too much scratch memory", message))
+            return None
+        return source
+
     def draw(
-        self, rng: random.Random, known: set[Schedule], given: Params | None = None
+        self,
+        rng: random.Random | None,
+        known: set[Schedule],
+        given: Params | None = None,
+        changed: frozenset[str] = frozenset(),
     ) -> Point | None:
-        """A point with the `given` choices and random others, if it is valid and not `known`."""
-        choices = RecordedChoices(rng, given)
+        """The point that `RecordedChoices` of these make, if it is valid and not `known`."""
+        choices = RecordedChoices(rng, given, changed)
         if not (schedule := self.schedule(choices)) or schedule in known:
             return None
         known.add(schedule)

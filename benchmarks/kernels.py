@@ -1,0 +1,170 @@
+"""Tuned kernels beside the libraries, MetaSchedule and the machine's limit.
+
+Each workload is tuned by the command, with the default budget and an empty database.
+"""
+
+import json
+import secrets
+import tempfile
+from dataclasses import asdict, dataclass
+from statistics import fmean, geometric_mean
+
+import click
+
+from benchmarks.command import tuner
+from benchmarks.limits import arithmetic_seconds, streaming_seconds
+from benchmarks.plots import plot_limits
+from benchmarks.race import Arena
+from benchmarks.workloads import BUILD, METASCHEDULE, METASCHEDULE_PYTHON, SUITE, drawn, text_of
+from runners.cpu.hardware import detect
+from runners.cpu.source import loadable_source
+from search_space.dtypes import DType
+from search_space.notation import parse
+from search_space.schedule import Schedule
+from tuner.settings import choose_setting, target_of
+
+LIBRARIES = {"NumPy": "with_numpy", "PyTorch": "with_torch", "ONNX Runtime": "with_onnxruntime"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """Times are in seconds. `limit` is the longer of the arithmetic's and the bytes'."""
+
+    name: str
+    group: str
+    operations: int
+    is_f32: bool
+    seconds: dict[str, float]
+    limit: float
+    bound_by: str
+    scratch_share: float
+    tuning_seconds: float
+    ways: dict[str, str]
+    wrong: list[str]
+    schedule: dict[str, object]
+
+    @property
+    def library(self) -> float:
+        return min(self.seconds[name] for name in LIBRARIES if name in self.seconds)
+
+    def speedup(self, over: str | None = None) -> float:
+        return (self.seconds[over] if over else self.library) / self.seconds["tuned"]
+
+    def __str__(self) -> str:
+        rates = [
+            f"{self.operations / self.seconds[name] / 1e9:.0f}" if name in self.seconds else ""
+            for name in ("tuned", *LIBRARIES, "MetaSchedule")
+        ]
+        rival = f"{self.speedup('MetaSchedule'):.2f}" if "MetaSchedule" in self.seconds else ""
+        share = f"{self.limit / self.seconds['tuned']:.0%}"
+        share += " of bandwidth" * (self.bound_by == "bytes")
+        return (
+            f"| {' | '.join([f'`{self.name}`', *rates, f'{self.speedup():.2f}', rival, share])} |"
+        )
+
+
+def measure(
+    name: str, arena: Arena, target_name: str, threads: int | None, budget: list[str]
+) -> Row:
+    text, setting = text_of(name), choose_setting(detect(), target_name, threads)
+    workload, target = parse(text), target_of(setting)
+    with tempfile.TemporaryDirectory() as folder:
+        options = (
+            "--target",
+            target_name,
+            "--threads",
+            setting.threads,
+            "--db",
+            f"{folder}/empty.db",
+        )
+        done = tuner("tune", text, *options, *budget)
+    schedule = json.dumps(done.rows[0]["schedule"])
+    rivals = {"tuned": ("benchmarks.peers.tuned:ways", text, schedule, target_name, threads)}
+    for library, module in LIBRARIES.items():
+        rivals[library] = f"benchmarks.peers.{module}:ways", text, setting.threads
+    if (METASCHEDULE / name / "summary.json").exists() and (target_name, threads) == ("cpu", None):
+        rivals["MetaSchedule"] = "benchmarks.peers.metaschedule:ways", text, METASCHEDULE / name
+    standings = arena.race(rivals)
+    limits = {"arithmetic": arithmetic_seconds, "bytes": streaming_seconds}
+    least, bound_by = max((limit(workload, target), kind) for kind, limit in limits.items())
+    scratch = loadable_source(
+        workload, Schedule.from_json(schedule), target
+    ).signature.scratch_bytes
+    return Row(
+        name=name,
+        group=SUITE[name].parent.name if name in SUITE else "drawn",
+        operations=workload.operations,
+        is_f32=all(tensor.dtype is DType.F32 for tensor in workload.tensors),
+        limit=least,
+        bound_by=bound_by,
+        scratch_share=scratch / target.scratch_limit(workload),
+        tuning_seconds=done.seconds,
+        schedule=done.rows[0]["schedule"],
+        **asdict(standings),
+    )
+
+
+def summarise(rows: list[Row]) -> None:
+    for group in dict.fromkeys(row.group for row in rows):
+        ratios = [row.speedup() for row in rows if row.group == group]
+        print(
+            f"{group}: {geometric_mean(ratios):.2f}x the fastest library, least {min(ratios):.2f}x"
+        )
+    if dense := [r.limit / r.seconds["tuned"] for r in rows if r.group == "dense" and r.is_f32]:
+        print(f"dense f32: {fmean(dense):.1%} of the peak, least {min(dense):.1%}")
+    if raced := [row for row in rows if "MetaSchedule" in row.seconds]:
+        ratios = [row.speedup("MetaSchedule") for row in raced]
+        ceiling = geometric_mean(row.seconds["MetaSchedule"] / row.limit for row in raced)
+        mean = f"{geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
+        print(f"MetaSchedule: {mean}; kernels at the limit would give {ceiling:.2f}x")
+    print(f"most scratch: {max(row.scratch_share for row in rows):.0%} of what is allowed")
+    print(f"mean tuning time: {fmean(row.tuning_seconds for row in rows):.1f} s")
+    for row in rows:
+        if row.wrong:
+            print(f"left out of {row.name}, for a wrong result: {', '.join(row.wrong)}")
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1)
+@click.option("--drawn", "count", type=int, help="How many shapes to draw; 12 if none is named.")
+@click.option("--seed", type=int, help="For the shapes. The default is a new one.")
+@click.option("--target", default="cpu")
+@click.option("--threads", type=int)
+@click.option("--seconds", help="A budget other than the default.")
+def main(
+    names: tuple[str, ...],
+    count: int | None,
+    seed: int | None,
+    target: str,
+    threads: int | None,
+    seconds: str | None,
+) -> None:
+    seed = secrets.randbits(20) if seed is None else seed
+    whole = not names and count is None
+    chosen = [*(SUITE if whole else names), *drawn(seed, 12 if whole else count or 0)]
+    print(f"{detect().name}, shapes from seed {seed}. Rates are in GFLOP/s.")
+    columns = [
+        "Workload",
+        "Tuned",
+        *LIBRARIES,
+        "MetaSchedule",
+        "x library",
+        "x MetaSchedule",
+        "Limit",
+    ]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    rows = []
+    with Arena({"MetaSchedule": METASCHEDULE_PYTHON}) as arena:
+        for name in chosen:
+            rows.append(
+                measure(name, arena, target, threads, ["--seconds", seconds] * bool(seconds))
+            )
+            print(rows[-1], flush=True)
+    summarise(rows)
+    BUILD.mkdir(exist_ok=True)
+    (BUILD / "kernels.json").write_text(json.dumps(list(map(asdict, rows))))
+    plot_limits([row for row in rows if row.name in SUITE], BUILD / "limits.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""The least time that a workload could take here: by its arithmetic, or by its bytes."""
+
+import ctypes
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from runners.arrays import aligned_bytes
+from runners.c.helpers import definitions
+from runners.cpu.compiler import find_compiler
+from search_space.cpu import INSTRUCTION_SETS
+from search_space.intrinsic import Intrinsic
+from search_space.mismatch import Mismatch
+from search_space.target import Target
+from search_space.templates.adapting import adapt
+from search_space.workload import Workload
+
+_SUMS = 12
+_STEPS = 2_000_000
+_STREAMED_BYTES = 400 << 20
+
+_SPIN = """
+void run(void *memory) {{
+  #pragma omp parallel num_threads({threads})
+  {{
+    {vector} x = load_{vector}(memory), {sums};
+    for (long n = 0; n < {steps}; n++) {{ {updates} }}
+    store_{vector}((char *)memory + 1024, {total});
+  }}
+}}"""
+
+# Each thread reads its share in four streams, which the prefetchers serve best, and then writes.
+_STREAM = """
+int omp_get_thread_num(void);
+void run({vector} *memory) {{
+  #pragma omp parallel num_threads({threads})
+  for (long n = 0; n < {passes}; n++) {{
+    volatile {vector} *own = memory + omp_get_thread_num() * (4 * {read} + {written});
+    for (long i = 0; i < {read}; i++)
+      own[i], own[i + {read}], own[i + 2 * {read}], own[i + 3 * {read}];
+    for (long i = 0; i < {written}; i++) own[4 * {read} + i] = ({vector}){{1}};
+  }}
+}}"""
+
+
+def _best_seconds(code: str, target: Target, size: int, flags: tuple[str, ...] = ()) -> float:
+    isa, memory = INSTRUCTION_SETS[target.name], aligned_bytes(size)
+    memory[:] = 0
+    with tempfile.TemporaryDirectory() as folder:
+        library, source = Path(folder, "limit.so"), "\n".join([*definitions(code, isa.name), code])
+        options = ["-O2", "-funroll-loops", "-fopenmp", *isa.flags, *flags]
+        find_compiler().build(source, options, library, quick=False)
+        run: Callable[[object], None] = ctypes.CDLL(str(library)).run
+    times = []
+    for _ in range(15):
+        start = time.perf_counter()
+        run(ctypes.c_void_p(memory.ctypes.data))
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@cache
+def peak(intrinsic: Intrinsic, target: Target) -> float:
+    """Operations a second of a built-in intrinsic on registers alone, on all threads."""
+    statement, sums = intrinsic.statement, [f"s{n}" for n in range(_SUMS)]
+    vector = f"{statement.output.dtype}x{statement.output.shape[0]}"
+    operand = "x" if statement.axes[-1].extent == 1 else "&x"
+    updates = (Template(intrinsic.update).substitute(a=operand, b=operand, c=s) for s in sums)
+    code = _SPIN.format(
+        threads=target.threads,
+        vector=vector,
+        sums=", ".join(f"{s} = x + {n}" for n, s in enumerate(sums)),
+        steps=_STEPS,
+        updates=" ".join(updates),
+        total=" + ".join(sums),
+    )
+    seconds = _best_seconds(code, target, 4096, tuple(intrinsic.flags))
+    return statement.operations * _SUMS * _STEPS * target.threads / seconds
+
+
+def arithmetic_seconds(workload: Workload, target: Target) -> float:
+    """At the peak of the quickest intrinsic that fits, or else at that of f32."""
+    intrinsics = [each for each in target.intrinsics.values() if "broadcast" not in each.name]
+    fitting = [
+        each
+        for each in intrinsics
+        if each.statement.axes[-1].extent > 1 and not isinstance(adapt(workload, 0, each), Mismatch)
+    ]
+    plain = intrinsics[any(tensor.dtype.size == 8 for tensor in workload.inputs)]
+    return workload.operations / max(peak(each, target) for each in [plain, *fitting])
+
+
+def streaming_seconds(workload: Workload, target: Target) -> float:
+    """To read as many bytes as the inputs have and write as many as the outputs, repeatedly."""
+    read, written = (sum(t.nbytes for t in ts) for ts in (workload.inputs, workload.outputs))
+    unit, passes = target.vector_bytes * target.threads, _STREAMED_BYTES // (read + written) + 1
+    code = _STREAM.format(
+        vector=f"i32x{target.vector_bytes // 4}",
+        threads=target.threads,
+        passes=passes,
+        read=read // (4 * unit),
+        written=written // unit,
+    )
+    return _best_seconds(code, target, read + written) / passes

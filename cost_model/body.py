@@ -1,0 +1,129 @@
+"""What a nest's straight-line body costs, for each size that its tile can have."""
+
+import itertools
+import math
+from collections import Counter
+from functools import lru_cache
+
+from cost_model.traffic import PAGE, Traffic
+from search_space.expr import REGISTER, TRANSCENDENTAL, Call, Cast, Expr, walk
+from search_space.index import Var
+from search_space.plan import Plan
+
+_LOADS_PER_CYCLE = 2
+_ISSUE_WIDTH = 5
+_LATENCY = 4
+_WAYS = 8
+_ENOUGH_SUMS = 12
+_CALL = 30
+_WEIGHTS = {"/": 7, "sqrt": 8, "maximum": 2, "minimum": 2, **dict.fromkeys(TRANSCENDENTAL, 20)}
+
+
+@lru_cache(maxsize=1024)
+def operations(value: Expr) -> float:
+    """Vector instructions that one evaluation takes, loads aside."""
+    nodes = list(walk(value))
+    calls = sum(_WEIGHTS.get(node.op, 1) for node in nodes if isinstance(node, Call))
+    return calls + sum(isinstance(node, Cast) for node in nodes)
+
+
+def count_body(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
+    """Adds one thread's part of the innermost work to `counts`."""
+    if plan.intrinsic and not plan.intrinsic.built_in:
+        counts["arithmetic"] += _call_cycles(plan, traffic)
+        return
+    depth, vector = plan.body_depth, plan.vector and plan.vector.axis
+    units = {piece.axis: piece.tile for piece in plan.pieces[plan.call_depth :]}
+    units |= {vector: plan.lanes} if vector else {}
+    inside = list(dict.fromkeys(piece.axis for piece in plan.pieces[depth:]))
+    repeats = math.prod(n for axis, n in traffic.whole.items() if axis not in inside)
+    for sizes in itertools.product(*(_sizes(plan, axis).items() for axis in inside)):
+        steps = dict.fromkeys(traffic.whole, 1)
+        steps |= {
+            a: -(-size // units.get(a, 1)) for a, (size, _) in zip(inside, sizes, strict=True)
+        }
+        passes = repeats * math.prod(often for _, often in sizes) / traffic.threads
+        _count_pass(plan, traffic, steps, passes, counts)
+    counts["passes"] += traffic.trips[depth]
+    counts["loop_entries"] += traffic.trips[max(0, depth - 1)]
+
+
+def _sizes(plan: Plan, axis: Var) -> dict[int, int]:
+    """How often the body covers each extent of `axis`."""
+    sizes = {axis.extent: 1}
+    for piece in plan.pieces[: plan.body_depth]:
+        if piece.axis is axis:
+            cut: dict[int, int] = {}
+            for size, often in sizes.items():
+                whole, rest = divmod(size, piece.step)
+                cut[piece.step] = cut.get(piece.step, 0) + whole * often
+                cut[rest] = cut.get(rest, 0) + often
+            sizes = {size: often for size, often in cut.items() if size and often}
+    return sizes
+
+
+def _count_pass(
+    plan: Plan, traffic: Traffic, steps: dict[Var, int], passes: float, counts: Counter[str]
+) -> None:
+    """A pass is bound by arithmetic, loads, issue or latency."""
+    statement, vector = plan.statement, plan.vector and plan.vector.axis
+    terms, loads, shuffles = math.prod(steps.values()), 0.0, 0.0
+    *reads, output = traffic.accesses
+    for n, (access, stage) in enumerate(zip(reads, traffic.stages, strict=False)):
+        packed = stage and stage.form == "packed"
+        along = vector in access.strides
+        count = (
+            math.prod(steps[a] for a in access.strides) if packed else access.loads(steps, vector)
+        )
+        if along and vector and not packed:
+            stride = access.weight(vector) if stage and stage.layout else access.strides[vector]
+            counts["unaligned_loads"] += passes * count
+            if stride != 1:
+                each = 2 if stride == 2 else plan.lanes
+                shuffles, count = shuffles + count * each, count * each
+        if not packed and not along and access.windows:
+            # Broadcasts that unrolled taps share stay live, and push sums out of their registers.
+            counts["spills"] += passes * (math.prod(steps[a] for a in access.strides) - count)
+        if not stage:
+            shuffles += 3 * count * bool(statement.term_reads[n].fill)
+            apart = (
+                steps[a] for a, s in access.strides.items() if s and s * access.size % PAGE == 0
+            )
+            rows = math.prod(apart) if not along else 0
+            counts["crowded_loads"] += passes * count * (rows + 2 > _WAYS)
+        loads += count
+    sums = math.prod(steps[axis] for axis in output.strides)
+    if plan.partial_lanes() and vector:
+        sums *= steps[vector]
+    stores = 0
+    if not (plan.writes and plan.writes[-1].scope == REGISTER):
+        stores = sums * (1 if not vector or output.strides.get(vector) == 1 else plan.lanes)
+    each_term = 1 if plan.intrinsic else operations(statement.term) + bool(statement.reduction)
+    arithmetic = terms * each_term + shuffles
+    cycles = max(
+        arithmetic / plan.target.vector_operations_per_cycle,
+        loads / _LOADS_PER_CYCLE,
+        (arithmetic + loads + stores + 3) / _ISSUE_WIDTH,
+        stores,
+        _LATENCY * terms / sums * bool(statement.reduction),
+    )
+    counts["arithmetic"] += passes * cycles
+    counts["loads"] += passes * loads
+    # Too few sums in flight leave no slack for a load that is late.
+    counts["few_sums"] += (
+        passes * terms * max(0, 1 - sums / _ENOUGH_SUMS) * bool(statement.reduction)
+    )
+    counts["long_bodies"] += passes * terms * terms / 100
+
+
+def _call_cycles(plan: Plan, traffic: Traffic) -> float:
+    """A user's intrinsic is taken to run at a vector a cycle, padding included, plus its call."""
+    assert plan.intrinsic and plan.nest.intrinsic
+    tiles, points = traffic.tiles[plan.call_depth], 1.0
+    for role, group in zip(plan.intrinsic.statement.axes, plan.nest.intrinsic.axes, strict=True):
+        if group:
+            bounded = role in plan.intrinsic.sizes
+            points *= tiles[plan.fusion.variables[group]] if bounded else role.extent
+    in_registers = plan.intrinsic.lane_axis and plan.writes
+    overhead = _LATENCY / plan.registers(plan.writes[-1].depth) if in_registers else _CALL
+    return traffic.trips[plan.call_depth] * (points / plan.lanes + overhead)

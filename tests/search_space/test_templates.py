@@ -1,0 +1,86 @@
+"""The built-in template on the forms that users bring."""
+
+import random
+
+import pytest
+
+from runners.cpu.source import loadable_source
+from search_space.cpu import AVX512, cpu_target
+from search_space.schedule import Offset, SplitAxis, ZeroPoint
+from search_space.templates import TEMPLATES
+from tests.support import AVX2_TARGET, CACHES, SUITE, TARGET, assert_right, sampled, suite, workload
+from tuner.search.space import Space
+
+VNNI = cpu_target(AVX512, 2, CACHES, AVX512.extensions)
+ZERO_POINTS = """
+    A: u8[19, 70]; B: const[i8[70, 21]]; za: u8; zb: const[i8[21]]; C: i32[19, 21]
+    C[i, j] = sum((A[i, k] - za) * (B[k, j] - zb[j]))
+"""
+FORMS = [
+    "conv2d c=12 o=24 h=11 w=19 kernel=3 padding=1 groups=3 const bias",
+    "conv2d c=8 o=32 h=9 w=9 kernel=3 padding=2 dilation=2 groups=4 layout=nhwc const",
+    "conv2d c=3 o=17 h=21 w=37 kernel=5 stride=2 padding=2 const",
+    "conv2d c=3 o=17 h=9 w=12 kernel=3 padding=1 layout=nhwc dtype=i8 const",
+    "conv2d c=10 o=16 h=9 w=12 kernel=3 padding=1 dtype=u8 weight_dtype=i8 const",
+    "depthwise_conv2d c=19 h=13 w=35 kernel=3 stride=2 padding=1 const",
+    "depthwise_conv2d c=19 h=13 w=13 kernel=5 padding=2 layout=nhwc const",
+    "matmul m=5 n=21 k=83 transpose_b",
+    "matmul m=21 n=37 k=19 transpose_a transpose_b dtype=f16",
+    "matmul m=13 n=37 k=45 dtype=i16",
+    "matmul m=3 n=9 k=2003",
+    "matmul m=3 n=9 k=2048 dtype=i8",
+    "einsum aebf,fdec->abcd a=3 b=5 c=9 d=7 e=4 f=6 dtype=f64",
+    ZERO_POINTS,
+]
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("text", FORMS)
+def test_sampled_schedules_are_right(text, count):
+    parsed = workload(text)
+    assert_right(parsed, [sampled(parsed, seed=count + seed) for seed in range(count)])
+
+
+@pytest.mark.parametrize("text", FORMS)
+@pytest.mark.parametrize("target", [AVX2_TARGET, VNNI], ids=lambda target: target.name)
+def test_the_first_choices_lower_and_use_an_intrinsic(text, target):
+    space = Space(workload(text), target, TEMPLATES["tiled"])
+    schedule = space.draw(None, set()).schedule
+    assert space.source(schedule), space.examples
+    assert schedule.intrinsic
+
+
+def test_zero_points_and_signs_are_rewritten_away_for_vnni():
+    def kinds(text):
+        schedule = sampled(workload(text), VNNI, through="vnni_u8_i8x16")
+        assert schedule.intrinsic == "vnni_u8_i8x16"
+        return schedule.rewrites
+
+    assert kinds(ZERO_POINTS) == (ZeroPoint(0, 0), ZeroPoint(1, 1))
+    weights_first = (
+        "W: const[i8[9, 8]]; X: i8[8, 32]; Y: i32[9, 32]; Y[o, p] = sum(W[o, c] * X[c, p])"
+    )
+    [offset] = kinds(weights_first)
+    assert (type(offset), offset.operand) == (Offset, 1), "the constant's sums are made only once"
+
+
+def test_a_grouped_convolution_gets_an_axis_for_its_groups():
+    assert sampled(workload(FORMS[0])).rewrites == (SplitAxis(0, 1, 8),)
+
+
+def test_a_transposing_copy_moves_vectors():
+    parsed = suite("matmul_transposed")
+    choices = {"intrinsic": "broadcast_fma_f32x8@1", "stage0": "none", "stage1": "block"}
+    code = loadable_source(parsed, sampled(parsed, AVX2_TARGET, **choices), AVX2_TARGET).code
+    assert "zip_low_f32x8(" in code
+    assert "((f32x8){" not in code.partition("kernel_run")[2]
+
+
+@pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)
+def test_no_candidate_takes_more_scratch_than_its_tensors_or_its_caches(path):
+    parsed, rng = suite(path.stem), random.Random(0)
+    space = Space(parsed, TARGET, TEMPLATES["tiled"])
+    points = filter(None, (space.draw(rng, set()) for _ in range(4)))
+    sizes = [source.signature.scratch_bytes for p in points if (source := space.source(p.schedule))]
+    assert sizes
+    assert max(sizes) <= max(sum(t.nbytes for t in parsed.tensors), 2 * CACHES[1])

@@ -1,0 +1,21 @@
+"""`tuner export` on a terminal."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from tuner.cli.output import plain, print_json, quiet_users
+from tuner.exporting import export
+
+
+def print_export(workloads: list[str], folder: str, options: dict[str, Any], as_json: bool) -> None:
+    with quiet_users():
+        exported = export(workloads, folder, **options)
+    for each in exported:
+        if as_json:
+            print_json(asdict(each) | {"source": str(each.source), "header": str(each.header)})
+            continue
+        notes = "; a prediction, never timed" * each.predicted
+        notes += "; not checked here, where it cannot run" * (not each.checked)
+        print(plain(f"{each.workload}: {each.source}, {each.header}{notes}"))
+        print(plain(f"  build with: {shlex.join(['cc', '-c', *each.flags, str(each.source)])}"))

@@ -1,0 +1,88 @@
+"""Stored kernels as C files that build without this project."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from runners.cpu.standalone import MARK, standalone
+from search_space.errors import InputError
+from search_space.workload import Workload
+from tuner.loading import check_if_runnable
+from tuner.queries import Query, answers
+from tuner.workloads import Arguments, read_workloads
+
+_LONGEST_STEM = 48
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`name` prefixes the symbols. A kernel is `checked` unless this machine cannot run it."""
+
+    workload: str
+    name: str
+    source: Path
+    header: Path
+    flags: tuple[str, ...]
+    link: tuple[str, ...]
+    predicted: bool
+    checked: bool
+
+
+def export(
+    workload: Arguments,
+    folder: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    **query: Unpack[Query],
+) -> list[Exported]:
+    """Writes `NAME.c` and `NAME.h` for each workload's best kernel.
+
+    `name` is the NAME of one workload, or the start of those of several. Nothing is written unless
+    all have a kernel, and only files that an export made are replaced.
+    """
+    workloads, folder = read_workloads(workload), Path(os.path.expanduser(folder))  # noqa: PTH111
+    names, files, exported = _names(workloads, name), {}, []
+    for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
+        schedule, target = found.result.schedule, found.target
+        code, source = standalone(parsed, schedule, target, stem), folder / f"{stem}.c"
+        header, checked = source.with_suffix(".h"), check_if_runnable(parsed, found)
+        files |= {source: code.source, header: code.header}
+        paths, predicted = (source, header), found.result.predicted
+        exported.append(
+            Exported(parsed.name, stem, *paths, code.flags, code.link, predicted, checked)
+        )
+    try:
+        for path in files:
+            if path.exists() and not path.read_bytes().startswith(MARK.encode()):
+                advice = "Move it, or choose another folder or name."
+                raise InputError(f"{path} exists, and no export made it. {advice}")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"'{error.filename}' cannot be written: {error.strerror}.") from None
+    return exported
+
+
+def _names(workloads: list[Workload], given: str | None) -> list[str]:
+    """C identifiers that differ even where a file system ignores case."""
+    if given is not None:
+        is_identifier = isinstance(given, str) and re.fullmatch(
+            r"[A-Za-z]\w{0,99}", given, re.ASCII
+        )
+        if not is_identifier:
+            rule = "up to 100 ASCII letters, digits and '_', starting with a letter"
+            raise InputError(f"{given!r} cannot prefix C symbols: use {rule}.")
+        if len(workloads) == 1:
+            return [given]
+    names: dict[str, str] = {}
+    for workload in workloads:
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", workload.name)[:_LONGEST_STEM].strip("_")
+        if given or not stem[:1].isalpha():
+            stem = f"{given or 'layer'}_{stem}".rstrip("_")
+        options = (stem, *(f"{stem}_{n}" for n in range(2, len(workloads) + 2)))
+        name = next(option for option in options if option.lower() not in names)
+        names[name.lower()] = name
+    return list(names.values())

@@ -1,0 +1,35 @@
+"""A schedule for an untuned workload, chosen with no timing."""
+
+from cost_model.model import Model
+from cost_model.ranker import Ranker
+from database import Store
+from search_space.errors import NotFoundError
+from search_space.records import Setting
+from search_space.target import Target
+from search_space.templates import TEMPLATES
+from search_space.templates.adapting import require_fit
+from search_space.workload import Workload
+from tuner.learning import learn_model, relatives, stored_model
+from tuner.results import Result, result_for
+from tuner.search.pool import Pool
+from tuner.search.space import Space
+
+_DRAWS = 700
+
+
+def predict(store: Store, workload: Workload, setting: Setting, target: Target) -> Result:
+    """The same answer for as long as the database stays the same."""
+    if target.required:
+        require_fit(workload, target, target.required)
+    model: Model = stored_model(store, setting.hardware) or learn_model(store, setting.hardware)
+    space, similar = (
+        Space(workload, target, TEMPLATES["tiled"]),
+        relatives(store, workload, setting),
+    )
+    pool = Pool(space, Ranker(model), 0, [relative.params for relative in similar])
+    pool.explore(_DRAWS)
+    while point := pool.take_best():
+        if space.source(point.schedule):
+            seconds, nearest = model.seconds(point.features), similar[0].name if similar else None
+            return result_for(workload, setting, point.schedule, seconds, None, None, nearest)
+    raise NotFoundError(f"No schedule could be predicted for '{workload.name}'. Tune it.")
