@@ -69,11 +69,14 @@ def _count_pass(
     statement, vector = plan.statement, plan.vector and plan.vector.axis
     terms, loads, shuffles = math.prod(steps.values()), 0.0, 0.0
     *reads, output = traffic.accesses
+    # Steps of a sum that enclose the whole tile share no loads.
+    unrolled = plan.pieces[plan.body_depth :]
+    apart = {piece.axis: 1 for piece in itertools.takewhile(lambda p: p.reduces, unrolled)}
     for n, (access, stage) in enumerate(zip(reads, traffic.stages, strict=False)):
         packed = stage and stage.form == "packed"
         along = vector in access.strides
-        count = (
-            math.prod(steps[a] for a in access.strides) if packed else access.loads(steps, vector)
+        count = access.loads(steps | apart, vector) * math.prod(
+            steps[axis] for axis in apart if axis in access.strides
         )
         if along and vector and not packed:
             stride = access.weight(vector) if stage and stage.layout else access.strides[vector]
@@ -81,15 +84,14 @@ def _count_pass(
             if stride != 1:
                 each = 2 if stride == 2 else plan.lanes
                 shuffles, count = shuffles + count * each, count * each
-        if not packed and not along and access.windows:
-            # Broadcasts that unrolled taps share stay live, and push sums out of their registers.
-            counts["spills"] += passes * (math.prod(steps[a] for a in access.strides) - count)
+        if statement.term_reads[n].dtype.size < 4 and plan.call_depth + 1 >= len(plan.pieces):
+            shuffles += count * (2 if along else 3)  # Each load is widened.
         if not stage:
             shuffles += 3 * count * bool(statement.term_reads[n].fill)
-            apart = (
+            crowding = (
                 steps[a] for a, s in access.strides.items() if s and s * access.size % PAGE == 0
             )
-            rows = math.prod(apart) if not along else 0
+            rows = math.prod(crowding) if not along else 0
             counts["crowded_loads"] += passes * count * (rows + 2 > _WAYS)
         loads += count
     sums = math.prod(steps[axis] for axis in output.strides)

@@ -15,7 +15,6 @@ PRICES = {
     "loads": 0.03,
     "unaligned_loads": 0.2,
     "crowded_loads": 0.5,
-    "spills": 0.5,
     "few_sums": 0.1,
     "long_bodies": 0.01,
     "passes": 0.1,
@@ -40,6 +39,8 @@ PRICES = {
     "l2_stalls": 1.0,
     "l2_output_lines": 3.0,
     "l3_lines": 3.0,
+    "l3_lines_in_one_stream": 1.0,
+    "l1_lines_in_streams": 0.1,
     "l3_stalls": 1.0,
     "prefetches": 0.3,
     "regions": 3500.0,
@@ -139,6 +140,7 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
     busy = counts["arithmetic"]
     prefetched = {each.operand for each in plan.nest.prefetches}
     reads_left = _UNHIDDEN if prefetched - {-1} else 1
+    streams = any(s and s.form == "packed" and s.layout for s in traffic.stages)
     near, middle, far = map(traffic.into, (first, second, third / traffic.threads))
     counts["l1_lines"] += (near[0] + near[2]) / LINE
     counts["l1_runs"] += near[1]
@@ -146,6 +148,8 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
     counts["l2_runs"] += middle[1] * reads_left
     counts["l2_output_lines"] += middle[2] / LINE * (_UNHIDDEN if -1 in prefetched else 1)
     counts["l3_lines"] += (far[0] * reads_left + far[2]) / LINE
+    counts["l3_lines_in_one_stream"] += far[0] / LINE * (not streams)
+    counts["l1_lines_in_streams"] += near[0] / LINE * streams
     for level, (read, _, written) in enumerate((near, middle, far)):
         waiting = max(0, (read + written) / _BYTES_PER_CYCLE[level] - busy)
         counts[f"l{level + 1}_stalls"] += waiting

@@ -114,7 +114,7 @@ def tune(path: Path, folder: Path) -> None:
     class Progress(ms.measure_callback.PyMeasureCallback):
         def apply(self, scheduler, task, candidates, built, results) -> None:
             times = [np.mean([float(s) for s in r.run_secs]) for r in results if r.run_secs]
-            curve.append([time.perf_counter() - start, min(times, default=None)])
+            curve.extend([[time.perf_counter() - start, min(times)]] if times else [])
 
     database = ms.tune_tir(
         _function(parse(path.read_text())),
@@ -126,7 +126,8 @@ def tune(path: Path, folder: Path) -> None:
         num_tuning_cores="logical",
         seed=1,
     )
-    summary = {"seconds": time.perf_counter() - start, "trials": len(database), "curve": curve}
+    # Its time ends with its last trial: once a space is exhausted, it idles for a while.
+    summary = {"seconds": curve[-1][0], "trials": len(database), "curve": curve}
     (folder / "summary.json").write_text(json.dumps(summary))
 
 
@@ -134,17 +135,13 @@ def ways(text: str, folder: Path) -> Ways:
     """The winner that is stored in `folder`, with the constants in the layouts that it chose."""
     workload, target = parse(text), _target()
     database = ms.database.JSONDatabase(work_dir=str(folder))
-    module = ms.tir_integration.compile_tir(database, _function(workload), target).mod
+    schedule = ms.tir_integration.compile_tir(database, _function(workload), target)
     arrays = {t.name: tvm.runtime.tensor(array) for t, array in arrays_for(workload).items()}
-
-    def repack(block: object) -> None:
-        if "meta_schedule.layout_rewrite_preproc" in getattr(block, "annotations", ()):
-            store, axes = block.body, [axis.var for axis in block.iter_vars]
-            name = store.value.buffer.name
-            arrays[name] = tirx.IndexMap(axes, store.indices, None).map_tensor(arrays[name])
-
-    tirx.stmt_functor.post_order_visit(module["main"].body, repack)
-    kernel, arguments = _build(module, target)["main"], list(arrays.values())
+    for block in map(schedule.get, schedule.get_child_blocks(schedule.get_sblock("root"))):
+        if "meta_schedule.layout_rewrite_preproc" in block.annotations:
+            name, axes = block.reads[0].source.name, [axis.var for axis in block.iter_vars]
+            arrays[name] = tirx.IndexMap(axes, block.body.indices, None).map_tensor(arrays[name])
+    kernel, arguments = _build(schedule.mod, target)["main"], list(arrays.values())
     return {"winner": lambda: kernel(*arguments) or arguments[-1]}
 
 

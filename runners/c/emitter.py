@@ -80,6 +80,7 @@ class _Emitter:
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
         self.loaded: dict[str, str] | None = None
+        self.dropped: set[str] = set()
         self.rows: Rows | None = None
         self.numbers = itertools.count()
 
@@ -106,7 +107,7 @@ class _Emitter:
 
     def _block(self, block: Block, lanes: Lanes | None) -> list[str]:
         if self.loaded is None and lanes is None and _only_register_calls(block):
-            self.loaded = {}
+            self.loaded, self.dropped = {}, set()
             calls = self._block(block, None)
             self.loaded = None
             return calls
@@ -157,7 +158,13 @@ class _Emitter:
 
     def _unrolled(self, loop: For) -> list[str]:
         lines, indices = [], self.values.indices
+        # Loads kept from one step of a sum over a whole tile to the next would spill the tile.
+        inner = (each for each in statements(loop.body) if isinstance(each, For))
+        afresh = loop.reduces and any(f.kind == "unrolled" and not f.reduces for f in inner)
         for n in range(loop.var.extent):
+            if afresh and self.loaded:
+                self.dropped.update(self.loaded)
+                self.loaded.clear()
             indices.unrolled[loop.var] = Index.of(n)
             lines += self._block(branch([loop.count - n - 1], loop.body), None)
         del indices.unrolled[loop.var]
@@ -221,6 +228,9 @@ class _Emitter:
                         isinstance(value, Load) and value.tensor.scope == REGISTER
                     ):
                         continue
+                    if text in self.dropped:
+                        self.dropped.clear()
+                        lines.append('__asm__("" ::: "memory");  // Load again; keep nothing.')
                     if text not in self.loaded:
                         self.loaded[text] = f"v{next(self.numbers)}"
                         kind = type_name(value.dtype, lanes.width if lanes and per_lane else 1)

@@ -115,6 +115,8 @@ static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
   __asm__("fmla %0.$N$letter, %1.$N$letter, %2.$N$letter" : "+w"(c) : "w"(a), "w"(b))
 //: add_product
 #define add_product_$T(c, a, b) ((c) += (a) * (b))
+//: fma f32x8/avx
+static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps256(a, b, c); }
 //: fma
 static inline $T fma_$T($T a, $T b, $T c) { add_product_$T(c, a, b); return c; }
 

@@ -30,7 +30,9 @@ class _Run:
     length: int
 
     def loop(self, kind: Kind = "serial", step: int = 1, lanes: int = 1) -> Piece:
-        return replace(self.pieces[-1], kind=kind, step=step, lanes=lanes, tail="peel")
+        last = self.pieces[-1]
+        name = f"{last.name}_block" if step > 1 else last.name
+        return replace(last, name=name, kind=kind, step=step, lanes=lanes, tail="peel")
 
     def counted(self, start: Cursor, inner: Cursor) -> Cursor:
         """`inner`, with counters for the pieces, given where the run started."""
@@ -77,8 +79,9 @@ def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, thread
         at = replace(at, counters={**at.counters, **counted})
         if not columns:
             return body(at)
-        lanes = _lanes(stage.copy.lanes, columns.length, written.dtype.size)
-        cross = partial(_cross, at, rows, columns, lanes, written.dtype.size, body)
+        outwards = destination is not tile.inner
+        loops = _inner_loops(rows, columns, stage.copy.lanes, written.dtype.size, outwards)
+        cross = partial(_cross, runs, loops, at, body)
         axis = columns.pieces[-1].axis
         parts = _parts(at.spans[axis], tile.interiors.get(axis))
         return tuple(
@@ -107,12 +110,6 @@ def _contiguous_run(
     return None
 
 
-def _lanes(most: int, length: int, size: int) -> int:
-    """Only whole vectors of narrow elements are quick."""
-    whole = 1 << (length.bit_length() - 1)
-    return min(most, whole) if size < 4 or whole == length else most
-
-
 def _parts(span: Span, interior: range | None) -> list[Span]:
     """`span` cut where it enters and leaves `interior`, so that no part needs a test."""
     if interior is None or (start := span.origin.value) is None or span.size.value is None:
@@ -123,19 +120,28 @@ def _parts(span: Span, interior: range | None) -> list[Span]:
 
 
 def _cross(
-    start: Cursor, rows: _Run | None, columns: _Run, lanes: int, size: int, body: Body, part: Cursor
+    runs: list[_Run], loops: list[Piece], start: Cursor, body: Body, part: Cursor
 ) -> Block:
-    vector = columns.loop(kind="vectorized", lanes=lanes)
+    def counted(at: Cursor) -> Block:
+        for run in runs:
+            at = run.counted(start, at)
+        return body(at)
+
+    return nest(loops, part, counted)
+
+
+def _inner_loops(
+    rows: _Run | None, columns: _Run, most_lanes: int, size: int, outwards: bool
+) -> list[Piece]:
+    """A transposing copy follows the rows of the tensor, whether it reads or writes those."""
+    # Only whole vectors of narrow elements are quick.
+    whole = 1 << (columns.length.bit_length() - 1)
+    lanes = min(most_lanes, whole) if size < 4 or whole == columns.length else most_lanes
+    vector = columns.loop("vectorized", lanes=lanes)
     if not rows:
-        return loop(vector, part, lambda at: body(columns.counted(start, at)))
-    height = min(_SHUFFLED_BYTES // size, lanes)
-    loops = [
-        rows.loop(step=height),
-        columns.loop(step=lanes),
-        rows.loop(kind="unrolled"),
-        vector,
-    ]
-    return nest(loops, part, lambda at: body(rows.counted(start, columns.counted(start, at))))
+        return [vector]
+    blocks = [rows.loop(step=min(_SHUFFLED_BYTES // size, lanes)), columns.loop(step=lanes)]
+    return [*blocks[:: -1 if outwards else 1], rows.loop("unrolled"), vector]
 
 
 def _styled(

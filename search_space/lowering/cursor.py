@@ -127,11 +127,8 @@ def _repeat(
     inside = body(cursor.enter(piece, Index.of(var), sizes))
     rolled = cursor.rare and piece.reduces and piece.kind == "unrolled"
     kind: Kind = "serial" if rolled else piece.kind
-    return (
-        (For(var, count, inside, kind, piece.lanes, piece.step == 1, piece.level),)
-        if inside
-        else ()
-    )
+    made = For(var, count, inside, kind, piece.lanes, piece.step == 1, piece.level, piece.reduces)
+    return (made,) if inside else ()
 
 
 def _strips(piece: Piece, cursor: Cursor, body: Body) -> Block:

@@ -28,6 +28,7 @@ class For:
     lanes: int = 1
     by_element: bool = False
     level: str | None = None
+    reduces: bool = False
 
 
 @dataclass(frozen=True)

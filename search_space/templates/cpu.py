@@ -122,9 +122,11 @@ def _rewrites(
         assert isinstance(adaptation, Adaptation)
         chosen, main = chosen + adaptation.rewrites, adaptation.number
     else:
-        narrow = [n for n, read in enumerate(reads) if read.dtype is not read.dtype.compute]
-        for n in narrow if narrow and len(reads) == 2 and pick.flag("widen") else ():
-            chosen, main = (*chosen, Widen(main, n, reads[n].dtype.compute)), main + 1
+        spatial = [axis for axis in workload.statements[number].spatial if axis.extent > 1]
+        for n, read in enumerate(reads if len(reads) == 2 else ()):
+            reused = not read.variables.issuperset(spatial)
+            if read.dtype is not read.dtype.compute and reused and pick.flag(f"widen{n}"):
+                chosen, main = (*chosen, Widen(main, n, read.dtype.compute)), main + 1
 
     statement = rewritten(workload, chosen).statements[main]
     longest = max(statement.axes[len(statement.spatial) :], key=lambda axis: axis.extent)

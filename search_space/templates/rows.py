@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from search_space.plan import working_type
+from search_space.plan import MAX_STRIPS, working_type
 from search_space.schedule import Loop, Nest, Place
 from search_space.target import Target
 from search_space.templates.blocking import parallel_prefix, wants_threads
@@ -42,14 +42,14 @@ def row_nests(workload: Workload, target: Target, pick: Picker) -> dict[int, Nes
     rank, joined = fusable_rows(workload)
     host = len(workload.statements) - 1
     statement = workload.statements[host]
-    steps = [1] * (rank - 1) + [pick("rows", (1, 2, 4, 8, 16, 32))]
+    steps = [1] * (rank - 1) + [pick("rows", (4, 1, 2, 8, 16, 32))]
     counts = [-(-axis.extent // step) for axis, step in zip(statement.spatial, steps, strict=False)]
     threaded = wants_threads(workload.operations, target, pick)
     shared = parallel_prefix(counts, target.threads) if threaded else 0
     outer = tuple(
         Loop((n,), step, "parallel" if n < shared else "serial") for n, step in enumerate(steps)
     )
-    vectors = pick("vectors", (1, 2, 4))
+    vectors = pick("vectors", (2, 1, 4))
     nests = {
         number: Nest(
             _row_loops(workload.statements[number], target, vectors), place=Place(host, rank)
@@ -69,9 +69,8 @@ def _row_loops(statement: Statement, target: Target, vectors: int) -> tuple[Loop
     if not groups:
         return ()
     vector = groups[-1]
-    if vector.reduces:
-        step = vectors * target.lanes(working_type(statement))
-        loops.insert(-1, Loop(vector.axes, step, tail="peel"))
+    step = (vectors if vector.reduces else MAX_STRIPS) * target.lanes(working_type(statement))
+    loops.insert(-1, Loop(vector.axes, step, tail="peel"))
     return (*loops[:-1], Loop(vector.axes, 1, "vectorized"))
 
 

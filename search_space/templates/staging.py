@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from search_space.expr import REGISTER, Load
 from search_space.plan import working_type
 from search_space.schedule import Copy, Nest, Prefetch, Read, Stage
@@ -15,6 +17,7 @@ from search_space.workload import Statement, Workload
 
 _AHEAD_BYTES = (0, 512, 2048)
 _AHEAD_ROWS = 8
+_MOST_OF_THE_ROOM = 0.9
 
 
 def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: Picker) -> Nest:
@@ -23,11 +26,13 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
     loops = tuple(loop for _, loop in blocking.loops)
     if not statement.reduction:
         return Nest(loops, intrinsic=core.binding)
-    reads, prefetches = [], []
-    for operand in range(len(statement.term_reads)):
+    reads, prefetches, room = [], [], target.scratch_limit(workload)
+    for operand, read in enumerate(statement.term_reads):
         if stage := _read_stage(workload, statement, operand, core, blocking, target, pick):
+            if read.tensor not in workload.constants and not is_window(read):
+                stage, room = _within(room, stage, blocking, operand, read.dtype.size, target)
             reads.append(Read(operand, (stage,)))
-        if ahead := _ahead(statement.term_reads[operand], operand, stage, core, target, pick):
+        if ahead := _ahead(read, operand, stage, core, target, pick):
             prefetches.append(Prefetch(operand, ahead))
 
     writes = [Stage(blocking.sites["core"], REGISTER)]
@@ -45,6 +50,19 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
     )
 
 
+def _within(
+    room: int, stage: Stage, blocking: Blocking, operand: int, size: int, target: Target
+) -> tuple[Stage, int]:
+    """The stage, moved inwards until it leaves some of `room` bytes of scratch; and what is left."""
+    while True:
+        copies = target.threads if stage.depth and blocking.serial_from else 1
+        needed = copies * blocking.elements(stage.depth, operand) * size
+        if needed <= _MOST_OF_THE_ROOM * room or stage.depth >= blocking.sites["core"]:
+            return stage, room - needed
+        depth = max(stage.depth + 1, blocking.serial_from)
+        stage = replace(stage, depth=depth, copy=Copy(stage.copy.lanes))
+
+
 def _read_stage(
     workload: Workload,
     statement: Statement,
@@ -60,14 +78,15 @@ def _read_stage(
     window, constant = is_window(read), read.tensor in workload.constants
     along = lanes.group if lanes.group.moves(operand) else lanes.dotted
     scattered = along is not None and along.strides[operand] != 1
+    computed = workload.producers.get(read.tensor) in inlined(workload)
     if lanes.dotted:
         # A dot product reads memory: one operand interleaved, the other in whole lanes.
-        computed = workload.producers.get(read.tensor) in inlined(workload)
         needed = scattered or computed or along is lanes.group or bool(read.fill)
         needed |= lanes.dotted.extent % lanes.depth > 0
         region = along is lanes.dotted
     else:
-        needed = bool(read.fill) or (scattered and core.is_reused(operand) and not window)
+        needed = (computed or (scattered and not window)) and core.is_reused(operand)
+        needed |= bool(read.fill)
         region = window
     layout = _contiguous_along(statement, read, along) if region and scattered and along else ()
     if not (needed or layout or (not window and (constant or core.is_reused(operand)))):
@@ -79,6 +98,9 @@ def _read_stage(
             return None
         site = "block"
     depth = blocking.hoisted(site, operand)
+    is_far = constant and not region and read.tensor.nbytes > target.threads * target.caches[1]
+    if is_far and along is lanes.group and pick(f"streams{operand}", (False, True)):
+        layout = _in_streams(blocking, operand)
     width = target.vector_bytes // read.dtype.size if lanes.dotted else target.lanes(read.dtype)
     copy = Copy(width, parallel=depth == 0 and blocking.serial_from > 0)
     return Stage(depth, form="region" if region else "packed", layout=layout, copy=copy)
@@ -90,6 +112,16 @@ def _contiguous_along(statement: Statement, read: Load, group: Group) -> tuple[s
     axis = statement.axes[group.axes[-1]]
     order = sorted(range(len(read.indices)), key=lambda d: axis in read.indices[d].variables)
     return () if order == sorted(order) else tuple(f"d{d}" for d in order)
+
+
+def _in_streams(blocking: Blocking, operand: int) -> tuple[str, ...]:
+    """A packed layout with the first unrolled loop outermost. Memory serves a few streams faster
+    than one.
+    """
+    kinds = [loop.kind for group, loop in blocking.loops if group.moves(operand)]
+    first = kinds.index("unrolled") if "unrolled" in kinds else 0
+    order = sorted(range(len(kinds)), key=lambda d: d != first)
+    return tuple(f"d{d}" for d in order) if first else ()
 
 
 def _ahead(
