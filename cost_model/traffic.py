@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from search_space.expr import loads, substitute
 from search_space.index import Var, flatten
@@ -84,13 +85,15 @@ def accesses(statement: Statement, groups: frozenset[tuple[int, ...]]) -> tuple[
     return tuple(found)
 
 
-@dataclass(frozen=True, slots=True)
-class Footprint:
-    """An access's tile at one depth: its bytes, the cache that they take, and its separate runs."""
+class Footprint(NamedTuple):
+    """The tiles at one depth: the cache that they take, the operands' bytes and separate runs, and
+    the output's bytes.
+    """
 
-    bytes: float
     occupied: float
+    read: float
     runs: float
+    written: float
 
 
 class Traffic:
@@ -121,23 +124,24 @@ class Traffic:
             self.tiles.append(current)
             self.trips.append(self.trips[-1] * count)
         self._innermost = plan.writes[-1].depth if plan.writes else max(0, len(plan.pieces) - 1)
-        self._footprints: dict[int, list[Footprint]] = {}
+        self._footprints: dict[int, Footprint] = {}
 
-    def footprints(self, depth: int) -> list[Footprint]:
+    def footprint(self, depth: int) -> Footprint:
         if depth not in self._footprints:
-            found, tiles = [], self.tiles[depth]
+            tiles = self.tiles[depth]
+            occupied = read = runs = size = pieces = 0.0
             for access, stage in zip(self.accesses, self.stages, strict=True):
+                read, runs = read + size, runs + pieces
                 size = access.elements(tiles) * access.size
-                packed = stage and depth >= stage.depth
-                run, gap = (size, 0) if packed else access.run(tiles)
+                run, gap = (size, 0) if stage and depth >= stage.depth else access.run(tiles)
                 # Runs that are a large power of two apart crowd into a few of a cache's sets.
-                spread = max(1, max(LINE, min(gap & -gap, PAGE)) / run) if gap else 1
-                found.append(Footprint(size, size * spread, size / run if gap else 0))
-            self._footprints[depth] = found
+                occupied += size * max(1, max(LINE, min(gap & -gap, PAGE)) / run) if gap else size
+                pieces = size / run if gap else 0
+            self._footprints[depth] = Footprint(occupied, read, runs, size)
         return self._footprints[depth]
 
     def occupied(self, depth: int) -> float:
-        return sum(footprint.occupied for footprint in self.footprints(depth))
+        return self.footprint(depth).occupied
 
     def into(self, capacity: float) -> tuple[float, float, float]:
         """What enters a cache of this size: bytes that are read, in how many runs, and bytes of the
@@ -145,14 +149,16 @@ class Traffic:
         """
         # A loop that overflows, and whose body fits, fetches each element of its tile once.
         read = runs = written = lost = 0.0
+        if self.occupied(0) <= _FITS * capacity:
+            return read, runs, written
         for depth in range(self._innermost, -1, -1):
-            fill = (self.occupied(depth) / capacity - _FITS) / (_OVERFLOWS - _FITS)
+            tiles = self.footprint(depth)
+            fill = (tiles.occupied / capacity - _FITS) / (_OVERFLOWS - _FITS)
             if (share := min(1, fill) - lost) > 0:
-                *operands, output = self.footprints(depth)
                 weight = share * self.trips[depth]
-                read += weight * sum(footprint.bytes for footprint in operands)
-                runs += weight * sum(footprint.runs for footprint in operands)
-                written += weight * output.bytes
+                read += weight * tiles.read
+                runs += weight * tiles.runs
+                written += weight * tiles.written
                 if (lost := lost + share) >= 1:
                     break
         return read, runs, written

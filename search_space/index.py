@@ -55,6 +55,7 @@ class Index:
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0):
         self.terms = terms
         self.constant = constant
+        self._hash: int | None = None
 
     @staticmethod
     def of(value: Index | Atom | int) -> Index:
@@ -69,7 +70,9 @@ class Index:
             constant += part.constant * scale
             for atom, weight in part.terms.items():
                 terms[atom] = terms.get(atom, 0) + weight * scale
-        return Index({atom: weight for atom, weight in terms.items() if weight}, constant)
+        if 0 in terms.values():
+            terms = {atom: weight for atom, weight in terms.items() if weight}
+        return Index(terms, constant)
 
     @property
     def value(self) -> int | None:
@@ -120,7 +123,7 @@ class Index:
         parts = []
         for atom, weight in self.terms.items():
             if isinstance(atom, Var):
-                part = values.get(atom) or Index.of(atom)
+                part = values.get(atom) or Index({atom: 1})
             else:
                 part = apply(atom.op, atom.left.substitute(values), atom.right.substitute(values))
             parts.append((part, weight))
@@ -146,16 +149,20 @@ class Index:
         return self * -1
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other
+        if isinstance(other, int):
+            return Index(self.terms, self.constant - other)
+        return Index.weighted_sum([(self, 1), (other, -1)])
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
 
     def __mul__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return self if other == 1 else Index.weighted_sum([(self, other)])
         return apply("*", self, other)
 
     def __floordiv__(self, other: Index | int) -> Index:
-        return apply("//", self, other)
+        return self if other == 1 else apply("//", self, other)
 
     def __mod__(self, other: Index | int) -> Index:
         return apply("%", self, other)
@@ -200,7 +207,9 @@ class Index:
         )
 
     def __hash__(self) -> int:
-        return hash((len(self.terms), sum(self.terms.values()), self.constant))
+        if self._hash is None:
+            self._hash = hash((len(self.terms), sum(self.terms.values()), self.constant))
+        return self._hash
 
     def __repr__(self) -> str:
         return f"Index({self.terms!r}, {self.constant})"
@@ -242,10 +251,11 @@ def maximum(left: Index | int, right: Index | int) -> Index:
 
 def flatten(indices: Iterable[Index], shape: Iterable[int]) -> Index:
     """The row-major offset of an element. Parts of one fused index join up again."""
-    offset = ZERO
-    for index, extent in zip(indices, shape, strict=True):
-        offset = Index.weighted_sum([(offset, extent), (index, 1)])
-    return _rejoin(offset)
+    parts, stride = [], 1
+    for index, extent in reversed(list(zip(indices, shape, strict=True))):
+        parts.append((index, stride))
+        stride *= extent
+    return _rejoin(Index.weighted_sum(reversed(parts)))
 
 
 def _rejoin(index: Index) -> Index:

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from string import Template
 from textwrap import dedent
 
@@ -146,6 +147,7 @@ class _Emitter:
         """Perfectly nested loops, with `prologue` ahead of the innermost body."""
         loop = loops[0]
         name = self.names.open(loop.var)
+        self.values.indices.forget()
         count = self.values.indices.operand(loop.count)
         header = f"for (i64x1 {name} = 0; {name} < {count}; {name}++) {{"
         inner = (
@@ -161,12 +163,13 @@ class _Emitter:
         # Loads kept from one step of a sum over a whole tile to the next would spill the tile.
         inner = (each for each in statements(loop.body) if isinstance(each, For))
         afresh = loop.reduces and any(f.kind == "unrolled" and not f.reduces for f in inner)
-        for n in range(loop.var.extent):
+        for n in range(loop.count.value or loop.var.extent * bool(loop.count.terms)):
             if afresh and self.loaded:
                 self.dropped.update(self.loaded)
                 self.loaded.clear()
             indices.unrolled[loop.var] = Index.of(n)
-            lines += self._block(branch([loop.count - n - 1], loop.body), None)
+            guarded = branch([loop.count - n - 1], loop.body) if loop.count.terms else loop.body
+            lines += self._block(guarded, None)
         del indices.unrolled[loop.var]
         return lines
 
@@ -238,10 +241,20 @@ class _Emitter:
                     texts[name] = self.loaded[text]
                 case _:
                     texts[name] = self.values.indices.operand(argument)
-        code = Template(dedent(statement.code).strip()).substitute(texts)
-        if re.fullmatch(r"\w+\([^;\n]*\);?", code):
-            return [*lines, code.rstrip(";") + ";"]
-        return [*lines, "{", *_indent(code.splitlines()), "  ;", "}"]
+        code, is_one_call = _pattern(statement.code)
+        if is_one_call:
+            return [*lines, code.format_map(texts)]
+        return [*lines, "{", *_indent(code.format_map(texts).splitlines()), "  ;", "}"]
+
+
+@lru_cache(maxsize=256)
+def _pattern(code: str) -> tuple[str, bool]:
+    """An intrinsic's code as a format string, and whether it is just a call."""
+    template = Template(dedent(code).strip())
+    is_one_call = bool(re.fullmatch(r"\w+\([^;\n]*\);?", template.template))
+    marked = template.substitute({name: f"\0{name}\1" for name in template.get_identifiers()})
+    text = marked.translate({0: "{", 1: "}", ord("{"): "{{", ord("}"): "}}"})
+    return (text.rstrip(";") + ";" if is_one_call else text), is_one_call
 
 
 def _is_straight(statement: Stmt) -> bool:

@@ -28,7 +28,8 @@ C_TYPES = {
 SEGMENT_BYTES = 16
 """Zips work within each part of a vector of this size, as the quick shuffles of x86 do."""
 
-_MENTION = re.compile(rf"\b(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)\b")
+_MENTION = re.compile(rf"(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)")
+_WORD = re.compile(r"\w+", re.ASCII)
 _SECTION = re.compile(r"^//: (.+)\n", re.MULTILINE)
 
 
@@ -51,7 +52,6 @@ def _library() -> Mapping[str, list[tuple[str, Template]]]:
     return library
 
 
-@cache
 def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None:
     kind = f"{element}x{lanes}"
     variants = _library().get(name or "type", [])
@@ -84,19 +84,21 @@ def _picks(name: str, lanes: int, size: int) -> list[int]:
     return [n // segment * segment + half + n % segment // 2 + n % 2 * lanes for n in range(lanes)]
 
 
+def _mentions(code: str) -> list[tuple[str, str, int]]:
+    found = (_MENTION.fullmatch(word) for word in dict.fromkeys(_WORD.findall(code)) if "x" in word)
+    return [(match[1] or "", match[2], int(match[3])) for match in found if match]
+
+
+@cache
+def _with_needs(name: str, element: str, lanes: int, dialect: str) -> tuple[str, ...]:
+    if not (code := _definition(name, element, lanes, dialect)):
+        return ()
+    others = (mention for mention in _mentions(code) if mention != (name, element, lanes))
+    needs = dict.fromkeys(text for mention in others for text in _with_needs(*mention, dialect))
+    return (*needs, code)
+
+
 def definitions(code: str, dialect: str) -> list[str]:
     """The types and helpers that `code` needs, each after those that it needs itself."""
-    seen: set[tuple[str, str, str]] = set()
-    ordered: list[str] = []
-
-    def visit(text: str) -> None:
-        for mention in dict.fromkeys(_MENTION.findall(text)):
-            if mention not in seen:
-                seen.add(mention)
-                name, element, lanes = mention
-                if definition := _definition(name, element, int(lanes), dialect):
-                    visit(definition)
-                    ordered.append(definition)
-
-    visit(code)
-    return ordered
+    needed = (text for mention in _mentions(code) for text in _with_needs(*mention, dialect))
+    return list(dict.fromkeys(needed))

@@ -39,9 +39,26 @@ class CIndices(IndexPrinter):
     def __init__(self, names: Names):
         super().__init__(names)
         self.unrolled: dict[Var, Index] = {}
+        self._split: dict[int, tuple[Index, str, list[tuple[Var, int]]]] = {}
+
+    def forget(self) -> None:
+        """Call it when a loop opens, since its variable may have had another name before."""
+        self._split.clear()
 
     def index(self, index: Index) -> str:
-        return super().index(index.substitute(self.unrolled))
+        # An unrolled body prints the same expressions again and again, but for their constants.
+        if not (known := self._split.get(id(index))):
+            moving = [(a, w) for a, w in index.terms.items() if isinstance(a, Var) and a in self.unrolled]
+            rest = Index({a: w for a, w in index.terms.items() if a not in self.unrolled})
+            if not rest.variables.isdisjoint(self.unrolled):
+                return super().index(index.substitute(self.unrolled))
+            known = self._split[id(index)] = index, super().index(rest) if rest.terms else "", moving
+        constant = index.constant
+        for var, weight in known[2]:
+            constant += weight * self.unrolled[var].constant
+        if not (known[1] and constant):
+            return known[1] or str(constant)
+        return f"{known[1]} {'+' if constant > 0 else '-'} {abs(constant)}"
 
     def operation(self, op: Op) -> str:
         if op.op in ("min", "max") or (op.op in ("//", "%") and op.left.bounds[0] < 0):
@@ -92,7 +109,7 @@ class Values:
         self.registers: dict[Tensor, int] = {}
         self.slack: set[Tensor] = set()
         # An unrolled body asks for the same addresses again and again.
-        self._offset = cache(_offset)
+        self._offset, self._varies = cache(_offset), cache(_varies)
 
     def test(self, conditions: tuple[Index, ...] | list[Index]) -> str:
         return self.indices.conditions(conditions, " && ")
@@ -120,7 +137,7 @@ class Values:
         kind = type_name(expr.dtype, width)
         if lanes and isinstance(expr, Load) and expr.tensor.scope == REGISTER:
             return self._register(expr, lanes)
-        if lanes and lanes.var not in variables(expr) and not _reads_registers(expr):
+        if lanes and not self._varies(expr, lanes.var):
             return f"splat_{kind}({self.value(expr, None)})"
         match expr:
             case Const():
@@ -244,8 +261,8 @@ def _offset(load: Load, lane: Var | None, unit: int = 1) -> tuple[Index, int | N
     return offset.substitute({lane: ZERO}) // unit, offset.stride(lane)
 
 
-def _reads_registers(expr: Expr) -> bool:
-    return any(load.tensor.scope == REGISTER for load in loads(expr))
+def _varies(expr: Expr, lane: Var) -> bool:
+    return lane in variables(expr) or any(load.tensor.scope == REGISTER for load in loads(expr))
 
 
 def _only_wraps(source: DType, target: DType, amount: float) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from search_space.templates import Choices
 
-_PLAIN = (bool, int, float, str, type(None))
+_PLAIN = {bool, int, float, str, type(None)}
 
 
 class SteadyChoices:
@@ -19,9 +19,11 @@ class SteadyChoices:
         self._choices, self._first = choices, first
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        if self._first.get(name) is choices and isinstance(choices, tuple):
+            return self._choices.suggest_categorical(name, choices)
         if not (options := tuple(choices)):
             raise ValueError(f"'{name}' has no options")
-        if all(type(option) in _PLAIN for option in options):
+        if _PLAIN.issuperset(map(type, options)):
             return self._choices.suggest_categorical(self._name(name, options), options)
         positions = tuple(range(len(options)))
         return options[self._choices.suggest_categorical(self._name(name, positions), positions)]

@@ -76,7 +76,7 @@ class Pool:
         """The most promising, with some variety from one pick to the next."""
         if not self._ranked:
             return None
-        turn, among = self._picks % len(_NOISE), range(len(self._ranked))
+        turn, among = self._picks % len(_NOISE), range(min(len(self._ranked), _CONSIDERED))
         near = (
             [n for n in among if self._is_near_the_fastest(self._ranked[n][1])] if turn % 2 else []
         )
@@ -88,7 +88,7 @@ class Pool:
             cost = _BUILD_COST * point.unrolled * (0.25 if near else 1)
             return score + cost - novelty * untried + self._rng.gauss(0, _NOISE[turn])
 
-        _, point = self._ranked.pop(min((near or among)[:_CONSIDERED], key=promise))
+        _, point = self._ranked.pop(min(near or among, key=promise))
         self._picks += 1
         self._tried.update(point.params.items())
         return point
