@@ -16,23 +16,24 @@ from runners.cpu.hardware import detect
 from tuner.learning import examples
 
 _FIXED = ("arithmetic", "calls")
-_PULL = 0.03
+_PULL = 0.1
 """How strongly a price is held to its present value, for want of evidence."""
 
 
 def fit(groups: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Each group is its trials' counts and seconds. Only the ratios within one matter much."""
+    """Each group is its trials' counts and seconds. The order of the fast ones matters most."""
     old = np.array(list(PRICES.values()))
     free = np.array([name not in _FIXED for name in PRICES])
+    cycle = np.percentile(np.concatenate([seconds / counts[:, 0] for counts, seconds in groups]), 1)
 
     def errors(changes: np.ndarray) -> np.ndarray:
-        parts, offsets = [_PULL * changes], []
+        parts = [_PULL * changes]
         for counts, seconds in groups:
-            misses = np.log(seconds / (counts @ (old * np.exp(changes * free))))
+            misses = np.log(seconds / cycle / (counts @ (old * np.exp(changes * free))))
             weights = (seconds.min() / seconds) ** 2
-            offsets.append(np.average(misses, weights=weights))
-            parts.append((misses - offsets[-1]) * np.sqrt(30 * weights / weights.sum()))
-        return np.concatenate([*parts, np.array(offsets) - np.median(offsets)])
+            offset = np.average(misses, weights=weights)
+            parts += [(misses - offset) * np.sqrt(30 * weights / weights.sum()), [2 * offset]]
+        return np.concatenate(parts)
 
     return old * np.exp(free * least_squares(errors, 0 * old, loss="soft_l1", f_scale=0.05).x)
 

@@ -14,7 +14,6 @@ _LOADS_PER_CYCLE = 2
 _ISSUE_WIDTH = 5
 _LATENCY = 4
 _WAYS = 8
-_ENOUGH_SUMS = 12
 _CALL = 30
 _WEIGHTS = {"/": 7, "sqrt": 8, "maximum": 2, "minimum": 2, **dict.fromkeys(TRANSCENDENTAL, 20)}
 
@@ -67,7 +66,7 @@ def _count_pass(
 ) -> None:
     """A pass is bound by arithmetic, loads, issue or latency."""
     statement, vector = plan.statement, plan.vector and plan.vector.axis
-    terms, loads, shuffles = math.prod(steps.values()), 0.0, 0.0
+    terms, loads, unaligned, shuffles = math.prod(steps.values()), 0.0, 0.0, 0.0
     *reads, output = traffic.accesses
     # Steps of a sum that enclose the whole tile share no loads.
     unrolled = plan.pieces[plan.body_depth :]
@@ -80,7 +79,7 @@ def _count_pass(
         )
         if along and vector and not packed:
             stride = access.weight(vector) if stage and stage.layout else access.strides[vector]
-            counts["unaligned_loads"] += passes * count
+            unaligned += count
             if stride != 1:
                 each = 2 if stride == 2 else plan.lanes
                 shuffles, count = shuffles + count * each, count * each
@@ -102,19 +101,19 @@ def _count_pass(
         stores = sums * (1 if not vector or output.strides.get(vector) == 1 else plan.lanes)
     each_term = 1 if plan.intrinsic else operations(statement.term) + bool(statement.reduction)
     arithmetic = terms * each_term + shuffles
-    cycles = max(
+    bounds = (
         arithmetic / plan.target.vector_operations_per_cycle,
-        loads / _LOADS_PER_CYCLE,
+        (loads + unaligned / 2) / _LOADS_PER_CYCLE,
         (arithmetic + loads + stores + 3) / _ISSUE_WIDTH,
         stores,
         _LATENCY * terms / sums * bool(statement.reduction),
     )
-    counts["arithmetic"] += passes * cycles
+    counts["arithmetic"] += passes * max(bounds)
+    # A bound that is nearly reached costs something too.
+    counts["near_bounds"] += passes * (sum(b**6 for b in bounds) ** (1 / 6) - max(bounds))
+    counts["shuffles"] += passes * shuffles
+    counts["unaligned_loads"] += passes * unaligned
     counts["loads"] += passes * loads
-    # Too few sums in flight leave no slack for a load that is late.
-    counts["few_sums"] += (
-        passes * terms * max(0, 1 - sums / _ENOUGH_SUMS) * bool(statement.reduction)
-    )
     counts["long_bodies"] += passes * terms * terms / 100
 
 

@@ -71,8 +71,10 @@ class _Graph:
 def ways(text: str, threads: int) -> Ways:
     workload = parse(text)
     operator, statement = main_operator(workload), workload.statements[-1]
-    if workload.inputs[0].dtype is DType.BF16:
-        return {}  # It has no product of bf16 on a CPU.
+    if workload.inputs[0].dtype in (DType.BF16, DType.F16):
+        return {}  # It has no product of these on an x86 processor.
+    if isinstance(operator, Convolution) and statement.output.dtype is DType.I32:
+        return {}  # Only its requantising convolution is optimised.
     quantised, found = not workload.inputs[0].dtype.is_float, {}
     # Its quickest product of u8 and i8 saturates on some processors. That of u8 and u8 is exact.
     for unsigned in (False, True)[: 1 + quantised]:

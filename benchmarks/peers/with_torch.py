@@ -21,7 +21,7 @@ from search_space.expr import Call, Tensor
 from search_space.notation import parse
 from search_space.workload import Statement
 
-_TYPES = {DType.F32: torch.float32, DType.BF16: torch.bfloat16, DType.I32: torch.int32}
+_TYPES = {DType.F16: torch.float16, DType.BF16: torch.bfloat16, DType.I32: torch.int32}
 _IN_PLACE = {
     "+": torch.Tensor.add_,
     "*": torch.Tensor.mul_,
@@ -85,9 +85,9 @@ def _products(operator: Product, statement: Statement, tensors: Tensors) -> Ways
     if statement.adds_to_old_value:
         return {"baddbmm": lambda: out.baddbmm_(a, b)}
     found = {"matmul": lambda: finish(torch.matmul(a, b, out=out))}
-    if a.dtype is torch.bfloat16:
+    if a.element_size() == 2:
         found["matmul in f32"] = lambda: finish(a.float() @ b.float())
-    elif b.dim() == 2:
+    elif b.dim() == 2 and a.dtype is torch.float32:
         bias, rows = tensors.get(bias_of(statement)), a.numel() // a.shape[-1]
         (activation, rest), weights = _fused(statement, tensors), b.T
         if operator.right.const:

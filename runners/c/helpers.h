@@ -50,6 +50,11 @@ typedef $C unaligned_$T __attribute__((vector_size($bytes), aligned(1), may_alia
 //: repeat
 /* The 32 bits at p, in every lane. */
 #define repeat_$T(p) splat_$T(*(const unaligned_$S *)(p))
+//: evens [fi]32x8/avx
+static inline $T evens_$T($T a, $T b) {
+  __asm__("vshufps $$0xd8, %2, %1, %0; vpermpd $$0xd8, %0, %0" : "=x"(a) : "x"(a), "x"(b));
+  return a;
+}
 //: zip_low,zip_high,evens
 #ifdef __clang__
 #define ${name}_$T(a, b) __builtin_shufflevector(a, b, $picks)

@@ -48,11 +48,17 @@ class CIndices(IndexPrinter):
     def index(self, index: Index) -> str:
         # An unrolled body prints the same expressions again and again, but for their constants.
         if not (known := self._split.get(id(index))):
-            moving = [(a, w) for a, w in index.terms.items() if isinstance(a, Var) and a in self.unrolled]
+            moving = [
+                (a, w) for a, w in index.terms.items() if isinstance(a, Var) and a in self.unrolled
+            ]
             rest = Index({a: w for a, w in index.terms.items() if a not in self.unrolled})
             if not rest.variables.isdisjoint(self.unrolled):
                 return super().index(index.substitute(self.unrolled))
-            known = self._split[id(index)] = index, super().index(rest) if rest.terms else "", moving
+            known = self._split[id(index)] = (
+                index,
+                super().index(rest) if rest.terms else "",
+                moving,
+            )
         constant = index.constant
         for var, weight in known[2]:
             constant += weight * self.unrolled[var].constant

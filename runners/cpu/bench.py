@@ -175,7 +175,8 @@ def _enough(samples: list[float], best: float | None, spent: float) -> bool:
     if spent < _TRIAL_SECONDS / 2:
         return False
     if behind > _CLEAR_LOSER:
-        return True
+        # One short sample may only show that two threads met on a core.
+        return len(samples) > 1 or samples[0] > _LONG_CALL_SECONDS
     return len(samples) >= 3 and (behind > _LIKELY_LOSER or spent > _TRIAL_SECONDS)
 
 

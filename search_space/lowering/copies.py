@@ -119,9 +119,7 @@ def _parts(span: Span, interior: range | None) -> list[Span]:
     return [Span.fixed(high - low, Index.of(low)) for low, high in pairwise(cuts)]
 
 
-def _cross(
-    runs: list[_Run], loops: list[Piece], start: Cursor, body: Body, part: Cursor
-) -> Block:
+def _cross(runs: list[_Run], loops: list[Piece], start: Cursor, body: Body, part: Cursor) -> Block:
     def counted(at: Cursor) -> Block:
         for run in runs:
             at = run.counted(start, at)

@@ -1,7 +1,7 @@
 """The loops around a core: tiles for threads and caches, and where operands are staged.
 
 From the outside in: the threads' tiles, a block of the reduction, a band of the inner register
-loop, and the two loops over register tiles.
+loop, and the two loops over register tiles. An axis like the rows' may be crossed just outside them.
 """
 
 import itertools
@@ -36,6 +36,11 @@ class Blocking:
     sites: dict[str, int] = field(default_factory=dict)
     serial_from: int = 0
     tiles: dict[Group, int] = field(default_factory=dict)
+
+    @property
+    def splits_sums(self) -> bool:
+        """Whether the reduction is cut into blocks, between which partial sums must wait."""
+        return self.sites["block"] > self.sites["tile"]
 
     def tile(self, group: Group) -> int:
         return self.tiles.get(group, group.extent)
@@ -88,10 +93,14 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     """All of the nest's loops."""
     blocking = Blocking(sites={"whole": 0})
     tiled = {"c": core.columns, "r": core.rows}
+    mate = core.row_mate if core.reduced else None
+    mate_parts = pick("mate_tiles", (0, *_tile_counts(target.threads))) if mate else 0
     for letter in pick("order", _ORDERS):
         if letter == "b":
             for group in core.groups:
-                if not group.reduces and group not in tiled.values():
+                if group is mate and mate_parts:
+                    blocking.split(group, balanced(group.extent, 1, mate_parts))
+                elif not group.reduces and group not in tiled.values():
                     tail: Tail = "pad" if core.tails.get(group) == "pad" else "mask"
                     blocking.split(group, core.steps.get(group, 1), tail)
         elif cut := tiled[letter]:
@@ -124,6 +133,8 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     blocking.mark("panel")
     for group in order:
         blocking.mark("panel")
+        if group is core.rows and mate:
+            blocking.split(mate, 1)
         step, tile = core.steps[group], blocking.tile(group)
         tail = core.tails.get(group, "peel")
         if step < tile or tail == "pad" or (tile < group.extent and group.extent % tile):

@@ -38,6 +38,17 @@ class Core:
     def add(self, group: Group, step: int = 1, kind: Kind = "serial", tail: Tail = "mask") -> None:
         self.loops.append((group, Loop(group.axes, step, kind, tail)))
 
+    @property
+    def row_mate(self) -> Group | None:
+        """Another axis that leaves the same operands alone as the rows, as an image's height does."""
+        if not (self.lanes and self.rows and self.columns):
+            return None
+        reads, rows = range(len(self.rows.strides) - 1), self.rows
+        others = (
+            g for g in reversed(self.groups) if not g.reduces and g not in (rows, self.columns)
+        )
+        return next((g for g in others if all(g.moves(n) == rows.moves(n) for n in reads)), None)
+
     def is_reused(self, operand: int) -> bool:
         """Whether some axis of the output reuses the operand."""
         return any(not group.reduces and not group.moves(operand) for group in self.groups)
@@ -64,6 +75,7 @@ def register_core(
     core.columns, core.steps[vector] = vector, vectors * width
     core.rows = _row_axis(statement, core, vector, pick)
     taps = None if ordered else _taps(statement, core, vector)
+    taps = taps if taps and pick.flag("sliding") else None
     # Beside the sums: the vectors that rows share and a broadcast, or a window and its weights.
     spare = 2 * taps.extent if taps else vectors + 1 + _needs_product_register(lanes)
     rows = _rows(core, (target.registers - spare) // vectors, target.registers, pick)

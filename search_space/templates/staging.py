@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from search_space.errors import ScheduleError
 from search_space.expr import REGISTER, Load
 from search_space.plan import working_type
 from search_space.schedule import Copy, Nest, Prefetch, Read, Stage
@@ -26,37 +27,57 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
     loops = tuple(loop for _, loop in blocking.loops)
     if not statement.reduction:
         return Nest(loops, intrinsic=core.binding)
-    reads, prefetches, room = [], [], target.scratch_limit(workload)
+    writes, prefetches = _write_stages(statement, core, blocking, target, pick)
+    reads, room = [], target.scratch_limit(workload)
+    waits_aside = blocking.splits_sums and statement.output.dtype is not statement.reduction.dtype
+    if len(writes) > 1 or waits_aside:
+        depth = blocking.sites["tile"] if waits_aside else writes[0].depth
+        needed = _bytes(blocking, depth, -1, statement.reduction.dtype.size, target)
+        if needed > _MOST_OF_THE_ROOM * room:
+            raise too_much_scratch(needed, room)
+        room -= needed
     for operand, read in enumerate(statement.term_reads):
         if stage := _read_stage(workload, statement, operand, core, blocking, target, pick):
             if read.tensor not in workload.constants and not is_window(read):
                 stage, room = _within(room, stage, blocking, operand, read.dtype.size, target)
             reads.append(Read(operand, (stage,)))
         if ahead := _ahead(read, operand, stage, core, target, pick):
-            prefetches.append(Prefetch(operand, ahead))
-
-    writes = [Stage(blocking.sites["core"], REGISTER)]
-    revisited = blocking.sites["block"] > blocking.sites["tile"]
-    if core.lanes and core.columns is core.lanes.group:
-        if core.columns.strides[-1] != 1 and pick("transposing_tile", (False, True)):
-            copy = Copy(target.lanes(working_type(statement)))
-            site = blocking.sites["tile" if revisited else "panel"]
-            writes.insert(0, Stage(site, form="region", copy=copy))
-        elif statement.output.nbytes > target.caches[1] and pick("prefetch_output", (False, True)):
-            prefetches.append(Prefetch(-1))
+            prefetches += (Prefetch(operand, ahead),)
     preload = statement.adds_to_old_value
-    return Nest(
-        loops, tuple(reads), tuple(writes), core.binding, preload, "root", tuple(prefetches)
-    )
+    return Nest(loops, tuple(reads), writes, core.binding, preload, prefetches=prefetches)
+
+
+def too_much_scratch(needed: int, most: int) -> ScheduleError:
+    message = f"The stages take {needed} bytes; the limit is {most}."
+    return ScheduleError("too much scratch memory", message)
+
+
+def _write_stages(
+    statement: Statement, core: Core, blocking: Blocking, target: Target, pick: Picker
+) -> tuple[tuple[Stage, ...], tuple[Prefetch, ...]]:
+    registers = Stage(blocking.sites["core"], REGISTER)
+    if not (core.lanes and core.columns is core.lanes.group):
+        return (registers,), ()
+    if core.columns.strides[-1] != 1 and pick("transposing_tile", (False, True)):
+        depth = blocking.sites["tile" if blocking.splits_sums else "panel"]
+        copy = Copy(target.lanes(working_type(statement)))
+        return (Stage(depth, form="region", copy=copy), registers), ()
+    is_far = statement.output.nbytes > target.caches[1]
+    return (registers,), (Prefetch(-1),) * (is_far and pick("prefetch_output", (False, True)))
+
+
+def _bytes(blocking: Blocking, depth: int, operand: int, size: int, target: Target) -> int:
+    """The scratch that a packed stage takes, on all threads."""
+    copies = target.threads if depth and blocking.serial_from else 1
+    return copies * blocking.elements(depth, operand) * size
 
 
 def _within(
     room: int, stage: Stage, blocking: Blocking, operand: int, size: int, target: Target
 ) -> tuple[Stage, int]:
-    """The stage, moved inwards until it leaves some of `room` bytes of scratch; and what is left."""
+    """The stage, moved inwards until it leaves some of `room` bytes of scratch; and the rest."""
     while True:
-        copies = target.threads if stage.depth and blocking.serial_from else 1
-        needed = copies * blocking.elements(stage.depth, operand) * size
+        needed = _bytes(blocking, stage.depth, operand, size, target)
         if needed <= _MOST_OF_THE_ROOM * room or stage.depth >= blocking.sites["core"]:
             return stage, room - needed
         depth = max(stage.depth + 1, blocking.serial_from)

@@ -14,6 +14,7 @@ from search_space.records import Params
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.templates import TEMPLATES, Choices, RecordedChoices, Template
+from search_space.templates.staging import too_much_scratch
 from search_space.validation import validate
 from search_space.workload import Workload
 from tuner.search.choices import SteadyChoices
@@ -83,8 +84,7 @@ class Space:
             return None
         needed, most = source.signature.scratch_bytes, self.target.scratch_limit(self.workload)
         if needed > most and self.template in TEMPLATES.values():
-            message = f"The stages take {needed} bytes; the limit is {most}."
-            self.reject(ScheduleError("too much scratch memory", message))
+            self.reject(too_much_scratch(needed, most))
             return None
         return source
 
