@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from functools import lru_cache
 
 from cost_model.traffic import PAGE, Traffic
@@ -17,6 +17,8 @@ _WAYS = 8
 _CALL = 30
 _WEIGHTS = {"/": 7, "sqrt": 8, "maximum": 2, "minimum": 2, **dict.fromkeys(TRANSCENDENTAL, 20)}
 
+Counts = defaultdict[str, float]
+
 
 @lru_cache(maxsize=1024)
 def operations(value: Expr) -> float:
@@ -26,12 +28,12 @@ def operations(value: Expr) -> float:
     return calls + sum(isinstance(node, Cast) for node in nodes)
 
 
-def count_body(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
+def count_body(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     """Adds one thread's part of the innermost work to `counts`."""
     if plan.intrinsic and not plan.intrinsic.built_in:
         counts["arithmetic"] += _call_cycles(plan, traffic)
         return
-    depth, vector = plan.body_depth, plan.vector and plan.vector.axis
+    depth, vector = plan.body_depth, plan.vector_axis
     units = {piece.axis: piece.tile for piece in plan.pieces[plan.call_depth :]}
     units |= {vector: plan.lanes} if vector else {}
     inside = list(dict.fromkeys(piece.axis for piece in plan.pieces[depth:]))
@@ -62,10 +64,10 @@ def _sizes(plan: Plan, axis: Var) -> dict[int, int]:
 
 
 def _count_pass(
-    plan: Plan, traffic: Traffic, steps: dict[Var, int], passes: float, counts: Counter[str]
+    plan: Plan, traffic: Traffic, steps: dict[Var, int], passes: float, counts: Counts
 ) -> None:
     """A pass is bound by arithmetic, loads, issue or latency."""
-    statement, vector = plan.statement, plan.vector and plan.vector.axis
+    statement, vector = plan.statement, plan.vector_axis
     terms, loads, unaligned, shuffles = math.prod(steps.values()), 0.0, 0.0, 0.0
     *reads, output = traffic.accesses
     # Steps of a sum that enclose the whole tile share no loads.

@@ -1,10 +1,10 @@
 """An analytic estimate of a nest's cycles: counts of what it does, each with a price."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 
-from cost_model.body import count_body, operations
+from cost_model.body import Counts, count_body, operations
 from cost_model.traffic import LINE, Access, Traffic
 from search_space.expr import REGISTER
 from search_space.plan import Plan
@@ -72,7 +72,7 @@ class Estimate:
 def estimate(plan: Plan, host: Estimate | None = None) -> Estimate:
     """A placed nest runs on its `host`'s threads, on data that is still in the cache."""
     traffic, target = Traffic(plan), plan.target
-    counts: Counter[str] = Counter()
+    counts: Counts = defaultdict(float)
     count_body(plan, traffic, counts)
     _count_results(plan, traffic, counts)
     peak = plan.lanes * target.vector_operations_per_cycle * target.threads
@@ -108,11 +108,11 @@ def _busiest_share(plan: Plan, shared: list[int]) -> float:
     return min(1, share)
 
 
-def _count_results(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
+def _count_results(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     """Starting the sums, moving them outwards, and the epilogue."""
     if not plan.writes:
         return
-    output, vector = traffic.accesses[-1], plan.vector and plan.vector.axis
+    output, vector = traffic.accesses[-1], plan.vector_axis
     outputs, lanes = (
         output.elements(traffic.tiles[0]),
         plan.lanes if vector in output.strides else 1,
@@ -136,7 +136,7 @@ def _count_results(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
             counts["scattered_results"] += stored + 2.5 * (visits - outputs)
 
 
-def _count_memory(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
+def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     first, second, third = plan.target.caches
     busy = counts["arithmetic"]
     prefetched = {each.operand for each in plan.nest.prefetches}
@@ -169,9 +169,7 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counter[str]) -> None:
         counts["contested_lines"] += visits / run * bool(gap)
 
 
-def _count_copy(
-    plan: Plan, traffic: Traffic, access: Access, stage: Stage, counts: Counter[str]
-) -> None:
+def _count_copy(plan: Plan, traffic: Traffic, access: Access, stage: Stage, counts: Counts) -> None:
     moved, trips = traffic.moved(access, stage.depth), traffic.trips[stage.depth]
     if traffic.threads > 1 and all(p.kind != "parallel" for p in plan.pieces[: stage.depth]):
         # One tile for all threads: each reads lines that another has written.

@@ -1,6 +1,6 @@
 """How well a model ranks the trials of workloads that it has not seen."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from cost_model.model import LEAST_EXAMPLES, Group, Model, learn
@@ -8,7 +8,7 @@ from cost_model.model import LEAST_EXAMPLES, Group, Model, learn
 _MOST_FOLDS = 32
 
 
-def rank_correlations(workloads: Mapping[Hashable, Sequence[Group]]) -> tuple[float, float] | None:
+def rank_correlations(workloads: Mapping[str, Sequence[Group]]) -> tuple[float, float] | None:
     """Spearman's, of the learned model and of the analytic estimate: the mean over workloads.
 
     Each is left out in turn, in all its settings; if there are many, several at a time. None if

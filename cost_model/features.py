@@ -53,7 +53,7 @@ def features(plans: Sequence[Plan]) -> Features:
 
 def _describe(plan: Plan, cost: Estimate) -> list[float]:
     traffic, target, pieces = cost.traffic, plan.target, plan.pieces
-    vector = plan.vector and plan.vector.axis
+    vector = plan.vector_axis
     core = plan.writes[-1].depth if plan.writes else 0
     unrolled = [piece for piece in pieces if piece.kind == "unrolled"]
     outer = [piece for piece in pieces[:core] if not piece.reduces]

@@ -78,7 +78,8 @@ def learn(groups: Iterable[Group]) -> Model:
     cycle_seconds = math.exp(statistics.median(offset for _, _, offset in found))
     if count < LEAST_EXAMPLES:
         return Model(None, cycle_seconds, count, len(timed))
-    labels, weights = ([value for each in found for value in each[n]] for n in (0, 1))
+    labels = [label for each in found for label in each[0]]
+    weights = [weight for each in found for weight in each[1]]
     trees = min(100, 20 + count // 20)
     forest = grow(np.concatenate(tables), labels, weights, trees, eta=0.08, min_child_weight=3)
     return Model(forest, cycle_seconds, count, len(timed))

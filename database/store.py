@@ -134,9 +134,8 @@ class Store:
         query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
         with self._db.reading() as db:
             rows = db.execute(query.where(winners.c.task == task.id).order_by(winners.c.seconds))
-            return [
-                Best(_trial(row), row.median, row.spread) for row in rows if serves(row.variant)
-            ]
+            served = ((_trial(row), row) for row in rows if serves(row.variant))
+            return [Best(record, row.median, row.spread) for record, row in served if record]
 
     def fastest(self, task: Task, count: int, serves: Serves = _any) -> list[TrialRecord]:
         passed = (trials.c.task == task.id) & trials.c.seconds.is_not(None)
@@ -190,14 +189,9 @@ class Store:
     def _trials(
         self, where: ColumnElement[bool], order: ColumnElement[Any], count: int | None = None
     ) -> Iterator[TrialRecord]:
-        """Rows whose schedules only a later release can read are passed over."""
         with self._db.reading() as db:
-            for row in db.execute(select(trials).where(where).order_by(order).limit(count)):
-                try:
-                    record = _trial(row)
-                except ScheduleError:
-                    continue
-                yield record
+            rows = db.execute(select(trials).where(where).order_by(order).limit(count))
+            yield from filter(None, map(_trial, rows))
 
 
 def _on(machine: Hardware) -> ColumnElement[bool]:
@@ -226,9 +220,14 @@ def _task(row: Row[Any]) -> Task:
     return Task(row.id, row.workload_key, row.name, row.text, setting)
 
 
-def _trial(row: Row[Any]) -> TrialRecord:
+def _trial(row: Row[Any]) -> TrialRecord | None:
+    """None if only a later release can read its schedule."""
+    try:
+        schedule = Schedule.from_json(row.schedule)
+    except ScheduleError:
+        return None
     trial = Trial(
-        schedule=Schedule.from_json(row.schedule),
+        schedule=schedule,
         outcome=Outcome(Status(row.status), row.seconds, row.reason),
         params=row.params,
         features=tuple(row.features),

@@ -168,6 +168,10 @@ class Plan:
     def vector(self) -> Piece | None:
         return next((piece for piece in self.pieces if piece.kind == "vectorized"), None)
 
+    @property
+    def vector_axis(self) -> Var | None:
+        return self.vector.axis if self.vector else None
+
     @cached_property
     def writes(self) -> tuple[Stage, ...]:
         """The nest's write stages, with those that its reduction needs and does not list."""

@@ -43,7 +43,8 @@ def export(
     all have a kernel, and only files that an export made are replaced.
     """
     workloads, folder = read_workloads(workload), Path(os.path.expanduser(folder))  # noqa: PTH111
-    names, files, exported = _names(workloads, name), {}, []
+    names, exported = _names(workloads, name), []
+    files: dict[Path, str] = {}
     for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
         schedule, target = found.result.schedule, found.target
         code, source = standalone(parsed, schedule, target, stem), folder / f"{stem}.c"

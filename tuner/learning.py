@@ -1,6 +1,7 @@
 """What the database's trials teach: the stored cost model, and similar workloads' winners."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from cost_model.features import NAMES, VERSION, Features, features
 from cost_model.model import LEAST_EXAMPLES, Example, Group, Model, learn
 from cost_model.similarity import distance
 from database import Store, Task, TrialRecord
+from search_space.cpu import INSTRUCTION_SETS
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Hardware, Params, Setting
@@ -36,6 +38,16 @@ def _workload(text: str) -> Workload:
     return parse(text)
 
 
+def _readable_tasks(store: Store, hardware: Hardware) -> list[Task]:
+    """The newest, less any whose notation or target only a later release knows."""
+    tasks = []
+    for task in store.tasks(machine=hardware)[-_MOST_TASKS:]:
+        with suppress(InputError):
+            _workload(task.text)
+            tasks += [task] * (task.setting.target in INSTRUCTION_SETS)
+    return tasks
+
+
 def _features(
     task: Task, version: int, stored: Features, schedule: Schedule | str
 ) -> Features | None:
@@ -57,7 +69,8 @@ def example_of(task: Task, record: TrialRecord) -> Example | None:
 
 def examples(store: Store, hardware: Hardware) -> dict[str, list[Group]]:
     """By workload, the newest trials of each of the newest tasks."""
-    tasks, found = store.tasks(machine=hardware)[-_MOST_TASKS:], defaultdict(list)
+    tasks = _readable_tasks(store, hardware)
+    found: dict[str, list[Group]] = defaultdict(list)
     sizes, room = store.trial_counts(hardware), _MOST_EXAMPLES
     for done, task in enumerate(sorted(tasks, key=lambda task: sizes.get(task.id, 0))):
         groups: dict[str, list[Example]] = defaultdict(list)
@@ -97,10 +110,12 @@ def relatives(store: Store, workload: Workload, setting: Setting) -> list[Relati
     def remoteness(task: Task) -> float:
         return distance(workload, _workload(task.text)) + 4 * (task.setting != setting)
 
-    tasks = (t for t in store.tasks(machine=setting.hardware) if t.setting.target == setting.target)
+    tasks = (
+        t for t in _readable_tasks(store, setting.hardware) if t.setting.target == setting.target
+    )
     others = [task for task in tasks if (task.key, task.setting) != (workload.key, setting)]
     found = []
-    for task in sorted(others[-_MOST_TASKS:], key=remoteness):
+    for task in sorted(others, key=remoteness):
         if (best := store.best(task)) and best.record.trial.params:
             found.append(Relative(task.name, best.record.trial.params))
         if len(found) == _RELATIVES:

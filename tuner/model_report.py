@@ -41,8 +41,10 @@ def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
             )
         with machine_turn():
             learnt = stored_model(store, machine) or learn_model(store, machine)
-            correlations = rank_correlations(examples(store, machine)) or (None, None)
+            learned, analytic = rank_correlations(examples(store, machine)) or (None, None)
     gains = learnt.forest.gains if learnt.forest else ()
     ranked = sorted(zip(gains, NAMES, strict=False), reverse=True)[:_SHOWN_FEATURES]
     shares = {name: gain / sum(gains) for gain, name in ranked if gain > 0}
-    return ModelReport(machine.name, learnt.trials, stored, learnt.workloads, *correlations, shares)
+    return ModelReport(
+        machine.name, learnt.trials, stored, learnt.workloads, learned, analytic, shares
+    )

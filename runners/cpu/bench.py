@@ -42,6 +42,7 @@ class Bench:
         self._runtime = ctypes.CDLL(str(runtime))
         self._workload = workload
         self._parameters = workload.inputs + workload.outputs
+        self._types = {t: numpy_type(t.dtype) for t in self._parameters}
         start = time.perf_counter()
         self._probes = search_probes(workload)
         self._setup_seconds = time.perf_counter() - start
@@ -116,7 +117,7 @@ class Bench:
             if (key := (tensor, alignment, at_start)) not in self._guarded:
                 self._guarded[key] = Guarded(tensor.nbytes, alignment, at_start)
             memory[tensor] = self._guarded[key]
-        arrays = {t: m.bytes.view(numpy_type(t.dtype)).reshape(t.shape) for t, m in memory.items()}
+        arrays = {t: m.bytes.view(self._types[t]).reshape(t.shape) for t, m in memory.items()}
         extra = [
             Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)
         ]
@@ -148,7 +149,7 @@ class Bench:
         signature, arrays = library.signature, []
         for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
             if (tensor, alignment) not in self._timed:
-                array = np.zeros(tensor.shape, numpy_type(tensor.dtype))
+                array = np.zeros(tensor.shape, self._types[tensor])
                 array[...] = self._probes[0].arrays.get(tensor, 0)
                 self._timed[tensor, alignment] = (
                     array if alignment == 1 else aligned_copy(array, max(alignment, ALIGNMENT))

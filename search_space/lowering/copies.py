@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from search_space.expr import REGISTER, Expr, Load, walk
 from search_space.index import Index, Var, flatten
-from search_space.lowering.cursor import Body, Cursor, Span, loop, nest
+from search_space.lowering.cursor import Body, Cursor, Span, nest
 from search_space.lowering.ir import Block
 from search_space.lowering.stages import Tile
 from search_space.lowering.storage import Storage

@@ -1,7 +1,7 @@
 """The loops around a core: tiles for threads and caches, and where operands are staged.
 
 From the outside in: the threads' tiles, a block of the reduction, a band of the inner register
-loop, and the two loops over register tiles. An axis like the rows' may be crossed just outside them.
+loop, and the two loops over register tiles. An axis like the rows' may go just outside them.
 """
 
 import itertools

@@ -40,7 +40,7 @@ class Core:
 
     @property
     def row_mate(self) -> Group | None:
-        """Another axis that leaves the same operands alone as the rows, as an image's height does."""
+        """Another axis that leaves the same operands alone as the rows: an image's height."""
         if not (self.lanes and self.rows and self.columns):
             return None
         reads, rows = range(len(self.rows.strides) - 1), self.rows

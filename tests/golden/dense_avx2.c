@@ -45,7 +45,7 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
   for (i64x1 j0_0 = 0; j0_0 < 3; j0_0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 4096LL;
     for (i64x1 k0_1 = 0; k0_1 < 2; k0_1++) {
-      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(128, 259 - 128*j0_0)) / 16); j1_2++) {
+      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(128, -128*j0_0 + 259)) / 16); j1_2++) {
         {
           float *T_B_packed = (float *)(own + 0);  // [48, 2, 8]
           for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
@@ -113,11 +113,11 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
           }
         }
       }
-      if (((min_i64x1(128, 259 - 128*j0_0)) % 16) >= 1) {
+      if (((min_i64x1(128, -128*j0_0 + 259)) % 16) >= 1) {
         {
           float *T_B_packed2 = (float *)(own + 0);  // [48, 1, 3]
           for (i64x1 k1_2 = 0; k1_2 < 48; k1_2++) {
-            store_part_f32x8(&T_B_packed2[3*k1_2], load_part_f32x8(&T_B[12432*k0_1 + 259*k1_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3), 0, 3);
+            store_part_f32x8(&T_B_packed2[3*k1_2], load_part_f32x8(&T_B[12432*k0_1 + 259*k1_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3), 0, 3);
           }
           for (i64x1 i0_2 = 0; i0_2 < 2; i0_2++) {
             {
@@ -128,10 +128,10 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 T_C_register2[2] = splat_f32x8(0.0f);
                 T_C_register2[3] = splat_f32x8(0.0f);
               } else {
-                T_C_register2[0] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3);
-                T_C_register2[1] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 259], 0, 3);
-                T_C_register2[2] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 518], 0, 3);
-                T_C_register2[3] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 777], 0, 3);
+                T_C_register2[0] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3);
+                T_C_register2[1] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], 0, 3);
+                T_C_register2[2] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], 0, 3);
+                T_C_register2[3] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], 0, 3);
               }
               for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
                 f32x1 v6 = T_A[384*i0_2 + 48*k0_1 + k1_3];
@@ -145,15 +145,15 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 add_product_f32x8(T_C_register2[3], splat_f32x8(v10), v7);
               }
               if (k0_1 >= 1) {
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[0] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 259], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[1] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 518], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[2] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 777], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[3] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], 0, 3))), 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[0] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[1] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[2] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[3] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
               } else {
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16)], T_C_register2[0], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 259], T_C_register2[1], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 518], T_C_register2[2], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, 259 - 128*j0_0)) / 16) + 777], T_C_register2[3], 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], T_C_register2[0], 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], T_C_register2[1], 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], T_C_register2[2], 0, 3);
+                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], T_C_register2[3], 0, 3);
               }
             }
           }

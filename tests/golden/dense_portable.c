@@ -40,7 +40,7 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
   for (i64x1 j0_0 = 0; j0_0 < 5; j0_0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 4096LL;
     for (i64x1 k0_1 = 0; k0_1 < 2; k0_1++) {
-      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(64, 259 - 64*j0_0)) / 8); j1_2++) {
+      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(64, -64*j0_0 + 259)) / 8); j1_2++) {
         {
           float *T_B_packed = (float *)(own + 0);  // [48, 2, 4]
           for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
@@ -108,11 +108,11 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
           }
         }
       }
-      if (((min_i64x1(64, 259 - 64*j0_0)) % 8) >= 1) {
+      if (((min_i64x1(64, -64*j0_0 + 259)) % 8) >= 1) {
         {
           float *T_B_packed2 = (float *)(own + 0);  // [48, 1, 3]
           for (i64x1 k1_2 = 0; k1_2 < 48; k1_2++) {
-            store_part_f32x4(&T_B_packed2[3*k1_2], load_part_f32x4(&T_B[12432*k0_1 + 259*k1_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3), 0, 3);
+            store_part_f32x4(&T_B_packed2[3*k1_2], load_part_f32x4(&T_B[12432*k0_1 + 259*k1_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3), 0, 3);
           }
           for (i64x1 i0_2 = 0; i0_2 < 2; i0_2++) {
             {
@@ -123,10 +123,10 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 T_C_register2[2] = splat_f32x4(0.0f);
                 T_C_register2[3] = splat_f32x4(0.0f);
               } else {
-                T_C_register2[0] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3);
-                T_C_register2[1] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], 0, 3);
-                T_C_register2[2] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 518], 0, 3);
-                T_C_register2[3] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 777], 0, 3);
+                T_C_register2[0] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3);
+                T_C_register2[1] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], 0, 3);
+                T_C_register2[2] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], 0, 3);
+                T_C_register2[3] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], 0, 3);
               }
               for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
                 f32x1 v6 = T_A[384*i0_2 + 48*k0_1 + k1_3];
@@ -140,15 +140,15 @@ KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bi
                 add_product_f32x4(T_C_register2[3], splat_f32x4(v10), v7);
               }
               if (k0_1 >= 1) {
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[0] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[1] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[2] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[3] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[0] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[1] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[2] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[3] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
               } else {
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8)], T_C_register2[0], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 259], T_C_register2[1], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 518], T_C_register2[2], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, 259 - 64*j0_0)) / 8) + 777], T_C_register2[3], 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], T_C_register2[0], 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], T_C_register2[1], 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], T_C_register2[2], 0, 3);
+                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], T_C_register2[3], 0, 3);
               }
             }
           }

@@ -196,7 +196,7 @@ def test_intrinsics_says_what_fits_and_why_the_rest_do_not(plugin):
         "adds": ["pads k", "copies A", "copies B"],
     } in listed["dot"]["mappings"]
     for name, row in listed.items():
-        assert row["fits"] == name.startswith(("dot", "broadcast_fma_f32")) == (not row["reason"])
+        assert row["fits"] == (name == "dot" or "broadcast_fma_f32" in name) == (not row["reason"])
     assert "a=A b=B c=C; k=k; copies B" in run("intrinsics", SMALL, "--plugin", plugin).stdout
     assert "c = sum(a[k] * b[k])" in run("intrinsics", "--plugin", plugin).stdout
 

@@ -44,8 +44,8 @@ class ModelSampler(BaseSampler):
 
 
 def new_study(sampler: str, pool: Pool | None, seed: int) -> Study:
-    chosen = ModelSampler(pool, seed) if pool else None
-    chosen = chosen or (TPESampler(seed=seed) if sampler == "tpe" else RandomSampler(seed))
+    chosen: BaseSampler = TPESampler(seed=seed) if sampler == "tpe" else RandomSampler(seed)
+    chosen = ModelSampler(pool, seed) if pool else chosen
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=chosen)
