@@ -12,39 +12,43 @@ from search_space.schedule import Stage
 
 PRICES = {
     "arithmetic": 1.0,
-    "loads": 0.2,
-    "unaligned_loads": 0.022,
+    "loads": 0.034,
+    "unaligned_loads": 0.052,
     "crowded_loads": 0.4,
-    "near_bounds": 0.25,
-    "shuffles": 0.099,
-    "long_bodies": 0.026,
-    "passes": 0.11,
-    "loop_entries": 1.6,
-    "tiles": 2.0,
-    "result_vectors": 0.9,
-    "scattered_results": 0.44,
-    "lane_sums": 12.0,
-    "epilogue": 0.98,
-    "copies": 11.0,
-    "copied_vectors": 3.0,
-    "copied_rows": 2.3,
-    "transposed_elements": 0.33,
-    "copied_far_lines": 1.2,
-    "shared_lines": 8.7,
-    "contested_lines": 33.0,
-    "l1_lines": 0.41,
-    "l1_runs": 1.0,
+    "near_bounds": 0.019,
+    "shuffles": 0.032,
+    "long_bodies": 0.012,
+    "passes": 0.14,
+    "loop_entries": 0.67,
+    "tiles": 0.13,
+    "result_vectors": 1.5,
+    "scattered_results": 0.33,
+    "lane_sums": 16.0,
+    "epilogue": 0.6,
+    "copies": 14.0,
+    "copied_vectors": 1.7,
+    "copied_rows": 1.6,
+    "transposed_elements": 0.19,
+    "copied_far_lines": 2.6,
+    "copied_far_runs": 0.77,
+    "staged_past_l1": 1.3,
+    "staged_past_l2": 2.9,
+    "shared_lines": 1.1,
+    "contested_lines": 93.0,
+    "l1_lines": 0.13,
+    "l1_runs": 0.88,
     "l1_stalls": 1.1,
-    "l2_lines": 0.28,
-    "l2_runs": 8.0,
-    "l2_stalls": 0.48,
-    "l2_output_lines": 2.2,
-    "l3_lines": 1.8,
-    "l3_lines_in_one_stream": 2.4,
-    "l1_lines_in_streams": 0.061,
-    "l3_stalls": 0.77,
-    "prefetches": 0.23,
-    "regions": 6000.0,
+    "l2_lines": 0.18,
+    "l2_runs": 7.0,
+    "l2_stalls": 0.33,
+    "l2_output_lines": 0.25,
+    "l3_lines": 2.0,
+    "l3_lines_in_one_stream": 0.16,
+    "l1_lines_in_streams": 0.048,
+    "l3_bursts": 0.43,
+    "l3_stalls": 0.12,
+    "prefetches": 0.05,
+    "regions": 6200.0,
     "calls": 30.0,
 }
 """In cycles. They were fitted to random products and convolutions on an x86 core (Zen 3); the
@@ -151,6 +155,13 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     counts["l3_lines"] += (far[0] * reads_left + far[2]) / LINE
     counts["l3_lines_in_one_stream"] += far[0] / LINE * (not streams)
     counts["l1_lines_in_streams"] += near[0] / LINE * streams
+    # The largest operand is fetched only while the first of the tiles that share it is worked on.
+    largest = max(traffic.accesses, key=lambda access: access.elements(traffic.whole))
+    tile = traffic.tiles[plan.writes[-1].depth if plan.writes else 0]
+    sharers = math.prod(
+        n / tile[a] for a, n in traffic.tiles[0].items() if a not in largest.strides
+    )
+    counts["l3_bursts"] += max(0, far[0] / _BYTES_PER_CYCLE[2] - busy / sharers)
     for level, (read, _, written) in enumerate((near, middle, far)):
         waiting = max(0, (read + written) / _BYTES_PER_CYCLE[level] - busy)
         counts[f"l{level + 1}_stalls"] += waiting
@@ -191,4 +202,9 @@ def _count_copy(plan: Plan, traffic: Traffic, access: Access, stage: Stage, coun
     else:
         counts["transposed_elements"] += elements * min(1, access.size / 4)
     if traffic.occupied(0) > plan.target.caches[1]:
-        counts["copied_far_lines"] += moved / LINE + moved / run
+        counts["copied_far_lines"] += moved / LINE
+        counts["copied_far_runs"] += moved / run
+    # A stage that outgrows a cache is written to the next, and read back from there.
+    for level, capacity in enumerate(plan.target.caches[:2], 1):
+        lost = min(1, max(0, 2 * moved / trips / capacity - 0.6))
+        counts[f"staged_past_l{level}"] += lost * moved / LINE

@@ -7,7 +7,7 @@ from cost_model.estimate import PRICES, Estimate, estimate
 from search_space.plan import Plan
 from search_space.schedule import Place
 
-VERSION = 5
+VERSION = 9
 """Raise it when the features or the estimate change. Stored rows are then worked out afresh."""
 
 _OPERAND = ("stage", "constant", "tile_over_l1", "times_fetched", "run_bytes", "gap_alignment")

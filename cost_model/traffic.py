@@ -13,6 +13,8 @@ from search_space.schedule import Stage
 from search_space.workload import Statement
 
 LINE, PAGE = 64, 4096
+_STRADDLED = 48
+"""The bytes of its first and last lines that a run does not use, on average."""
 _FITS, _OVERFLOWS = 0.6, 1.3
 """A working set stays in a cache up to the first share of it, and is lost from the second on."""
 
@@ -111,7 +113,8 @@ class Traffic:
         if len(plan.writes) > 1:
             self.stages[-1] = plan.writes[0]
         self.whole: Extents = {axis: axis.extent for axis in plan.fusion.variables.values()}
-        current, self.threads = dict(self.whole), 1.0
+        current: dict[Var, float] = dict(self.whole)
+        self.threads = 1.0
         for piece in plan.pieces:
             if piece.kind == "parallel":
                 sharing = min(piece.count, plan.target.threads / self.threads)
@@ -135,7 +138,9 @@ class Traffic:
                 size = access.elements(tiles) * access.size
                 run, gap = (size, 0) if stage and depth >= stage.depth else access.run(tiles)
                 # Runs that are a large power of two apart crowd into a few of a cache's sets.
-                occupied += size * max(1, max(LINE, min(gap & -gap, PAGE)) / run) if gap else size
+                occupied += (
+                    size * max(run + _STRADDLED, min(gap & -gap, PAGE)) / run if gap else size
+                )
                 pieces = size / run if gap else 0
             self._footprints[depth] = Footprint(occupied, read, runs, size)
         return self._footprints[depth]

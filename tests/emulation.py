@@ -55,7 +55,7 @@ static float from_bf16(unsigned short bits) {
 
 # These take their operands in the order of their constraints, the result first.
 _ASSEMBLY = re.compile(
-    r'__asm__\("(?:%\{vex%\} )?(\w+) (?:\$0, )?(?:%2, )?%1, %0" ((?:[:,] "[^"]+"\(\w+\) ?)+)\)'
+    r'__asm__(?: volatile)?\("(?:%\{vex%\} )?(\w+) (?:\$0, )?(?:%2, )?%1, %0" ((?:[:,] "[^"]+"\(\w+\) ?)+)\)'
 )
 
 
@@ -68,7 +68,7 @@ def assert_right_emulated(parsed, schedule, target):
     source = loadable_source(parsed, schedule, target)
     flags = tuple(flag for flag in source.flags if "avx512" not in flag and "vnni" not in flag)
     emulated = replace(source, code=_PRELUDE + _ASSEMBLY.sub(call, source.code), flags=flags)
-    assert not re.search('__asm__[(]"(?!"|vshufps)', emulated.code)
+    assert not re.search('__asm__( volatile)?[(]"(?!"|vshufps)', emulated.code)
     with Worker(parsed) as worker:
         assert worker.build(source).error.result() is None
         outcome = worker.vet(worker.build(emulated))

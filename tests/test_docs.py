@@ -61,7 +61,10 @@ def test_the_readme_and_the_reference_run_from_an_installed_wheel(tmp_path):
     assert Path(where.strip()).is_relative_to(site)
     _, layer, commands, program = (code for _, code in blocks(PAGES[0]))
     (tmp_path / "dense.tune").write_text(layer)
-    assert "kernel_run" in run("bash", "-ec", commands)
+    assert "dense.h" in run("bash", "-ec", commands)
+    program_in_c, build = (code for _, code in blocks(ROOT / "docs" / "cpu.md"))
+    (tmp_path / "main.c").write_text(program_in_c)
+    assert run("bash", "-ec", build.replace("-mavx2 -mfma -mf16c", "-march=native")) == "769\n"
     assert run(sys.executable, "-c", f"{program}print(y.min(), y.max())") == "769.0 769.0\n"
     [(_, program)] = blocks(ROOT / "docs" / "reference.md")
     assert run(sys.executable, "-c", f"{program}print(y.min())").endswith("49.0\n")

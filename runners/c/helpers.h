@@ -114,10 +114,10 @@ static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
 
 //: add_product ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
 /* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
-#define add_product_$T(c, a, b) __asm__("vfmadd231p$letter %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#define add_product_$T(c, a, b) __asm__ volatile("vfmadd231p$letter %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
 //: add_product (f32x4|f64x2)/neon
 #define add_product_$T(c, a, b) \
-  __asm__("fmla %0.$N$letter, %1.$N$letter, %2.$N$letter" : "+w"(c) : "w"(a), "w"(b))
+  __asm__ volatile("fmla %0.$N$letter, %1.$N$letter, %2.$N$letter" : "+w"(c) : "w"(a), "w"(b))
 //: add_product
 #define add_product_$T(c, a, b) ((c) += (a) * (b))
 //: fma f32x8/avx
@@ -127,14 +127,14 @@ static inline $T fma_$T($T a, $T b, $T c) { add_product_$T(c, a, b); return c; }
 
 //: vpmaddwd
 #define vpmaddwd_$T(c, a, b) do { $T pairs; \
-  __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(c), "=&v"(pairs) : "v"(a), "v"(b)); \
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(c), "=&v"(pairs) : "v"(a), "v"(b)); \
 } while (0)
 //: vpdpbusd,vpdpwssd .*/avx2
-#define ${name}_$T(c, a, b) __asm__("%{vex%} $name %2, %1, %0" : "+x"(c) : "x"(a), "x"(b))
+#define ${name}_$T(c, a, b) __asm__ volatile("%{vex%} $name %2, %1, %0" : "+x"(c) : "x"(a), "x"(b))
 //: vpdpbusd,vpdpwssd,vdpbf16ps
-#define ${name}_$T(c, a, b) __asm__("$name %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#define ${name}_$T(c, a, b) __asm__ volatile("$name %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
 //: sdot,udot
-#define ${name}_$T(c, a, b) __asm__("$name %0.4s, %1.16b, %2.16b" : "+w"(c) : "w"(a), "w"(b))
+#define ${name}_$T(c, a, b) __asm__ volatile("$name %0.4s, %1.16b, %2.16b" : "+w"(c) : "w"(a), "w"(b))
 
 //: greater ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
 static inline $T greater_$T($T a, $T b) { __asm__("vmaxp$letter %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }

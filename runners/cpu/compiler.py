@@ -21,7 +21,7 @@ _INSTALL = "Install gcc (on Debian or Ubuntu: apt-get install gcc), or name a co
 _QUICK_GCC = (
     "-O1 -fexpensive-optimizations -fira-region=all -falign-loops=32 -fno-tree-pta -fno-dse "
     "-fno-tree-dse -fno-tree-dominator-opts -fno-tree-bit-ccp -fno-forward-propagate "
-    "-fno-ipa-pure-const -fno-tree-slsr -fno-tree-sink -fno-tree-reassoc -fno-cprop-registers "
+    "-fno-ipa-pure-const -fno-tree-slsr -fno-tree-sink -fno-tree-reassoc "
     "-fno-asynchronous-unwind-tables -fno-use-linker-plugin -ftrack-macro-expansion=0"
 )
 # The C library is in the process already, and reading it takes a seventh of a build.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from textwrap import wrap
 
 from runners.c.helpers import C_TYPES
-from runners.c.memory import ALIGNMENT
+from runners.c.memory import ALIGNMENT, PAGE, round_up
 from runners.c.names import Names
 from runners.cpu.source import compiler_flags, emit_for, link_flags
 from search_space.cpu import INSTRUCTION_SETS, NEON
@@ -41,7 +41,7 @@ extern "C" {{
 
 // The threads that it was tuned for. It is right with any number from 1.
 #define {name}_THREADS {threads}
-// The memory that it needs. Both blocks start at multiples of {name}_ALIGNMENT bytes.
+// The memory that it needs. Both blocks, and their sizes, are aligned to {name}_ALIGNMENT bytes.
 #define {name}_ALIGNMENT {alignment}
 #define {name}_PREPARED_BYTES ((size_t){prepared})
 #define {name}_SCRATCH_BYTES(threads) ((size_t){shared} + (size_t)(threads) * {per_thread})
@@ -105,8 +105,8 @@ void {run} {{
 }}
 
 int {once} {{
-  const size_t unit = {name}_ALIGNMENT, kept = ({name}_PREPARED_BYTES / unit + 1) * unit;
-  char *prepared = aligned_alloc(unit, kept + {name}_SCRATCH_BYTES({name}_THREADS));
+  const size_t kept = {name}_PREPARED_BYTES;
+  char *prepared = aligned_alloc({name}_ALIGNMENT, kept + {name}_SCRATCH_BYTES({name}_THREADS));
   if (!prepared) return -1;
   {name}_prepare({constants}prepared, prepared + kept, {name}_THREADS);
   {name}_run({arguments}, prepared, prepared + kept, {name}_THREADS);
@@ -160,8 +160,8 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "link": _commented(("-fopenmp", *link)),
         "threads": target.threads,
         "alignment": max([ALIGNMENT, *emitted.alignments.values()]),
-        "prepared": memory.prepared,
-        "shared": memory.shared,
+        "prepared": round_up(memory.prepared + 1, PAGE),
+        "shared": memory.shared or PAGE,
         "per_thread": memory.per_thread,
         "prepare": f"{name}_prepare({declared(constants, 'void *prepared', *working)})",
         "run": f"{name}_run({declared(parameters, 'const void *prepared', *working)})",

@@ -15,7 +15,7 @@ typedef float f32x8 __attribute__((vector_size(32)));
 typedef float f32x1;
 #define splat_f32x8(x) ((f32x1)(x) - (f32x8){0})
 /* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
-#define add_product_f32x8(c, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#define add_product_f32x8(c, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
 static inline f32x8 greater_f32x8(f32x8 a, f32x8 b) { __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
 typedef int i32x8 __attribute__((vector_size(32)));
 typedef int i32x1;

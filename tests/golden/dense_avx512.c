@@ -15,7 +15,7 @@ typedef float f32x16 __attribute__((vector_size(64)));
 typedef float f32x1;
 #define splat_f32x16(x) ((f32x1)(x) - (f32x16){0})
 /* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
-#define add_product_f32x16(c, a, b) __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#define add_product_f32x16(c, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
 static inline f32x16 greater_f32x16(f32x16 a, f32x16 b) { __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
 typedef unsigned u32x1;
 static inline u32x1 bitmask_u32x1(i64x1 low, i64x1 high) {

@@ -15,7 +15,7 @@ typedef float f32x4 __attribute__((vector_size(16)));
 typedef float f32x1;
 #define splat_f32x4(x) ((f32x1)(x) - (f32x4){0})
 #define add_product_f32x4(c, a, b) \
-  __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b))
+  __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b))
 typedef int i32x4 __attribute__((vector_size(16)));
 static inline f32x4 select_f32x4(i32x4 mask, f32x4 a, f32x4 b) { return (f32x4)((mask & (i32x4)a) | (~mask & (i32x4)b)); }
 /* The second if either is NaN. */
