@@ -55,7 +55,8 @@ static float from_bf16(unsigned short bits) {
 
 # These take their operands in the order of their constraints, the result first.
 _ASSEMBLY = re.compile(
-    r'__asm__(?: volatile)?\("(?:%\{vex%\} )?(\w+) (?:\$0, )?(?:%2, )?%1, %0" ((?:[:,] "[^"]+"\(\w+\) ?)+)\)'
+    r'__asm__(?: volatile)?\("(?:%\{vex%\} )?(\w+) '
+    r'(?:\$0, )?(?:%2, )?%1, %0" ((?:[:,] "[^"]+"\(\w+\) ?)+)\)'
 )
 
 

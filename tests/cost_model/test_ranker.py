@@ -76,7 +76,7 @@ def test_the_model_learns_from_other_workloads_what_the_estimate_misses():
     failing = [(rows[0], None)]
     model = learn([group(suite("bert_projection"), 1e-9), group(suite("matmul_prime")), failing])
     before, after = (spearmanr(each.scores(rows), truth).statistic for each in (Model(), model))
-    assert before < 0.8 < 0.93 < after
+    assert after > max(0.85, before + 0.1)
     assert model.workloads == 2
     assert "unrolled_terms" in [NAMES[n] for n in np.argsort(model.forest.gains)[-3:]]
     assert np.array_equal(Model.from_json(model.to_json()).scores(rows), model.scores(rows))

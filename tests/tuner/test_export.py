@@ -127,7 +127,8 @@ def test_it_is_right_or_refuses_to_build_under_other_flags(tmp_path):
 )
 def test_neon_kernels_are_right_under_qemu(tmp_path, text, route, instruction):
     parsed, target = workload(text), cpu_target(NEON, 2, CACHES, NEON.extensions)
-    code = written(parsed, sampled(parsed, target, through=route), target, tmp_path)
+    drawn = (sampled(parsed, target, seed, through=route) for seed in range(9))
+    code = written(parsed, next(each for each in drawn if each.intrinsic), target, tmp_path)
     assert instruction in code.source
     compiler, runner = ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64", "-cpu", "max"]
     assert_program_is_right(parsed, tmp_path, "layer", code.flags, compiler, runner=runner)
