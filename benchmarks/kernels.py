@@ -85,6 +85,10 @@ def measure(
     if (METASCHEDULE / name / "summary.json").exists() and (target_name, threads) == ("cpu", None):
         rivals["MetaSchedule"] = "benchmarks.peers.metaschedule:ways", text, METASCHEDULE / name
     standings = arena.race(rivals)
+    if standings.seconds.keys().isdisjoint(LIBRARIES):
+        raise SystemExit(
+            f"No library gives our result for {name}. Others came from {standings.wrong}."
+        )
     limits = {"arithmetic": arithmetic_seconds, "bytes": streaming_seconds}
     least, bound_by = max((limit(workload, target), kind) for kind, limit in limits.items())
     scratch = loadable_source(

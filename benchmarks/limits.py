@@ -67,8 +67,10 @@ def peak(intrinsic: Intrinsic, target: Target) -> float:
     """Operations a second of a built-in intrinsic on registers alone, on all threads."""
     statement, sums = intrinsic.statement, [f"s{n}" for n in range(_SUMS)]
     vector = f"{statement.output.dtype}x{statement.output.shape[0]}"
-    operand = "x" if statement.axes[-1].extent == 1 else "&x"
-    updates = (Template(intrinsic.update).substitute(a=operand, b=operand, c=s) for s in sums)
+    # Each sum is a factor of its own product, so that no compiler can lift that out of the loop.
+    in_registers, update = statement.axes[-1].extent == 1, Template(intrinsic.update)
+    factors = [(s, "x") if in_registers else ("&x", "&x") for s in sums]
+    updates = (update.substitute(a=a, b=b, c=s) for (a, b), s in zip(factors, sums, strict=True))
     code = _SPIN.format(
         threads=target.threads,
         vector=vector,

@@ -5,6 +5,7 @@ three seeds of the sampler, and kernels that are compared are timed again side b
 """
 
 import json
+import math
 import os
 import shutil
 import sqlite3
@@ -14,12 +15,13 @@ from collections.abc import Iterable
 from concurrent.futures import wait
 from contextlib import closing
 from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
 import click
 
-from benchmarks.command import run, tuner
+from benchmarks.command import Run, run, tuner
 from benchmarks.plots import plot_progress
 from benchmarks.race import Arena
 from benchmarks.workloads import (
@@ -31,6 +33,8 @@ from benchmarks.workloads import (
     drawn,
     text_of,
 )
+from cost_model.features import VERSION
+from database import Store
 from runners.cpu.hardware import detect
 from runners.cpu.source import loadable_source
 from runners.worker import Worker
@@ -39,105 +43,122 @@ from search_space.schedule import Schedule
 from tuner.job import Job
 from tuner.running import run as run_job
 from tuner.search.loop import Progress
+from tuner.search.proposer import SAMPLERS
 from tuner.settings import choose_setting, target_of
 
 SEEDS = (1, 2, 3)
 PLOTTED = ("bert_projection", "resnet_3x3", "matmul_prime")
 _MOST_TRIALS = 120
+_WORTH_A_RACE = 1.08
 _STORED_TRIALS = 100_000
 
 Record = tuple[float, float, str]
 """A trial that beat all before it: seconds since the command's start, its time, its schedule."""
 
 
+_SCRATCH = tempfile.TemporaryDirectory()
+_KEPT = BUILD / f"search-{detect().name}-{VERSION}"
+"""Long searches, which hold for as long as the hardware and the cost model's version do."""
+
+
 def empty() -> Path:
     """A new database, and with it a new cache."""
-    os.environ["TUNER_CACHE"] = folder = tempfile.mkdtemp()
+    os.environ["TUNER_CACHE"] = folder = tempfile.mkdtemp(dir=_SCRATCH.name)
     return Path(folder, "tuning.db")
 
 
-def records(name: str, *options: object) -> list[Record]:
+def records(name: str, *options: object) -> tuple[list[Record], float]:
+    """Also the command's wall time."""
     database, found = empty(), []
     done = tuner("tune", text_of(name), "--db", database, *options)
     for row in tuner("trials", 1, "--db", database).rows:
         if row["latency_us"] and (not found or row["latency_us"] / 1e6 < found[-1][1]):
             when = datetime.fromisoformat(row["created"]).timestamp() - done.started
             found.append((when, row["latency_us"] / 1e6, json.dumps(row["schedule"])))
-    return found
+    return found, done.seconds
 
 
-def seconds_to_match(name: str, seed: int, arena: Arena) -> float | None:
-    """The first trials of a search do not depend on its budget, so a short one is tried first."""
-    text = text_of(name)
+def seconds_to_match(name: str, seed: int, arena: Arena) -> tuple[float, float] | None:
+    """When a trial that matches was stored, and when a command with that budget had ended.
+
+    The first trials of a search do not depend on its budget, so short ones are tried first.
+    """
+    text, raced = text_of(name), set()
     rival = "benchmarks.peers.metaschedule:ways", text, METASCHEDULE / name
-    for budget in (["--trials", 2], []):
-        for when, _, schedule in records(name, "--seed", seed, *budget):
-            ours = "benchmarks.peers.tuned:ways", text, schedule
-            seconds = arena.race({"tuned": ours, "MetaSchedule": rival}, rounds=9).seconds
-            if seconds["tuned"] <= 1.03 * seconds["MetaSchedule"]:
-                return when
+
+    def matches(schedule: str) -> bool:
+        raced.add(schedule)
+        rivals = {"tuned": ("benchmarks.peers.tuned:ways", text, schedule), "MetaSchedule": rival}
+        # A close call is decided by a second, longer race.
+        for rounds, margin in ((5, 0.9), (21, 1.03)):
+            seconds = arena.race(rivals, rounds).seconds
+            if not margin < (ratio := seconds["tuned"] / seconds["MetaSchedule"]) < 1.1:
+                break
+        return ratio <= 1.03
+
+    for budget in (["--trials", 2], ["--trials", 14], []):
+        found, ended = records(name, "--seed", seed, *budget)
+        for when, _, schedule in found:
+            if schedule not in raced and matches(schedule):
+                return when, ended
     return None
 
 
 def against_metaschedule() -> None:
-    print("| Workload | MetaSchedule, s | Within 3% of its best, s | Ratio |\n|---|---|---|---|")
+    print("| Workload | MetaSchedule, s | Matched, s | Command ended, s |\n|---|---|---|---|")
     ratios = []
     with Arena({"MetaSchedule": METASCHEDULE_PYTHON}) as arena:
         for name in TWELVE:
             theirs = json.loads((METASCHEDULE / name / "summary.json").read_text())["seconds"]
             # A search that never gets there counts as no quicker than MetaSchedule.
-            ours = median(seconds_to_match(name, seed, arena) or theirs for seed in SEEDS)
-            ratios.append(theirs / ours)
-            print(f"| `{name}` | {theirs:.0f} | {ours:.2f} | {ratios[-1]:.0f} |", flush=True)
-    print(f"geometric mean: 1/{geometric_mean(ratios):.0f} of MetaSchedule's time")
+            runs = [seconds_to_match(name, seed, arena) or (theirs, theirs) for seed in SEEDS]
+            matched, ended = map(median, zip(*runs, strict=True))
+            ratios.append((theirs / matched, theirs / ended))
+            print(f"| `{name}` | {theirs:.0f} | {matched:.2f} | {ended:.2f} |", flush=True)
+    matched, ended = map(geometric_mean, zip(*ratios, strict=True))
+    print(f"geometric mean: 1/{matched:.0f} of MetaSchedule's time; 1/{ended:.0f} to the end")
 
 
 def plot() -> None:
     curves = {}
     for name in PLOTTED:
-        work = parse(text_of(name)).operations / 1e9
+        work, timed = parse(text_of(name)).operations / 1e9, {}
+        for sampler in SAMPLERS:
+            found, ended = records(name, "--seconds", 6, "--sampler", sampler, "--seed", 1)
+            timed[sampler] = [*(record[:2] for record in found), (ended, found[-1][1])]
         theirs = json.loads((METASCHEDULE / name / "summary.json").read_text())["curve"]
-        timed = {
-            sampler: [
-                r[:2] for r in records(name, "--seconds", 8, "--sampler", sampler, "--seed", 1)
-            ]
-            for sampler in ("model", "tpe", "random")
-        }
-        timed = {sampler: [*found, (8.5, found[-1][1])] for sampler, found in timed.items()}
-        timed["MetaSchedule"] = [
-            (t, min(s for _, s in theirs[: n + 1])) for n, (t, _) in enumerate(theirs)
-        ]
+        bests = accumulate((seconds for _, seconds in theirs), min)
+        timed["MetaSchedule"] = [(when, s) for (when, _), s in zip(theirs, bests, strict=True)]
         curves[name] = {who: [(t, work / s) for t, s in found] for who, found in timed.items()}
     plot_progress(curves, BUILD / "progress.svg")
 
 
-def side_by_side(name: str, schedules: Iterable[object], trial: bool = False) -> list[float]:
-    """Median seconds in a race; or with `trial`, as a search would time each."""
-    workload, target = parse(text_of(name)), target_of(choose_setting(detect(), "cpu", None))
-    with Worker(workload) as worker:
-        parsed = (Schedule.from_json(json.dumps(schedule)) for schedule in schedules)
-        builds = [worker.build(loadable_source(workload, each, target)) for each in parsed]
-        wait([build.error for build in builds])
-        outcomes = map(worker.measure, builds) if trial else worker.race(builds, 2)
-        return [outcome.seconds for outcome in outcomes]
+def side_by_side(worker: Worker, schedules: Iterable[Schedule], seconds: float) -> list[float]:
+    target = target_of(choose_setting(detect(), "cpu", None))
+    builds = [worker.build(loadable_source(worker.workload, each, target)) for each in schedules]
+    wait([build.error for build in builds])
+    return [outcome.seconds for outcome in worker.race(builds, seconds)]
 
 
-def winner(name: str, *options: object) -> object:
-    return tuner("tune", text_of(name), "--db", empty(), *options).rows[0]["schedule"]
+def schedule_of(done: Run) -> Schedule:
+    return Schedule.from_json(json.dumps(done.rows[0]["schedule"]))
 
 
-def long_search(name: str) -> object:
+def winner(name: str, *options: object) -> Schedule:
+    return schedule_of(tuner("tune", text_of(name), "--db", empty(), *options))
+
+
+def long_search(name: str) -> Schedule:
     """The winner of 1,000 trials, which is kept."""
-    path = BUILD / "long" / f"{parse(text_of(name)).key}.json"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(winner(name, "--trials", 1000, "--seed", 0)))
-    return json.loads(path.read_text())
+    if not (path := _KEPT / f"{parse(text_of(name)).key}.json").exists():
+        path.write_text(winner(name, "--trials", 1000, "--seed", 0).to_json())
+    return Schedule.from_json(path.read_text())
 
 
 def suite_database() -> Path:
-    if not (path := BUILD / "suite.db").exists():
-        tuner("tune", *SUITE.values(), "--db", path)
+    if not (path := _KEPT / "suite.db").exists():
+        tuner("tune", *SUITE.values(), "--db", database := empty())
+        shutil.copy(database, path)
     return path
 
 
@@ -145,11 +166,11 @@ def budgets(names: list[str]) -> None:
     print("| Workload | Default budget | 3 s | Nearest |\n|---|---|---|---|")
     table = []
     for name in names:
-        [nearest] = tuner("best", text_of(name), "--nearest", "--db", suite_database()).rows
+        nearest = schedule_of(tuner("best", text_of(name), "--nearest", "--db", suite_database()))
         found = [winner(name, "--seed", s, *b) for b in ([], ["--seconds", 3]) for s in SEEDS]
-        best, predicted, *times = side_by_side(
-            name, [long_search(name), nearest["schedule"], *found]
-        )
+        entrants = [long_search(name), nearest, *found]
+        with Worker(parse(text_of(name))) as worker:
+            best, predicted, *times = side_by_side(worker, entrants, 3)
         default, short = median(times[:3]), median(times[3:])
         table.append((best / default, best / short, default / predicted))
         print(f"| `{name}` | {' | '.join(f'{share:.0%}' for share in table[-1])} |", flush=True)
@@ -162,47 +183,44 @@ class _Reached(Exception):
     pass
 
 
-def trials_to_reach(name: str, gflops: float, sampler: str, seed: int) -> int:
-    def watch(progress: Progress) -> None:
-        if (progress.gflops or 0) >= gflops:
-            raise _Reached(progress.trials)
+def trials_to_reach(name: str, worker: Worker, sampler: str, seed: int) -> int:
+    """Until a trial comes within 5% of the long search's winner, in a race with it."""
+    database, best = empty(), long_search(name)
+    [usual] = side_by_side(worker, [best], 0.2)
 
+    def watch(progress: Progress) -> None:
+        with Store(database) as store:
+            for trial in (record.trial for record in store.newest(*store.tasks(), 1)):
+                if (trial.outcome.seconds or math.inf) < _WORTH_A_RACE * usual:
+                    theirs, ours = side_by_side(worker, [best, trial.schedule], 0.3)
+                    if ours <= 1.05 * theirs:
+                        raise _Reached(progress.trials)
+
+    job = Job.plan(text_of(name), trials=_MOST_TRIALS, sampler=sampler, seed=seed)
     try:
-        list(
-            run_job(
-                Job.plan(text_of(name), trials=_MOST_TRIALS, sampler=sampler, seed=seed),
-                empty(),
-                watch,
-            )
-        )
+        list(run_job(job, database, watch))
     except _Reached as reached:
         return reached.args[0]
     return _MOST_TRIALS
 
 
 def samplers(names: list[str]) -> None:
-    print(f"Trials to get within 5%, at most {_MOST_TRIALS}\n| Workload | model | tpe | random |")
+    print(f"Trials to get within 5%, at most {_MOST_TRIALS}\n| Workload | {' | '.join(SAMPLERS)} |")
     table = []
     for name in names:
-        best = median(side_by_side(name, [long_search(name)] * 5, trial=True))
-        wanted = parse(text_of(name)).operations / (1.05 * best) / 1e9
-        table.append(
-            [
-                median(trials_to_reach(name, wanted, sampler, seed) for seed in SEEDS)
-                for sampler in ("model", "tpe", "random")
-            ]
-        )
+        with Worker(parse(text_of(name))) as worker:
+            runs = ([trials_to_reach(name, worker, s, seed) for seed in SEEDS] for s in SAMPLERS)
+            table.append(list(map(median, runs)))
         print(f"| `{name}` | {' | '.join(map(str, table[-1]))} |", flush=True)
     tpe, random = (geometric_mean(row[n] / row[0] for row in table) for n in (1, 2))
     print(f"geometric mean: {tpe:.1f}x fewer than tpe, {random:.1f}x fewer than random")
 
 
-def correlations() -> None:
-    sampled = empty()
-    tuner(
-        "tune", *SUITE.values(), "--db", sampled, "--sampler", "random", "--trials", 40, "--seed", 1
-    )
-    for label, database in (("random schedules", sampled), ("default searches", suite_database())):
+def correlations(names: list[str]) -> None:
+    sampled, searched, texts = empty(), empty(), list(map(text_of, names))
+    tuner("tune", *texts, "--db", sampled, "--sampler", "random", "--trials", 50, "--seed", 1)
+    tuner("tune", *texts, "--db", searched, "--trials", 50, "--seed", 1)
+    for label, database in (("random schedules", sampled), ("guided searches", searched)):
         [report] = tuner("model", "--db", database).rows
         figures = f"{report['correlation']:.2f}, analytic {report['analytic_correlation']:.2f}"
         print(f"Spearman over {report['stored_trials']} trials of {label}: {figures}", flush=True)
@@ -239,7 +257,7 @@ PARTS = ("metaschedule", "budgets", "samplers", "correlations", "driver", "plot"
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--drawn", "count", default=4, help="How many shapes to draw.")
+@click.option("--drawn", "count", default=6, help="How many shapes to draw.")
 @click.option("--seed", default=2027, help="For the shapes. Their long searches are kept.")
 def main(parts: tuple[str, ...], count: int, seed: int) -> None:
     names = drawn(seed, count)
@@ -247,14 +265,14 @@ def main(parts: tuple[str, ...], count: int, seed: int) -> None:
         against_metaschedule,
         lambda: budgets(names),
         lambda: samplers(names),
-        correlations,
+        lambda: correlations(drawn(seed, 2 * count)),
         lambda: driver(names[0]),
         plot,
     )
-    with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        for part, step in zip(PARTS, steps, strict=True):
-            if part in (parts or PARTS):
-                step()
+    _KEPT.mkdir(parents=True, exist_ok=True)
+    for part, step in zip(PARTS, steps, strict=True):
+        if part in (parts or PARTS):
+            step()
 
 
 if __name__ == "__main__":

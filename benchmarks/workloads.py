@@ -4,6 +4,7 @@ import math
 import random
 from pathlib import Path
 
+from runners.cpu.hardware import detect
 from search_space.notation.shorthands import expand
 
 SUITE = {path.stem: path for path in sorted(Path(__file__).with_name("suite").glob("*/*.tune"))}
@@ -15,7 +16,7 @@ TWELVE = (
 """Those that MetaSchedule tunes."""
 
 BUILD = Path(__file__).parents[1] / "build"
-METASCHEDULE = BUILD / "metaschedule"
+METASCHEDULE = BUILD / f"metaschedule-{detect().name}"
 METASCHEDULE_PYTHON = BUILD / "tvm" / "bin" / "python"
 
 

@@ -44,7 +44,7 @@ class Model:
         return json.dumps(fields | {"version": VERSION})
 
     @staticmethod
-    def from_json(text: str) -> "Model | None":
+    def from_json(text: str | bytes) -> "Model | None":
         """None if it is damaged, or is for other features."""
         try:
             data = json.loads(text)
@@ -52,7 +52,7 @@ class Model:
             counts = int(data["trials"]), int(data["workloads"])
             model = Model(forest or None, float(data["cycle_seconds"]), *counts)
             return model if data["version"] == VERSION and 0 < model.cycle_seconds < 1 else None
-        except (ValueError, TypeError, LookupError, OverflowError):
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
 
 

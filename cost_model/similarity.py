@@ -11,8 +11,10 @@ _DIFFERENT_KIND = 4.0
 
 
 def distance(first: Workload, second: Workload) -> float:
-    """0 for the same form and sizes."""
+    """0 for the same form and sizes. Infinite unless both reduce as many operands alike."""
     (kinds, sizes), (other_kinds, other_sizes) = _profile(first), _profile(second)
+    if kinds[0] != other_kinds[0]:
+        return math.inf
     differences = sum(a != b for a, b in zip(kinds, other_kinds, strict=True))
     roles = sizes.keys() | other_sizes.keys()
     doublings = sum(abs(sizes.get(role, 0) - other_sizes.get(role, 0)) for role in roles)
@@ -32,8 +34,8 @@ def _profile(workload: Workload) -> tuple[tuple[object, ...], dict[object, float
     for group in groups:
         sizes[role(group)] = sizes.get(role(group), 0) + math.log2(group.extent)
     kinds = (
+        (statement.reduction and statement.reduction.op, len(reads)),
         len(workload.statements),
-        statement.reduction and statement.reduction.op,
         [read.dtype for read in reads],
         [read.tensor in workload.constants for read in reads],
         list(map(is_window, reads)),

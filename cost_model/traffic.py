@@ -41,7 +41,7 @@ class Access:
         for window in self.windows:
             box = points = 1.0
             for axis, weight in window:
-                box += weight * (tiles[axis] - 1)
+                box += weight * max(0, tiles[axis] - 1)
                 points *= tiles[axis]
             count *= min(box, points)
         return count

@@ -45,10 +45,12 @@ def locate(location: str | os.PathLike[str] | None) -> Path:
 
 
 class Database:
-    """A query never creates or migrates anything: a missing file reads as an empty one."""
+    """A query never creates or migrates anything: a missing file reads as an empty one, and an
+    older one as it is. `revision` is that of the tables that can be read.
+    """
 
     def __init__(self, path: Path, *, writable: bool):
-        self.path = path
+        self.path, self.revision = path, REVISION
         self._engine = _engine(path if writable or path.exists() else None)
         try:
             if writable:
@@ -57,8 +59,10 @@ class Database:
                 self._engine.dispose()
                 self._engine = _engine(None)
                 metadata.create_all(self._engine)
-            elif revision != REVISION:
-                raise self._other_revision(revision)
+            elif revision > REVISION:
+                raise self._too_new(revision)
+            else:
+                self.revision = revision
         except BaseException:
             self.close()
             raise
@@ -82,6 +86,8 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except msgspec.DecodeError as error:
+            raise InputError(f"The database {self.path} has a damaged row: {error}.") from None
         except DBAPIError as error:
             # A full or failing disk is not the fault of what the user typed.
             ours = getattr(error.orig, "sqlite_errorname", "").startswith(
@@ -101,12 +107,9 @@ class Database:
             raise InputError(f"{self.path} is another program's database. Choose another file.")
         return str(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")))
 
-    def _other_revision(self, revision: str) -> InputError:
+    def _too_new(self, revision: str) -> InputError:
         found = f"{self.path} has schema {revision}, and this release has {REVISION}."
-        newer = revision > REVISION
-        return InputError(
-            f"{found} {'Upgrade tensor-tuner.' if newer else 'Run a job to upgrade it.'}"
-        )
+        return InputError(f"{found} Upgrade tensor-tuner.")
 
     def _prepare_for_writing(self) -> None:
         try:
@@ -116,7 +119,7 @@ class Database:
                 f"The database {self.path} cannot be made: {error.strerror}."
             ) from None
         if (revision := self._revision()) and revision > REVISION:
-            raise self._other_revision(revision)
+            raise self._too_new(revision)
         with self.reading() as connection:
             _use_write_ahead_log(connection)
         if revision == REVISION:

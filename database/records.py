@@ -55,6 +55,7 @@ class Sample:
     """As much of a trial as training needs. The schedule is left as JSON."""
 
     features: tuple[float, ...]
+    id: int
     feature_version: int
     schedule: str
     toolchain: str
@@ -65,7 +66,7 @@ class Sample:
 class StoredModel:
     """`data` is JSON. The model has seen the trials up to `last_trial`."""
 
-    data: str
+    data: bytes
     last_trial: int
 
 

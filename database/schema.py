@@ -16,6 +16,7 @@ from sqlalchemy import (
 )
 
 REVISION = "0002"
+MODELS_SINCE = "0002"
 VERSION_TABLE = "tuner_version"
 
 metadata = MetaData(

@@ -1,17 +1,30 @@
 """Every query and every write. Each write is committed before it returns."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, Select, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    LargeBinary,
+    Row,
+    Select,
+    bindparam,
+    cast,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from database.connection import Database, locate
 from database.records import Best, JobRecord, JobState, Sample, StoredModel, Task, TrialRecord
-from database.schema import hardware, jobs, models, tasks, trials, winners
+from database.schema import MODELS_SINCE, hardware, jobs, models, tasks, trials, winners
 from search_space.errors import ScheduleError
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
 from search_space.schedule import Schedule
@@ -100,9 +113,21 @@ class Store:
             )
 
     def model(self, machine: Hardware) -> StoredModel | None:
-        query = select(models.c.data, models.c.last_trial).filter_by(hardware=machine.name)
+        if self._db.revision < MODELS_SINCE:
+            return None
+        # Whatever a damaged row holds comes out as bytes and a number, for the caller to judge.
+        columns = cast(models.c.data, LargeBinary), cast(models.c.last_trial, Integer)
         with self._db.reading() as db:
-            return next((StoredModel(*row) for row in db.execute(query)), None)
+            rows = db.execute(select(*columns).where(models.c.hardware == machine.name))
+            return next((StoredModel(*row) for row in rows), None)
+
+    def set_features(self, version: int, by_trial: Mapping[int, Sequence[float]]) -> None:
+        statement = update(trials).where(trials.c.id == bindparam("trial"))
+        rows = [
+            {"trial": n, "features": f, "feature_version": version} for n, f in by_trial.items()
+        ]
+        with self._db.writing() as db:
+            db.execute(statement, rows)
 
     def hardware(self) -> list[Hardware]:
         with self._db.reading() as db:
@@ -164,10 +189,11 @@ class Store:
             return list(db.scalars(query))
 
     def trial_counts(self, machine: Hardware) -> dict[int, int]:
-        """By task."""
+        """By task, the most recently tuned first."""
         query = select(trials.c.task, func.count()).where(_on(machine)).group_by(trials.c.task)
         with self._db.reading() as db:
-            return {task: count for task, count in db.execute(query)}  # noqa: C416 (rows)
+            rows = db.execute(query.order_by(func.max(trials.c.id).desc()))
+            return {task: count for task, count in rows}  # noqa: C416 (they are not pairs)
 
     def trials_after(self, machine: Hardware, trial: int) -> tuple[int, int]:
         """How many the hardware has after this one, and the last one's number."""

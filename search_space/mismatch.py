@@ -43,7 +43,9 @@ def other_accumulator(intrinsic: Named, formal: Tensor, actual: Tensor, sums: DT
         f"the accumulator '{actual.name}'",
         f"sums in {formal.dtype}, the type of the pattern's '{formal.name}'",
         f"sums in {sums}",
-        f"declare '{formal.name}' as {sums}, if the hardware accumulates so",
+        f"use an intrinsic that sums in {sums}"
+        if getattr(intrinsic, "built_in", False)
+        else f"declare '{formal.name}' as {sums}, if the hardware accumulates so",
     )
 
 

@@ -47,6 +47,8 @@ static float from_bf16(unsigned short bits) {
 #define vpmovzxbd(r, a) EACH(r) r[n] = (unsigned char)a[n]
 #define vpmovsxwd(r, a) EACH(r) r[n] = (short)a[n]
 #define vpmovzxwd(r, a) EACH(r) r[n] = (unsigned short)a[n]
+#define vpmovdw(r, a) EACH(r) r[n] = a[n]
+#define vpmovdb vpmovdw
 #define vpmovsxbw vpmovsxbd
 #define vpmovzxbw vpmovzxbd
 #define vcvtph2ps(r, a) EACH(r) r[n] = ((_Float16 *)&a)[n]

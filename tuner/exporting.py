@@ -14,6 +14,10 @@ from tuner.queries import Query, answers
 from tuner.workloads import Arguments, read_workloads
 
 _LONGEST_STEM = 48
+_SYSTEM_HEADERS = (
+    r"std\w+|assert|complex|ctype|errno|features|float|limits|math|omp|signal|string|time"
+)
+"""A header of one of these names would hide the system's."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ def export(
     `name` is the NAME of one workload, or the start of those of several. Nothing is written unless
     all have a kernel, and only files that an export made are replaced.
     """
+    if not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
+        raise InputError(f"Name a folder to export to, not {folder!r}.")
     workloads, folder = read_workloads(workload), Path(os.path.expanduser(folder))  # noqa: PTH111
     names, exported = _names(workloads, name), []
     files: dict[Path, str] = {}
@@ -81,7 +87,7 @@ def _names(workloads: list[Workload], given: str | None) -> list[str]:
     names: dict[str, str] = {}
     for workload in workloads:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", workload.name)[:_LONGEST_STEM].strip("_")
-        if given or not stem[:1].isalpha():
+        if given or not stem[:1].isalpha() or re.fullmatch(_SYSTEM_HEADERS, stem):
             stem = f"{given or 'layer'}_{stem}".rstrip("_")
         options = (stem, *(f"{stem}_{n}" for n in range(2, len(workloads) + 2)))
         name = next(option for option in options if option.lower() not in names)

@@ -49,8 +49,9 @@ def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Ke
 
 def _build_and_check(workload: Workload, source: Source) -> Library:
     from runners.turns import machine_turn
-    from runners.worker import Worker
+    from runners.worker import Worker, check_size
 
+    check_size(workload)
     with machine_turn(), Worker(workload) as worker:
         build = worker.build(source)
         if reason := worker.vet(build).reason:

@@ -7,7 +7,7 @@ from cost_model.features import NAMES
 from database import Store
 from runners.turns import machine_turn
 from search_space.errors import NotFoundError
-from tuner.learning import examples, learn_model, stored_model
+from tuner.learning import current_model, examples
 from tuner.queries import Location
 from tuner.settings import find_hardware
 
@@ -39,8 +39,8 @@ def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
             raise NotFoundError(
                 f"{store.path} has no trials on {machine.name}. Tune something first."
             )
+        learnt = current_model(store, machine)
         with machine_turn():
-            learnt = stored_model(store, machine) or learn_model(store, machine)
             learned, analytic = rank_correlations(examples(store, machine)) or (None, None)
     gains = learnt.forest.gains if learnt.forest else ()
     ranked = sorted(zip(gains, NAMES, strict=False), reverse=True)[:_SHOWN_FEATURES]

@@ -1,6 +1,5 @@
 """A schedule for an untuned workload, chosen with no timing."""
 
-from cost_model.model import Model
 from cost_model.ranker import Ranker
 from database import Store
 from search_space.errors import NotFoundError
@@ -9,7 +8,7 @@ from search_space.target import Target
 from search_space.templates import TEMPLATES
 from search_space.templates.adapting import require_fit
 from search_space.workload import Workload
-from tuner.learning import learn_model, relatives, stored_model
+from tuner.learning import current_model, relatives
 from tuner.results import Result, result_for
 from tuner.search.pool import Pool
 from tuner.search.space import Space
@@ -21,7 +20,7 @@ def predict(store: Store, workload: Workload, setting: Setting, target: Target) 
     """The same answer for as long as the database stays the same."""
     if target.required:
         require_fit(workload, target, target.required)
-    model: Model = stored_model(store, setting.hardware) or learn_model(store, setting.hardware)
+    model = current_model(store, setting.hardware)
     space, similar = (
         Space(workload, target, TEMPLATES["tiled"]),
         relatives(store, workload, setting),

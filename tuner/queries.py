@@ -71,12 +71,14 @@ def answers(
         machine = extensions.apply(target_of(setting), require=False)
         for workload in workloads:
             try:
-                result = result_of(
-                    workload, setting, _find_best(store, workload, setting, extensions)
-                )
+                stored = _find_best(store, workload, setting, extensions)
             except NotFoundError:
                 if not nearest:
                     raise
+                stored = None
+            if stored and (not nearest or machine.serves(stored.record.trial.schedule.variant)):
+                result = result_of(workload, setting, stored)
+            else:
                 from tuner.prediction import predict
 
                 result = predict(store, workload, setting, extensions.apply(machine))

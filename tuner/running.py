@@ -1,5 +1,6 @@
 """Runs a job: each workload is searched in turn, and the cost model learns from it."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -40,10 +41,10 @@ def run(
     job: Job, db: Location, report: Report = lambda _: None
 ) -> Generator[TuneResult, None, None]:
     """Gives each workload's result once it is final."""
-    accounts, number = [Account(workload) for workload in job.workloads], None
-    outcomes: dict[Account, TuneResult | str] = {}
+    outcomes: dict[str, TuneResult | str] = {}
+    number = None
     with ExitStack() as stack:
-        for turn, (account, budget) in enumerate(_turns(job, accounts)):
+        for turn, (account, budget) in enumerate(_turns(job)):
             # The worker starts first: a broken compiler must leave the database as it was.
             with Worker(account.workload) as worker:
                 if number is None:
@@ -51,21 +52,25 @@ def run(
                     number = stack.enter_context(running_job(store, job.workloads, job.options))
                 seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
                 outcome = _search(job, number, store, worker, account, budget, seed, report)
-            outcomes[account] = outcome
+            outcomes[account.workload.key] = outcome
             if not job.total_seconds and isinstance(outcome, TuneResult):
                 yield outcome
-            with machine_turn():
-                refreshed_model(store, job.setting.hardware)
-        if job.total_seconds:
-            yield from (each for each in outcomes.values() if isinstance(each, TuneResult))
+        for workload in job.workloads if job.total_seconds else ():
+            if isinstance(outcome := outcomes[workload.key], TuneResult):
+                yield replace(outcome, workload=workload.name)
+        with machine_turn():
+            refreshed_model(store, job.setting.hardware)
         if failures := [each for each in outcomes.values() if isinstance(each, str)]:
             raise NotFoundError("\n".join(failures))
 
 
-def _turns(job: Job, accounts: list[Account]) -> Iterator[tuple[Account, Budget]]:
-    if job.total_seconds:
-        return SharedBudget(accounts, job.total_seconds, job.seconds, job.trials).turns()
-    return ((account, Budget(job.seconds, job.trials)) for account in accounts)
+def _turns(job: Job) -> Iterator[tuple[Account, Budget]]:
+    if not job.total_seconds:
+        return ((Account(each), Budget(job.seconds, job.trials)) for each in job.workloads)
+    copies = Counter(workload.key for workload in job.workloads)
+    distinct = {workload.key: workload for workload in job.workloads}
+    accounts = [Account(workload, copies[key]) for key, workload in distinct.items()]
+    return SharedBudget(accounts, job.total_seconds, job.seconds, job.trials).turns()
 
 
 def _search(

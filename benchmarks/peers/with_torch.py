@@ -17,7 +17,7 @@ from benchmarks.peers.operators import (
 )
 from benchmarks.race import Ways
 from search_space.dtypes import DType
-from search_space.expr import Call, Tensor
+from search_space.expr import Call, Const, Tensor, walk
 from search_space.notation import parse
 from search_space.workload import Statement
 
@@ -30,6 +30,7 @@ _IN_PLACE = {
     "gelu": torch.ops.aten.gelu_,
     "cast": lambda x, dtype: x.to(_TYPES[dtype]),
 }
+_UNSCALED = torch.ones(1), torch.zeros(1, dtype=torch.int64)
 Tensors = dict[Tensor, torch.Tensor]
 
 
@@ -49,7 +50,8 @@ def ways(text: str, threads: int) -> Ways:
         return {"softmax": lambda: torch.softmax(rows, -1, out=out)}
     if isinstance(operator, Product):
         return _products(operator, statement, tensors)
-    return _convolutions(operator, statement, tensors) if operator.image.dtype.is_float else {}
+    kind = _convolutions if operator.image.dtype.is_float else _quantised_convolutions
+    return kind(operator, statement, tensors)
 
 
 def _finish(statement: Statement, tensors: Tensors, biased: bool) -> object:
@@ -81,7 +83,13 @@ def _products(operator: Product, statement: Statement, tensors: Tensors) -> Ways
     a, b = (x.mT if turned else x for x, turned in zip((a, b), operator.transposed, strict=True))
     out = tensors[statement.output]
     if not a.is_floating_point():
-        return {"_int_mm": lambda: finish(torch._int_mm(a, b))} if a.dtype is torch.int8 else {}
+        found = {"_int_mm": lambda: finish(torch._int_mm(a, b))} if a.dtype is torch.int8 else {}
+        if operator.right.const and b.dtype is torch.int8:
+            packed = torch.ops.onednn.qlinear_prepack(b.T.contiguous(), a.shape)
+            plain = *_UNSCALED, None, 1.0, 0, torch.float32, "none", [], ""
+            linear = torch.ops.onednn.qlinear_pointwise.default
+            found["oneDNN, packed"] = lambda: finish(linear(a, 1.0, 0, packed, *plain).int())
+        return found
     if statement.adds_to_old_value:
         return {"baddbmm": lambda: out.baddbmm_(a, b)}
     found = {"matmul": lambda: finish(torch.matmul(a, b, out=out))}
@@ -130,3 +138,17 @@ def _convolutions(operator: Convolution, statement: Statement, tensors: Tensors)
             laid_out(convolve(image, packed, bias, *window_again, *activation))
         )
     return found
+
+
+def _quantised_convolutions(operator: Convolution, statement: Statement, tensors: Tensors) -> Ways:
+    """For a layer of u8 with its channels last, a bias and a scale."""
+    if not (statement.output.dtype is DType.U8 and operator.channels_last):
+        return {}
+    [scale] = (node.value for node in walk(statement.value) if isinstance(node, Const))
+    image, bias = tensors[operator.image].permute(0, 3, 1, 2), tensors[bias_of(statement)].float()
+    weights = tensors[operator.weights].permute(operator.to_oihw).contiguous()
+    window = operator.stride, operator.padding, operator.dilation, operator.groups
+    packed = torch.ops.onednn.qconv_prepack(weights, _UNSCALED[0], 1.0, 0, *window, image.shape)
+    arguments = 1.0, 0, packed, *_UNSCALED, bias, *window, 1 / scale, 0, None, "none", [], ""
+    convolve = torch.ops.onednn.qconv2d_pointwise.default
+    return {"oneDNN, packed": lambda: convolve(image, *arguments).permute(0, 2, 3, 1)}

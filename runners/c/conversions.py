@@ -52,6 +52,4 @@ def convert(text: str, source: DType, target: DType, width: int) -> str:
         low, high = (f"splat_{type_name(DType.I32, width)}({limit})" for limit in target.limits)
         text = helper("maximum", DType.I32, low)
         text = helper("minimum", DType.I32, high)
-    # GCC narrows vectors well only by halves.
-    text = plain(DType.I16)
-    return text if target is DType.I16 else plain(target)
+    return helper(f"to_{target}", DType.I32)

@@ -1,5 +1,6 @@
 /* Templates for the helpers of generated code; helpers.py picks and fills them.
-   $T is the type, $S its element, $N its lanes, and $M the integer type of the same shape.
+   $T is the type, $S its element, $R the type that a to_ helper gives,
+   $N its lanes, and $M the integer type of the same shape.
    The most used are macros, which the compiler handles faster. The first variant whose pattern matches is used. */
 
 //: type .*x1/
@@ -84,7 +85,9 @@ static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
 static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {
   if (low == 0 && high == $N) return load_$T(p);
   $T v = {0};
-  for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
+  if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(&v, p, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
   return v;
 }
 
@@ -205,6 +208,15 @@ static inline $T from_bits_$T($M x) { union { $M bits; $T value; } u = {x}; retu
 static inline i32x1 to_i32_$T($T x) { return (i32x1)x; }
 //: to_i32
 static inline i32x$N to_i32_$T($T x) { return __builtin_convertvector(x, i32x$N); }
+//: to_u16,to_i16 i32x16/avx512
+static inline $R ${name}_$T($T x) { $R low; __asm__("vpmovdw %1, %0" : "=v"(low) : "v"(x)); return low; }
+//: to_u8,to_i8 i32x16/avx512
+static inline $R ${name}_$T($T x) { $R low; __asm__("vpmovdb %1, %0" : "=v"(low) : "v"(x)); return low; }
+//: to_u8,to_i8 .*x1/
+static inline $R ${name}_$T($T x) { return ($R)x; }
+//: to_u8,to_i8
+/* GCC narrows vectors well only by halves. */
+static inline $R ${name}_$T($T x) { return __builtin_convertvector(to_i16_$T(x), $R); }
 //: to_u16 .*x1/
 static inline f16x1 to_u16_$T($T x) { return (f16x1)x; }
 //: to_u16

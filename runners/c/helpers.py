@@ -63,6 +63,7 @@ def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None
         name=name,
         base=name.removeprefix("precise_"),
         T=kind,
+        R=f"{name.removeprefix('to_').replace('u16', 'f16')}x{lanes}",
         S=f"{element}x1",
         C=C_TYPES[element],
         M=f"i{bits}x{lanes}",

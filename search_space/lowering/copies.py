@@ -32,7 +32,9 @@ class _Run:
     def loop(self, kind: Kind = "serial", step: int = 1, lanes: int = 1) -> Piece:
         last = self.pieces[-1]
         name = f"{last.name}_block" if step > 1 else last.name
-        return replace(last, name=name, kind=kind, step=step, lanes=lanes, tail="peel")
+        return replace(
+            last, name=name, kind=kind, step=step, lanes=lanes, tail="peel", reduces=False
+        )
 
     def counted(self, start: Cursor, inner: Cursor) -> Cursor:
         """`inner`, with counters for the pieces, given where the run started."""

@@ -59,7 +59,8 @@ def row_nests(workload: Workload, target: Target, pick: Picker) -> dict[int, Nes
     inner = _row_loops(statement, target, vectors)
     if statement.spatial[rank - 1].extent == 1:
         inner = (Loop((rank - 1,)), *inner)
-    return nests | {host: Nest(outer + tuple(o for o in inner if o.axes[0] >= rank - 1))}
+    within = (o for o in inner if o.axes[0] >= rank or (o.axes[0] == rank - 1 and o.step == 1))
+    return nests | {host: Nest((*outer, *within))}
 
 
 def _row_loops(statement: Statement, target: Target, vectors: int) -> tuple[Loop, ...]:

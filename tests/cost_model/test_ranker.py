@@ -4,8 +4,11 @@ import random
 import numpy as np
 import pytest
 import xgboost
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
+from cost_model.estimate import PRICES
 from cost_model.evaluation import rank_correlations
 from cost_model.features import NAMES, features
 from cost_model.forest import grow
@@ -14,7 +17,8 @@ from cost_model.ranker import Ranker
 from cost_model.similarity import distance
 from search_space.templates import TEMPLATES
 from search_space.validation import validate
-from tests.support import AVX2_TARGET, SUITE, sampled, suite, workload
+from tests.generators import random_workload
+from tests.support import AVX2_TARGET, SUITE, examples, sampled, suite, workload
 from tuner.search.space import Space
 
 
@@ -28,6 +32,16 @@ def test_every_workload_has_the_same_finite_features():
     rows += [point.features for point in points(workload("Y: f32; Y = 1"), 1)]
     assert {len(row) for row in rows} == {len(NAMES)}
     assert all(math.isfinite(value) for row in rows for value in row)
+
+
+@examples(40)
+@given(st.integers(0, 2**32))
+def test_no_count_is_negative_on_random_workloads(seed):
+    rng = random.Random(seed)
+    apart = f"kernel=3 padding=20 stride={rng.randint(1, 10)} dilation={rng.randint(1, 10)}"
+    for text in (random_workload(rng), f"conv2d c=64 o=8 h=4 w=4 {apart} const"):
+        for point in points(workload(text), 25):
+            assert min(point.features[1 : 1 + len(PRICES)]) >= 0
 
 
 @pytest.mark.parametrize(
@@ -83,12 +97,12 @@ def test_the_model_learns_from_other_workloads_what_the_estimate_misses():
 
 
 def test_a_search_corrects_the_model_by_its_own_trials():
-    examples, ranker = group(suite("matmul_prime")), Ranker(Model())
-    for example in examples[:60]:
+    trials, ranker = group(suite("matmul_prime")), Ranker(Model())
+    for example in trials[:60]:
         ranker.add(*example)
     assert ranker.train()
     assert not ranker.train()
-    rows, truth = zip(*examples[60:], strict=True)
+    rows, truth = zip(*trials[60:], strict=True)
     before, after = (spearmanr(each.scores(rows), truth).statistic for each in (Model(), ranker))
     assert after > before + 0.1
 

@@ -29,7 +29,9 @@ static inline void store_part_f32x4(f32x1 *p, f32x4 v, i64x1 low, i64x1 high) {
 static inline f32x4 load_part_f32x4(const f32x1 *p, i64x1 low, i64x1 high) {
   if (low == 0 && high == 4) return load_f32x4(p);
   f32x4 v = {0};
-  for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
+  if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(&v, p, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
   return v;
 }
 

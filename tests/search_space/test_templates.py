@@ -1,6 +1,7 @@
 """The built-in template on the forms that users bring."""
 
 import random
+import re
 
 import pytest
 
@@ -68,12 +69,22 @@ def test_a_grouped_convolution_gets_an_axis_for_its_groups():
     assert sampled(workload(FORMS[0])).rewrites == (SplitAxis(0, 1, 8),)
 
 
-def test_a_transposing_copy_moves_vectors():
-    parsed = suite("matmul_transposed")
-    choices = {"intrinsic": "broadcast_fma_f32x8@1", "stage0": "none", "stage1": "block"}
-    code = loadable_source(parsed, sampled(parsed, AVX2_TARGET, **choices), AVX2_TARGET).code
-    assert "zip_low_f32x8(" in code
-    assert "((f32x8){" not in code.partition("kernel_run")[2]
+@pytest.mark.parametrize(
+    ("name", "target", "intrinsic"),
+    [
+        ("matmul_transposed", AVX2_TARGET, "broadcast_fma_f32x8"),
+        ("matmul_i8", AVX2_TARGET, "dot_i16_i16x8"),
+        ("matmul_i8", VNNI, "vnni_u8_i8x16"),
+        ("matmul_bf16", VNNI, "dot_bf16_bf16x16"),
+    ],
+)
+def test_transposing_and_interleaving_copies_move_vectors(name, target, intrinsic):
+    parsed, choices = suite(name), {"through": intrinsic, "intrinsic": f"{intrinsic}@1"}
+    for seed in range(4):
+        schedule = sampled(parsed, target, seed, stage0="none", vectors=2, **choices)
+        code = loadable_source(parsed, schedule, target).code
+        assert "zip_low_" in code
+        assert not re.search(r"lanes\[|\(\(\w+x\d+\)\{\w", code.partition("kernel_run")[2])
 
 
 @pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tuner
+from cost_model.features import VERSION
 from database import Store
 from runners.cpu.hardware import detect
 from runners.worker import Worker
@@ -88,6 +89,7 @@ def test_a_second_job_repeats_nothing_and_races_the_old_best():
     [
         'data = \'{"forest": {"features": [1\'',
         "data = json_set(data, '$.version', 0)",
+        "data = cast(x'ff00fe' as text), last_trial = 'x'",
         "data = json_set(data, '$.forest.features[0][0]', 9999)",
     ],
 )
@@ -99,6 +101,7 @@ def test_old_rows_still_train_and_a_damaged_or_old_model_is_rebuilt(damage):
     tuner.tune("matmul m=8 n=8 k=8", trials=1)
     with Store(None) as store:
         assert stored_model(store, detect()).trials == 12
+    assert {trial.feature_version for trial in stored_trials(1)} == {VERSION}
     assert np.array_equal(tuner.load(SMALL)(X, W), X @ W)
 
 

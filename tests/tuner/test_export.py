@@ -11,7 +11,7 @@ from runners.arrays import numpy_type
 from runners.checking.probes import search_probes, stress_probes
 from runners.cpu.standalone import standalone
 from search_space.cpu import NEON, cpu_target
-from tests.search_space.test_templates import FORMS, ZERO_POINTS
+from tests.search_space.test_templates import FORMS, VNNI, ZERO_POINTS
 from tests.support import CACHES, TARGET, sampled, workload
 from tests.tuner.test_cli import rows, run
 
@@ -134,12 +134,30 @@ def test_neon_kernels_are_right_under_qemu(tmp_path, text, route, instruction):
     assert_program_is_right(parsed, tmp_path, "layer", code.flags, compiler, runner=runner)
 
 
+def test_it_refuses_to_build_without_its_lock_or_its_extension(tmp_path):
+    dot = tuner.Intrinsic(
+        "dot",
+        "a: f32[4]; b: f32[4]; c: f32; c = sum(a[k] * b[k])",
+        update="for (int k = 0; k < 4; k++) *$c += $a[k] * $b[k];",
+    )
+    cases = [("matmul m=4 n=4 k=8", TARGET.extended([dot]), "dot", "-fopenmp")]
+    if TARGET.name.startswith("cpu:avx"):
+        cases.append(("matmul m=4 n=32 k=8 dtype=i8", VNNI, "vnni_u8_i8x16", "-mavx512vnni"))
+    for text, target, route, flag in cases:
+        code = written(
+            workload(text), sampled(workload(text), target, through=route), target, tmp_path
+        )
+        command = ["cc", "-c", "layer.c", *(other for other in code.flags if other != flag)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert re.search(f"#error.*{flag}", done.stderr)
+
+
 def test_several_kernels_get_names_that_link_together(tmp_path):
-    paths = [tmp_path / name for name in ("3x3 conv.tune", "Dense.tune", "dense.tune")]
+    paths = [tmp_path / name for name in ("3x3 conv.tune", "Dense.tune", "dense.tune", "math.tune")]
     for path in paths:
         path.write_text(LAYER)
     exported = tuner.export(paths, tmp_path, nearest=True)
-    assert [each.name for each in exported] == ["layer_3x3_conv", "Dense", "dense_2"]
+    assert [each.name for each in exported] == ["layer_3x3_conv", "Dense", "dense_2", "layer_math"]
     assert tuner.export(paths, tmp_path, name="net", nearest=True)[0].name == "net_3x3_conv"
     sources = [each.source for each in exported]
     command = ["cc", "-shared", "-fPIC", *exported[0].flags, *sources, "-o", tmp_path / "all.so"]

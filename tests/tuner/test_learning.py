@@ -9,8 +9,10 @@ import pytest
 import tuner
 from database import Store
 from runners.worker import Worker
+from tests.support import workload
 from tests.tuner.test_api import execute, stored_trials
 from tests.tuner.test_cli import rows, run
+from tuner import learning
 from tuner.search import pool
 
 TUNED, UNTUNED = "matmul m=48 n=64 k=32 const", "matmul m=50 n=70 k=30 const"
@@ -75,3 +77,40 @@ def test_total_seconds_gives_every_workload_a_kernel_and_one_result():
     assert [result.trials for result in results] == [3, 3]
     with Store(None) as store:
         assert store.jobs()[1].trials == 6
+
+
+def test_a_workload_given_twice_shares_its_time_and_its_result():
+    first, second = tuner.tune([TUNED, f"{TUNED}=true"], total_seconds=60, trials=2)
+    assert (first.workload, second.workload) == (TUNED, f"{TUNED}=true")
+    assert (first.schedule, first.latency_us) == (second.schedule, second.latency_us)
+    assert len(stored_trials(first.job)) == 2
+
+
+def test_only_related_workloads_that_have_trials_guide_a_prediction(monkeypatch):
+    monkeypatch.setattr(learning, "_COMPARED_TASKS", 2)
+    tuner.tune(TUNED, trials=1)
+    with Store(None, writable=True) as store:
+        for n in range(1, 4):
+            store.add_task(workload(f"matmul m={n} n=1 k=1"), store.tasks()[0].setting)
+    assert tuner.best(UNTUNED, nearest=True).nearest == TUNED
+    assert tuner.best("X: f32[9]; Y: f32[9]; Y[i] = X[i]", nearest=True).nearest is None
+    with pytest.raises(tuner.InputError, match="limit"):
+        tuner.load("matmul m=999999 n=999999 k=999999", nearest=True)
+
+
+def test_a_database_of_the_first_schema_answers_as_it_is_and_a_job_upgrades_it():
+    tuned = tuner.tune(TUNED, trials=12)
+    execute("DROP TABLE models")
+    execute("UPDATE tuner_version SET version_num = '0001'")
+    before = Path(os.environ["TUNER_DB"]).read_bytes()
+    assert tuner.best(TUNED).schedule == tuned.schedule
+    assert tuner.model().trials == 12
+    assert Path(os.environ["TUNER_DB"]).read_bytes() == before
+    tuner.tune(UNTUNED, trials=1)
+    assert (tuner.model().trials, tuner.model().stored_trials) == (12, 13)
+
+
+def test_a_damaged_trial_is_reported():
+    tuner.tune(TUNED, trials=1)
+    execute("UPDATE trials SET features = '[1,'")
+    assert "damaged row" in run("model", status=2).stderr

@@ -78,6 +78,8 @@ def print_model(options: dict[str, Any], as_json: bool) -> None:
         return
     learnt = f"{report.trials} of {report.stored_trials} trials, of {report.workloads} workload(s)"
     print(f"The model of {report.hardware} has learnt from {learnt}.")
+    if not report.trials:
+        print("A workload teaches it only once one of its trials has passed.")
     if report.correlation is None:
         print("Its rank correlation on unseen workloads needs two with a dozen trials each.")
     else:

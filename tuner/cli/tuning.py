@@ -43,7 +43,8 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
 
 
 def _summary(result: TuneResult) -> str:
-    trials = f"{result.trials} trials" + f", {result.failed} failed" * bool(result.failed)
+    trials = f"{result.trials} trial" + "s" * (result.trials != 1)
+    trials += f", {result.failed} failed" * bool(result.failed)
     search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
     search += f"; the best is still job {result.found_by}'s" * (result.found_by != result.job)
     counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cost_model.features import VERSION
+from cost_model.model import Model
 from cost_model.ranker import Ranker
 from database import Best, Store, Task
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
@@ -65,8 +66,9 @@ class Search:
         self._fastest: dict[int, tuple[float, Build]] = {}
         self._trial_seconds = 0.0
         with self._turn(LONGEST_WAIT_SECONDS):
-            hardware = task.setting.hardware
-            self.ranker = Ranker(stored_model(store, hardware) or refreshed_model(store, hardware))
+            patient = budget.time_limit > _WORTH_TRAINING_SECONDS
+            model = (refreshed_model if patient else stored_model)(store, task.setting.hardware)
+            self.ranker = Ranker(model or Model())
             similar = [r.params for r in relatives(store, space.workload, task.setting)]
             self.pool = Pool(space, self.ranker, seed, similar) if sampler == "model" else None
             sources = store.settled_sources(task, self.toolchain)

@@ -18,9 +18,13 @@ _HALF_GAIN_TRIALS = 6
 
 @dataclass(eq=False)
 class Account:
-    """What a job has spent on a workload. `gain` is the share that its last turn saved."""
+    """What a job has spent on a workload, which it was given `copies` times.
+
+    `gain` is the share of its time that its last turn saved.
+    """
 
     workload: Workload
+    copies: int = 1
     trials: int = 0
     failed: int = 0
     seconds: float = 0.0
@@ -39,7 +43,8 @@ class Account:
     def expected_saving(self) -> float:
         """Seconds off the kernel's time, for each second of further search."""
         share = _FIRST_GAIN / (1 + self.trials / _HALF_GAIN_TRIALS) ** 2 + self.gain / 2
-        return (self.best or 0) * share * math.sqrt((self.trials + 1) / self.seconds)
+        saving = self.copies * (self.best or 0) * share
+        return saving * math.sqrt((self.trials + 1) / self.seconds)
 
 
 @dataclass
