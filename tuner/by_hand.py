@@ -82,7 +82,7 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
             record = store.add_trial(job, task, trial)
             if not outcome.seconds:
                 raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
-            Finals(store, task, worker, target, {record.id: build}).hold(_RACE_SECONDS)
+            Finals(store, job, task, worker, target, [(record, build)]).hold(_RACE_SECONDS)
     return result_of(workload, setting, Best(record, outcome.seconds, outcome.spread))
 
 

@@ -1,4 +1,8 @@
+from types import SimpleNamespace
+
+from search_space.records import Outcome, Status
 from tuner.search.budget import Budget
+from tuner.search.drift import Drift
 from tuner.search.sharing import Account, SharedBudget
 
 
@@ -12,7 +16,7 @@ def trials_until_stop(budget, times):
 
 def test_without_a_budget_a_search_lasts_while_it_gains():
     gains = [1e-3 * 0.95**n for n in range(60)]
-    assert trials_until_stop(Budget(None, None), gains + gains[-1:] * 99) == (100, "gains stopped")
+    assert trials_until_stop(Budget(None, None), gains + gains[-1:] * 99) == (110, "gains stopped")
     assert trials_until_stop(Budget(None, 150), [1e-3] * 999) == (150, "the trials were used up")
 
 
@@ -45,3 +49,14 @@ def test_shared_time_goes_to_the_slow_and_to_those_that_still_gain():
     )
     assert 0 < quick < slow < gaining
     assert 89 <= quick + slow + gaining <= 90.5
+
+
+def test_a_search_allows_for_the_machines_drift_and_waits_out_a_disturbance():
+    timings = iter([2.0, 2.0, 1.1])
+    worker = SimpleNamespace(measure=lambda *_: Outcome(Status.OK, next(timings)))
+    drift = Drift(worker)
+    drift.check()
+    assert drift.usual("first", 1.0) == 1.0
+    drift.check()
+    assert (drift.usual("as quick", 1.1), drift.anchor) == (1.0, "first")
+    assert (drift.usual("much quicker", 0.55), drift.anchor) == (0.5, "much quicker")

@@ -4,11 +4,11 @@ import math
 import time
 from dataclasses import dataclass, field
 
-FINALISTS = 6
+FINALISTS = 8
 DEFAULT_SECONDS = 28.0
 """Without a budget, with room to start and to finish within 30 s."""
-_LEAST_TRIALS = 48
-_PATIENCE = 40
+_LEAST_TRIALS = 80
+_PATIENCE = 50
 _RACE_RUNS = 7
 """The least that a finalist is run."""
 _GAIN = 0.015
@@ -39,7 +39,7 @@ class Budget:
 
     @property
     def race_seconds(self) -> float:
-        return min(0.6, 0.05 * min(self.time_limit, max(2, self.elapsed)))
+        return min(0.8, 0.05 * min(self.time_limit, max(2, self.elapsed)))
 
     @property
     def seconds_left(self) -> float:

@@ -11,6 +11,9 @@ from search_space.target import Target
 from tuner import __version__
 from tuner.search.budget import FINALISTS
 
+_OUTSIDERS = 2
+"""Of earlier jobs' trials, how many race beside their winners: a job may have been cut short."""
+
 
 def toolchain(worker: Worker) -> str:
     """Times from different ones are not compared."""
@@ -19,25 +22,28 @@ def toolchain(worker: Worker) -> str:
 
 @dataclass
 class Finals:
-    """`built` holds the builds that are at hand, by trial. `failures` gathers those found out."""
+    """`built` are the job's own finalists. `failures` gathers the trials that are found out."""
 
     store: Store
+    job: int
     task: Task
     worker: Worker
     target: Target
-    built: dict[int, Build]
+    built: list[tuple[TrialRecord, Build]]
     failures: list[tuple[TrialRecord, Outcome]] = field(default_factory=list)
 
     def hold(self, seconds: float) -> Best | None:
         """Stores and returns the best of the schedules that the target serves."""
         store, task, serves = self.store, self.task, self.target.serves
         raced: set[int] = set()
+        own = [record for record, _ in self.built]
         while True:
             reigning = [best.record for best in store.winners(task, serves)]
-            records = [*reigning, *store.fastest(task, FINALISTS + len(raced), serves)]
-            if not (
-                entrants := {record.id: record for record in records if record.id not in raced}
-            ):
+            fastest = store.fastest(task, FINALISTS + len(raced), serves)
+            # At first, the job's own ranking stands for its trials: it has allowed for drift.
+            others = [record for record in fastest if record.job != self.job][:_OUTSIDERS]
+            records = [*reigning, *([*own, *others] if own and not raced else fastest)]
+            if not (entrants := {each.id: each for each in records if each.id not in raced}):
                 return None
             raced |= entrants.keys()
             if best := self._race(list(entrants.values()), reigning, seconds):
@@ -64,14 +70,14 @@ class Finals:
                 self.worker.keep(build)
                 return best
             # An earlier job's result is not thrown away over what may be the machine's fault.
-            if verdict.status.is_lasting or record.id in self.built:
+            if verdict.status.is_lasting or record.job == self.job:
                 self.store.disqualify(record, verdict)
                 self.failures.append((record, verdict))
         return None
 
     def _build(self, record: TrialRecord) -> Build | None:
-        if record.id in self.built:
-            return self.built[record.id]
+        if at_hand := next((build for own, build in self.built if own.id == record.id), None):
+            return at_hand
         try:
             source = loadable_source(self.worker.workload, record.trial.schedule, self.target)
         except ScheduleError:

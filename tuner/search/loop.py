@@ -2,21 +2,24 @@
 
 import math
 import sys
+from bisect import insort
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 
 from cost_model.features import VERSION
 from cost_model.model import Model
 from cost_model.ranker import Ranker
-from database import Best, Store, Task
+from database import Best, Store, Task, TrialRecord
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.worker import Build, Worker
 from search_space.records import Outcome, Trial
 from tuner.learning import example_of, refreshed_model, relatives, stored_model
 from tuner.search.budget import FINALISTS, Budget
+from tuner.search.drift import Drift
 from tuner.search.finals import Finals, toolchain
 from tuner.search.pool import Pool
 from tuner.search.proposer import Candidate, Proposer
@@ -63,7 +66,8 @@ class Search:
         self.space, self.budget, self.report = space, budget, report
         self.toolchain = toolchain(worker)
         self.last_failure: Outcome | None = None
-        self._fastest: dict[int, tuple[float, Build]] = {}
+        self._fastest: list[tuple[float, TrialRecord, Build]] = []
+        self._drift = Drift(worker)
         self._trial_seconds = 0.0
         with self._turn(LONGEST_WAIT_SECONDS):
             patient = budget.time_limit > _WORTH_TRAINING_SECONDS
@@ -95,10 +99,11 @@ class Search:
                 continue
             if not self.proposer.has_valid_points:
                 return None, reason
-            built = {number: build for number, (_, build) in self._fastest.items()}
-            finals = Finals(self.store, self.task, self.worker, self.space.target, built)
+            built = [(record, build) for _, record, build in self._fastest]
+            finals = Finals(self.store, self.job, self.task, self.worker, self.space.target, built)
             with self._turn(LONGEST_WAIT_SECONDS):
                 best = finals.hold(self.budget.race_seconds)
+            self._fastest = []
             for record, self.last_failure in finals.failures:
                 self.budget.failed += record.job == self.job
             # If the full check failed every kernel, the search may have to go on.
@@ -123,8 +128,10 @@ class Search:
                     self.pool.retrain()
                 self.pool.explore(_DRAWS_PER_TRIAL * len(batch), 0.1)
             wait([build.error for _, build in batch])
+            self._drift.check()
             for candidate, build in batch:
-                self._record(candidate, build, self.worker.measure(build, budget.best))
+                to_beat = budget.best and budget.best * self._drift.slowdown
+                self._record(candidate, build, self.worker.measure(build, to_beat))
                 if budget.best and budget.seconds_left < -budget.race_seconds:
                     break
             budget.vet_seconds = self.worker.vet_seconds
@@ -151,14 +158,19 @@ class Search:
             source=candidate.source.digest,
         )
         record = self.store.add_trial(self.job, self.task, trial)
-        self.budget.record(outcome.seconds)
-        self.ranker.add(candidate.point.features, outcome.seconds)
-        self.proposer.tell(candidate, outcome.seconds)
-        self.last_failure = self.last_failure if outcome.seconds else outcome
-        self._fastest[record.id] = outcome.seconds or math.inf, build
-        if len(self._fastest) > FINALISTS:
-            slowest = max(self._fastest, key=lambda number: self._fastest[number][0])
-            self.worker.discard(self._fastest.pop(slowest)[1])
+        seconds = outcome.seconds and self._drift.usual(build, outcome.seconds)
+        self.budget.record(seconds)
+        self.ranker.add(candidate.point.features, seconds)
+        self.proposer.tell(candidate, seconds)
+        if seconds:
+            insort(self._fastest, (seconds, record, build), key=itemgetter(0))
+        else:
+            self.last_failure = outcome
+        if (
+            len(self._fastest) > FINALISTS
+            and (slowest := self._fastest.pop()[2]) is not self._drift.anchor
+        ):
+            self.worker.discard(slowest)
         self._report(waiting=False)
 
     def _turn(self, most_seconds: float) -> AbstractContextManager[bool]:
