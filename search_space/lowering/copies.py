@@ -11,7 +11,7 @@ from search_space.lowering.cursor import Body, Cursor, Span, nest
 from search_space.lowering.ir import Block
 from search_space.lowering.stages import Tile
 from search_space.lowering.storage import Storage
-from search_space.plan import Piece
+from search_space.plan import MAX_STRIPS, Piece
 from search_space.schedule import Kind, Stage, Tail
 
 _TASKS_PER_THREAD = 4
@@ -139,7 +139,8 @@ def _inner_loops(
     lanes = min(most_lanes, whole) if size < 4 or whole == columns.length else most_lanes
     vector = columns.loop("vectorized", lanes=lanes)
     if not rows:
-        return [vector]
+        is_short = MAX_STRIPS * lanes < columns.length <= _MAX_UNROLLED * lanes
+        return [columns.loop("unrolled", step=lanes), vector] if is_short else [vector]
     blocks = [rows.loop(step=min(_SHUFFLED_BYTES // size, lanes)), columns.loop(step=lanes)]
     return [*blocks[:: -1 if outwards else 1], rows.loop("unrolled"), vector]
 
