@@ -240,16 +240,13 @@ def driver(name: str) -> None:
                 f"INSERT INTO trials ({columns}) SELECT {columns} FROM trials LIMIT {missing}"
             )
     tuner("tune", "matmul m=9 n=9 k=9", "--trials", 1, "--db", database)  # The model catches up.
-    program = (
-        "import sys, time, tuner; tune = tuner.tune; start = time.process_time()\n"
-        "trials = tune(sys.argv[1], db=sys.argv[2], trials=300).trials\n"
-        "print((time.process_time() - start) / trials * 1e3, trials)"
-    )
+    program = "import time, tuner.cli.app as app; app.main(); print(time.process_time())"
     for each in (name, "bert_projection"):
-        done = run(sys.executable, "-c", program, text_of(each), database)
-        milliseconds, trials = map(float, done.output.split())
-        figures = f"{milliseconds:.1f} ms a trial, {done.megabytes:.0f} MB"
-        print(f"driver on {each}: {figures}; {trials / done.seconds:.1f} trials a second")
+        arguments = "tune", text_of(each), "--db", database, "--trials", 300, "--json"
+        done = run(sys.executable, "-c", program, *arguments)
+        result, seconds = done.rows
+        figures = f"{1e3 * seconds / result['trials']:.1f} ms a trial, {done.megabytes:.0f} MB"
+        print(f"driver on {each}: {figures}; {result['trials'] / done.seconds:.1f} trials a second")
 
 
 PARTS = ("metaschedule", "budgets", "samplers", "correlations", "driver", "plot")

@@ -27,7 +27,7 @@ from tuner.search.space import Space
 
 EXHAUSTED = "the template has no more valid schedules"
 _FIRST_DRAWS = 480
-_DRAWS_PER_TRIAL = 9
+_DRAWS_PER_TRIAL = 6
 _EXPLORING_SHARE = 0.1
 """Of a short budget, the most that goes to ranking the first pool."""
 _BUILDS_PER_CORE = 2
