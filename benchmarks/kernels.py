@@ -5,8 +5,9 @@ Each workload is tuned by the command, with the default budget and an empty data
 
 import json
 import secrets
+import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean, geometric_mean
 
 import click
@@ -28,20 +29,24 @@ LIBRARIES = {"NumPy": "with_numpy", "PyTorch": "with_torch", "ONNX Runtime": "wi
 
 @dataclass(frozen=True)
 class Row:
-    """Times are in seconds. `limit` is the longer of the arithmetic's and the bytes'."""
+    """Times are in seconds. `arithmetic` and `streaming` are the least that those could take."""
 
     name: str
     group: str
     operations: int
     is_f32: bool
     seconds: dict[str, float]
-    limit: float
-    bound_by: str
+    arithmetic: float
+    streaming: float
     scratch_share: float
     tuning_seconds: float
     ways: dict[str, str]
     wrong: list[str]
     schedule: dict[str, object]
+
+    @property
+    def limit(self) -> float:
+        return max(self.arithmetic, self.streaming)
 
     @property
     def library(self) -> float:
@@ -57,7 +62,7 @@ class Row:
         ]
         rival = f"{self.speedup('MetaSchedule'):.2f}" if "MetaSchedule" in self.seconds else ""
         share = f"{self.limit / self.seconds['tuned']:.0%}"
-        share += " of bandwidth" * (self.bound_by == "bytes")
+        share += " of bandwidth" * (self.streaming > self.arithmetic)
         return (
             f"| {' | '.join([f'`{self.name}`', *rates, f'{self.speedup():.2f}', rival, share])} |"
         )
@@ -68,6 +73,7 @@ def measure(
 ) -> Row:
     text, setting = text_of(name), choose_setting(detect(), target_name, threads)
     workload, target = parse(text), target_of(setting)
+    streaming = streaming_seconds(workload, target)
     with tempfile.TemporaryDirectory() as folder:
         options = (
             "--target",
@@ -89,8 +95,6 @@ def measure(
         raise SystemExit(
             f"No library gives our result for {name}. Others came from {standings.wrong}."
         )
-    limits = {"arithmetic": arithmetic_seconds, "bytes": streaming_seconds}
-    least, bound_by = max((limit(workload, target), kind) for kind, limit in limits.items())
     scratch = loadable_source(
         workload, Schedule.from_json(schedule), target
     ).signature.scratch_bytes
@@ -99,8 +103,8 @@ def measure(
         group=SUITE[name].parent.name if name in SUITE else "drawn",
         operations=workload.operations,
         is_f32=all(tensor.dtype is DType.F32 for tensor in workload.tensors),
-        limit=least,
-        bound_by=bound_by,
+        arithmetic=arithmetic_seconds(workload, target),
+        streaming=min(streaming, streaming_seconds(workload, target)),
         scratch_share=scratch / target.scratch_limit(workload),
         tuning_seconds=done.seconds,
         schedule=done.rows[0]["schedule"],
@@ -163,7 +167,13 @@ def main(
             rows.append(
                 measure(name, arena, target, threads, ["--seconds", seconds] * bool(seconds))
             )
-            print(rows[-1], flush=True)
+            print(f"{name}: {rows[-1].speedup():.2f}x", file=sys.stderr)
+    # By now the peaks have been measured many times.
+    machine = target_of(choose_setting(detect(), target, threads))
+    rows = [
+        replace(r, arithmetic=arithmetic_seconds(parse(text_of(r.name)), machine)) for r in rows
+    ]
+    print(*rows, sep="\n")
     summarise(rows)
     BUILD.mkdir(exist_ok=True)
     (BUILD / "kernels.json").write_text(json.dumps(list(map(asdict, rows))))

@@ -4,7 +4,6 @@ import ctypes
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -21,6 +20,8 @@ from search_space.workload import Workload
 _SUMS = 12
 _STEPS = 2_000_000
 _STREAMED_BYTES = 400 << 20
+
+_peaks: dict[Intrinsic, float] = {}
 
 _SPIN = """
 void run(void *memory) {{
@@ -62,9 +63,11 @@ def _best_seconds(code: str, target: Target, size: int, flags: tuple[str, ...] =
     return min(times)
 
 
-@cache
 def peak(intrinsic: Intrinsic, target: Target) -> float:
-    """Operations a second of a built-in intrinsic on registers alone, on all threads."""
+    """Operations a second of a built-in intrinsic on registers alone, on all threads.
+
+    It is the best of this measurement and all before, since a busy neighbour can spoil one.
+    """
     statement, sums = intrinsic.statement, [f"s{n}" for n in range(_SUMS)]
     vector = f"{statement.output.dtype}x{statement.output.shape[0]}"
     # Each sum is a factor of its own product, so that no compiler can lift that out of the loop.
@@ -80,7 +83,9 @@ def peak(intrinsic: Intrinsic, target: Target) -> float:
         total=" + ".join(sums),
     )
     seconds = _best_seconds(code, target, 4096, tuple(intrinsic.flags))
-    return statement.operations * _SUMS * _STEPS * target.threads / seconds
+    rate = statement.operations * _SUMS * _STEPS * target.threads / seconds
+    _peaks[intrinsic] = max(rate, _peaks.get(intrinsic, 0))
+    return _peaks[intrinsic]
 
 
 def arithmetic_seconds(workload: Workload, target: Target) -> float:
