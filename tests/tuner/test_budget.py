@@ -1,9 +1,11 @@
+import math
 from types import SimpleNamespace
 
 from search_space.records import Outcome, Status
 from tuner.search.budget import Budget
 from tuner.search.drift import Drift
 from tuner.search.sharing import Account, SharedBudget
+from tuner.search.shortlist import Entry, Shortlist
 
 
 def trials_until_stop(budget, times):
@@ -52,11 +54,21 @@ def test_shared_time_goes_to_the_slow_and_to_those_that_still_gain():
 
 
 def test_a_search_allows_for_the_machines_drift_and_waits_out_a_disturbance():
-    timings = iter([2.0, 2.0, 1.1])
+    timings = iter([2.0, 2.0, 1.125, 1.125, 1.0])
     worker = SimpleNamespace(measure=lambda *_: Outcome(Status.OK, next(timings)))
     drift = Drift(worker)
     drift.check()
-    assert drift.usual("first", 1.0) == 1.0
+    assert drift.usual("first", 1.0, math.inf) == 1.0
     drift.check()
-    assert (drift.usual("as quick", 1.1), drift.anchor) == (1.0, "first")
-    assert (drift.usual("much quicker", 0.55), drift.anchor) == (0.5, "much quicker")
+    assert (drift.usual("as quick", 1.125, 1.0), drift.anchor) == (1.0, "first")
+    assert drift.usual("quicker, while it is still slow", 1.125 * 0.9375, 1.0) == 0.9375
+    assert drift.usual("no quicker: it has sped up again", 1.0, 0.9375) == 1.0
+    assert (drift.usual("much quicker", 0.5, 0.9375), drift.anchor) == (0.5, "much quicker")
+
+
+def test_the_fastest_as_measured_reach_the_final_whatever_drift_suggests():
+    shortlist = Shortlist()
+    shortlist.add(Entry(1.0, 1.0, "quick", None))
+    dropped = [shortlist.add(Entry(2.0 + n, 0.5 - n / 100, n, None)) for n in range(20)]
+    assert [entry.record for entry in shortlist.entries] == ["quick", 0, 1, 2, 19, 18, 17, 16]
+    assert sum(map(bool, dropped)) == 13

@@ -21,17 +21,21 @@ class Drift:
 
     def check(self) -> None:
         """After builds, two threads may share a core for a moment. This waits that out."""
-        if not self.anchor:
-            return
         for _ in range(_TRIES):
-            now = self.worker.measure(self.anchor, self.seconds).seconds or self.seconds
-            self.slowdown = now / self.seconds
+            self.slowdown = self._measure()
             if self.slowdown < _DISTURBED:
                 break
 
-    def usual(self, build: Build, seconds: float) -> float:
+    def usual(self, build: Build, seconds: float, to_beat: float) -> float:
         """What a kernel that just took `seconds` would take at the usual speed."""
-        seconds /= self.slowdown
-        if not self.anchor or seconds < _OUTDATED * self.seconds:
-            self.anchor, self.seconds = build, seconds
-        return seconds
+        if seconds / self.slowdown < to_beat < seconds:
+            # It ranks well only if the machine is still slow, so that must be shown again.
+            self.slowdown = min(self.slowdown, self._measure())
+        usual = seconds / self.slowdown
+        if not self.anchor or max(usual, seconds) < _OUTDATED * self.seconds:
+            self.anchor, self.seconds = build, usual
+        return usual
+
+    def _measure(self) -> float:
+        now = self.anchor and self.worker.measure(self.anchor, self.seconds).seconds
+        return now / self.seconds if now else 1.0

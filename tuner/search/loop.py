@@ -2,27 +2,26 @@
 
 import math
 import sys
-from bisect import insort
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
-from operator import itemgetter
 
 from cost_model.features import VERSION
 from cost_model.model import Model
 from cost_model.ranker import Ranker
-from database import Best, Store, Task, TrialRecord
+from database import Best, Store, Task
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.worker import Build, Worker
 from search_space.records import Outcome, Trial
 from tuner.learning import example_of, refreshed_model, relatives, stored_model
-from tuner.search.budget import FINALISTS, Budget
+from tuner.search.budget import Budget
 from tuner.search.drift import Drift
 from tuner.search.finals import Finals, toolchain
 from tuner.search.pool import Pool
 from tuner.search.proposer import Candidate, Proposer
+from tuner.search.shortlist import Entry, Shortlist
 from tuner.search.space import Space
 
 EXHAUSTED = "the template has no more valid schedules"
@@ -66,7 +65,7 @@ class Search:
         self.space, self.budget, self.report = space, budget, report
         self.toolchain = toolchain(worker)
         self.last_failure: Outcome | None = None
-        self._fastest: list[tuple[float, TrialRecord, Build]] = []
+        self._shortlist = Shortlist()
         self._drift = Drift(worker)
         self._trial_seconds = 0.0
         with self._turn(LONGEST_WAIT_SECONDS):
@@ -99,11 +98,11 @@ class Search:
                 continue
             if not self.proposer.has_valid_points:
                 return None, reason
-            built = [(record, build) for _, record, build in self._fastest]
+            built = [(entry.record, entry.build) for entry in self._shortlist.entries]
             finals = Finals(self.store, self.job, self.task, self.worker, self.space.target, built)
             with self._turn(LONGEST_WAIT_SECONDS):
                 best = finals.hold(self.budget.race_seconds)
-            self._fastest = []
+            self._shortlist = Shortlist()
             for record, self.last_failure in finals.failures:
                 self.budget.failed += record.job == self.job
             # If the full check failed every kernel, the search may have to go on.
@@ -158,19 +157,17 @@ class Search:
             source=candidate.source.digest,
         )
         record = self.store.add_trial(self.job, self.task, trial)
-        seconds = outcome.seconds and self._drift.usual(build, outcome.seconds)
-        self.budget.record(seconds)
-        self.ranker.add(candidate.point.features, seconds)
-        self.proposer.tell(candidate, seconds)
-        if seconds:
-            insort(self._fastest, (seconds, record, build), key=itemgetter(0))
+        measured = outcome.seconds
+        usual = measured and self._drift.usual(build, measured, self._shortlist.to_beat)
+        self.budget.record(usual)
+        self.ranker.add(candidate.point.features, usual)
+        self.proposer.tell(candidate, usual)
+        if measured and usual:
+            dropped = self._shortlist.add(Entry(measured, usual, record, build))
+            if dropped and dropped.build is not self._drift.anchor:
+                self.worker.discard(dropped.build)
         else:
             self.last_failure = outcome
-        if (
-            len(self._fastest) > FINALISTS
-            and (slowest := self._fastest.pop()[2]) is not self._drift.anchor
-        ):
-            self.worker.discard(slowest)
         self._report(waiting=False)
 
     def _turn(self, most_seconds: float) -> AbstractContextManager[bool]:
