@@ -254,7 +254,7 @@ PARTS = ("metaschedule", "budgets", "samplers", "correlations", "driver", "plot"
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--drawn", "count", default=6, help="How many shapes to draw.")
+@click.option("--drawn", "count", default=4, help="How many shapes to draw.")
 @click.option("--seed", default=2027, help="For the shapes. Their long searches are kept.")
 def main(parts: tuple[str, ...], count: int, seed: int) -> None:
     names = drawn(seed, count)
@@ -262,7 +262,7 @@ def main(parts: tuple[str, ...], count: int, seed: int) -> None:
         against_metaschedule,
         lambda: budgets(names),
         lambda: samplers(names),
-        lambda: correlations(drawn(seed, 2 * count)),
+        lambda: correlations(drawn(seed, 3 * count)),
         lambda: driver(names[0]),
         plot,
     )
