@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 FINALISTS = 8
-DEFAULT_SECONDS = 28.0
+DEFAULT_SECONDS = 26.5
 """Without a budget, with room to start and to finish within 30 s."""
 _LEAST_TRIALS = 80
 _PATIENCE = 50
