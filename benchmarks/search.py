@@ -36,8 +36,8 @@ from benchmarks.workloads import (
 from cost_model.features import VERSION
 from database import Store
 from runners.cpu.hardware import detect
+from runners.cpu.harness import Harness
 from runners.cpu.source import loadable_source
-from runners.worker import Worker
 from search_space.notation import parse
 from search_space.schedule import Schedule
 from tuner.job import Job
@@ -133,11 +133,11 @@ def plot() -> None:
     plot_progress(curves, BUILD / "progress.svg")
 
 
-def side_by_side(worker: Worker, schedules: Iterable[Schedule], seconds: float) -> list[float]:
+def side_by_side(harness: Harness, schedules: Iterable[Schedule], seconds: float) -> list[float]:
     target = target_of(choose_setting(detect(), "cpu", None))
-    builds = [worker.build(loadable_source(worker.workload, each, target)) for each in schedules]
+    builds = [harness.build(loadable_source(harness.workload, each, target)) for each in schedules]
     wait([build.error for build in builds])
-    return [outcome.seconds for outcome in worker.race(builds, seconds)]
+    return [outcome.seconds for outcome in harness.race(builds, seconds)]
 
 
 def schedule_of(done: Run) -> Schedule:
@@ -169,8 +169,8 @@ def budgets(names: list[str]) -> None:
         nearest = schedule_of(tuner("best", text_of(name), "--nearest", "--db", suite_database()))
         found = [winner(name, "--seed", s, *b) for b in ([], ["--seconds", 3]) for s in SEEDS]
         entrants = [long_search(name), nearest, *found]
-        with Worker(parse(text_of(name))) as worker:
-            best, predicted, *times = side_by_side(worker, entrants, 3)
+        with Harness(parse(text_of(name))) as harness:
+            best, predicted, *times = side_by_side(harness, entrants, 3)
         default, short = median(times[:3]), median(times[3:])
         table.append((best / default, best / short, default / predicted))
         print(f"| `{name}` | {' | '.join(f'{share:.0%}' for share in table[-1])} |", flush=True)
@@ -183,16 +183,16 @@ class _Reached(Exception):
     pass
 
 
-def trials_to_reach(name: str, worker: Worker, sampler: str, seed: int) -> int:
+def trials_to_reach(name: str, harness: Harness, sampler: str, seed: int) -> int:
     """Until a trial comes within 5% of the long search's winner, in a race with it."""
     database, best = empty(), long_search(name)
-    [usual] = side_by_side(worker, [best], 0.2)
+    [usual] = side_by_side(harness, [best], 0.2)
 
     def watch(progress: Progress) -> None:
         with Store(database) as store:
             for trial in (record.trial for record in store.newest(*store.tasks(), 1)):
                 if (trial.outcome.seconds or math.inf) < _WORTH_A_RACE * usual:
-                    theirs, ours = side_by_side(worker, [best, trial.schedule], 0.3)
+                    theirs, ours = side_by_side(harness, [best, trial.schedule], 0.3)
                     if ours <= 1.05 * theirs:
                         raise _Reached(progress.trials)
 
@@ -208,8 +208,8 @@ def samplers(names: list[str]) -> None:
     print(f"Trials to get within 5%, at most {_MOST_TRIALS}\n| Workload | {' | '.join(SAMPLERS)} |")
     table = []
     for name in names:
-        with Worker(parse(text_of(name))) as worker:
-            runs = ([trials_to_reach(name, worker, s, seed) for seed in SEEDS] for s in SAMPLERS)
+        with Harness(parse(text_of(name))) as harness:
+            runs = ([trials_to_reach(name, harness, s, seed) for seed in SEEDS] for s in SAMPLERS)
             table.append(list(map(median, runs)))
         print(f"| `{name}` | {' | '.join(map(str, table[-1]))} |", flush=True)
     tpe, random = (geometric_mean(row[n] / row[0] for row in table) for n in (1, 2))

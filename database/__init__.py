@@ -1,6 +1,21 @@
 """The store of workloads, jobs and trials. It holds data only: no pickles and no code."""
 
-from database.records import Best, JobRecord, JobState, Task, TrialRecord
+from database.connection import DatabaseError
+from database.location import Location
+from database.queue import JobEnded
+from database.records import Best, JobRecord, JobState, Lease, Part, Task, TrialRecord
 from database.store import Store
 
-__all__ = ["Best", "JobRecord", "JobState", "Store", "Task", "TrialRecord"]
+__all__ = [
+    "Best",
+    "DatabaseError",
+    "JobEnded",
+    "JobRecord",
+    "JobState",
+    "Lease",
+    "Location",
+    "Part",
+    "Store",
+    "Task",
+    "TrialRecord",
+]

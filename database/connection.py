@@ -1,169 +1,118 @@
-"""Opening a database: where it is, whether it is ours, and whether its schema is current."""
+"""Transactions that outlast a restart of the server, and errors that are fit to be shown."""
 
-import os
-import sqlite3
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from functools import wraps
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import msgspec
-import platformdirs
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy import URL, Connection
+from sqlalchemy.exc import DBAPIError, OperationalError
 
-from database.schema import REVISION, VERSION_TABLE, metadata
-from search_space.errors import InputError, TunerError
+from database.engines import dialect_of, engine_for
+from database.location import file_of, shown
+from search_space.errors import InputError, Outage
 
-_BUSY_SECONDS = 60
-_SQLITE_BUSY = 5
+OUTAGE_SECONDS = 120.0
+_RETRY_SECONDS = 0.25
+
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
-def locate(location: str | os.PathLike[str] | None) -> Path:
-    """The file that `--db` means. Without one: `TUNER_DB`, or the user's data folder."""
-    if location is None:
-        default = platformdirs.user_data_path("tensor-tuner") / "tuning.db"
-        location = os.environ.get("TUNER_DB") or default
-    if isinstance(location, str) and "://" in location:
-        try:
-            url = make_url(location)
-        except (ArgumentError, ValueError):
-            raise InputError("The database URL cannot be read. Write sqlite:///PATH.") from None
-        if url.get_backend_name() != "sqlite":
-            raise InputError(f"'{url.get_backend_name()}' databases are not supported; use SQLite.")
-        location = url.database or ""
-    if not isinstance(location, str | os.PathLike):
-        raise InputError(f"The database is a path or a URL, not {location!r}.")
-    path = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path raises on ~nobody)
-    try:
-        if str(location) == ":memory:" or path.is_dir():
-            raise InputError(f"The database must be a file, and '{location}' is not one.")
-    except OSError as error:
-        raise InputError(f"The database '{location}' cannot be used: {error.strerror}.") from None
-    return path
+class DatabaseError(Outage):
+    """The disk or the server has failed, through no fault of what the user typed."""
 
 
 class Database:
-    """A query never creates or migrates anything: a missing file reads as an empty one, and an
-    older one as it is. `revision` is that of the tables that can be read.
-    """
+    """Once it `has_answered`, a server that goes away is waited for."""
 
-    def __init__(self, path: Path, *, writable: bool):
-        self.path, self.revision = path, REVISION
-        self._engine = _engine(path if writable or path.exists() else None)
-        try:
-            if writable:
-                self._prepare_for_writing()
-            elif (revision := self._revision()) is None:
-                self._engine.dispose()
-                self._engine = _engine(None)
-                metadata.create_all(self._engine)
-            elif revision > REVISION:
-                raise self._too_new(revision)
-            else:
-                self.revision = revision
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, url: URL):
+        self.file, self.name, self.engine = file_of(url), shown(url), engine_for(url)
+        self.has_answered = False
+        self._give_up_at: float | None = None
 
     def close(self) -> None:
-        self._engine.dispose()
+        """A file is let go of. A server's connection is kept for the next query."""
+        if self.file:
+            self.engine.dispose()
+
+    def run(self, work: Callable[[Connection], Result], kind: str | None = None) -> Result:
+        """`kind` is one of `Dialect`'s transactions. The work may be done again after a commit."""
+        with self.errors():
+            while True:
+                try:
+                    with self.transaction(kind) as connection:
+                        result = work(connection)
+                except DBAPIError as error:
+                    if not self._waits_out(error):
+                        raise
+                else:
+                    self._give_up_at = None
+                    return result
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        with self._errors(), self._engine.connect() as connection:
+    def transaction(self, kind: str | None) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            if kind:
+                connection.exec_driver_sql(getattr(dialect_of(connection), kind))
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """A transaction that holds the write lock from its start, so that it never has to retry."""
-        with self._errors(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def errors(self) -> Iterator[None]:
         try:
             yield
         except msgspec.DecodeError as error:
-            raise InputError(f"The database {self.path} has a damaged row: {error}.") from None
+            raise InputError(f"The database {self.name} has a damaged row: {error}.") from None
         except DBAPIError as error:
-            # A full or failing disk is not the fault of what the user typed.
-            ours = getattr(error.orig, "sqlite_errorname", "").startswith(
-                ("SQLITE_FULL", "SQLITE_IOERR")
-            )
-            kind = TunerError if ours else InputError
-            raise kind(f"The database {self.path} cannot be used: {error.orig}.") from None
+            code = getattr(error.orig, "sqlite_errorname", "")
+            is_outage = self._is_outage(error) and self.has_answered
+            failed = is_outage or code.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY"))
+            cause = str(error.orig).partition("\n")[0].rstrip(".")
+            kind = DatabaseError if failed else InputError
+            raise kind(f"The database {self.name} cannot be used: {cause}.") from None
 
-    def _revision(self, connection: Connection | None = None) -> str | None:
-        """None for a database with no tables."""
-        if connection is None:
-            with self.reading() as fresh:
-                return self._revision(fresh)
-        if not (tables := inspect(connection).get_table_names()):
-            return None
-        if VERSION_TABLE not in tables:
-            raise InputError(f"{self.path} is another program's database. Choose another file.")
-        return str(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")))
+    def _is_outage(self, error: DBAPIError) -> bool:
+        return not self.file and (
+            error.connection_invalidated or isinstance(error, OperationalError)
+        )
 
-    def _too_new(self, revision: str) -> InputError:
-        found = f"{self.path} has schema {revision}, and this release has {REVISION}."
-        return InputError(f"{found} Upgrade tensor-tuner.")
-
-    def _prepare_for_writing(self) -> None:
+    def _waits_out(self, error: DBAPIError) -> bool:
+        # A kept connection may have gone stale before the first answer.
+        if not (self._is_outage(error) and (self.has_answered or error.connection_invalidated)):
+            return False
+        end = self._give_up_at = self._give_up_at or time.monotonic() + OUTAGE_SECONDS
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"The database {self.path} cannot be made: {error.strerror}."
-            ) from None
-        if (revision := self._revision()) and revision > REVISION:
-            raise self._too_new(revision)
-        with self.reading() as connection:
-            _use_write_ahead_log(connection)
-        if revision == REVISION:
-            return
-        with self.writing() as connection:
-            if (revision := self._revision(connection)) is None:
-                # What the migrations would make, as a test shows, without the time to import them.
-                metadata.create_all(connection)
-                columns = "version_num VARCHAR(32) NOT NULL PRIMARY KEY"
-                connection.execute(text(f"CREATE TABLE {VERSION_TABLE} ({columns})"))
-                connection.execute(
-                    text(f"INSERT INTO {VERSION_TABLE} VALUES (:r)"), {"r": REVISION}
-                )
-            elif revision != REVISION:
-                from database.migrations import upgrade
-
-                upgrade(connection)
+            time.sleep(_RETRY_SECONDS)
+        except KeyboardInterrupt:
+            self._give_up_at = -math.inf
+            raise
+        return time.monotonic() < end
 
 
-def _engine(path: Path | None) -> Engine:
-    url = URL.create("sqlite", database=str(path) if path else None)
-    # With no isolation level the driver begins nothing by itself, which leaves that to `writing`.
-    engine = create_engine(
-        url,
-        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
-        json_deserializer=msgspec.json.decode,
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.execute("PRAGMA foreign_keys = ON")
-
-    return engine
+class _HasDatabase(Protocol):
+    database: Database
 
 
-def _use_write_ahead_log(connection: Connection) -> None:
-    """SQLite does not wait for a lock when it changes the journal's mode, so this does."""
-    end = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", 0) != _SQLITE_BUSY or time.monotonic() > end:
-                raise
-            time.sleep(0.01)
-        else:
-            return
+Owner = TypeVar("Owner", bound=_HasDatabase)
+
+
+def reads(
+    method: Callable[Concatenate[Owner, Connection, Arguments], Result], kind: str | None = None
+) -> Callable[Concatenate[Owner, Arguments], Result]:
+    """Hands a method a connection, as its first argument."""
+
+    @wraps(method)
+    def run(self: Owner, /, *given: Arguments.args, **named: Arguments.kwargs) -> Result:
+        return self.database.run(lambda db: method(self, db, *given, **named), kind)
+
+    return run
+
+
+def writes(
+    method: Callable[Concatenate[Owner, Connection, Arguments], Result],
+) -> Callable[Concatenate[Owner, Arguments], Result]:
+    """The same in a transaction. Doing it twice must come to the same as doing it once."""
+    return reads(method, "writing")

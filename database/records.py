@@ -1,23 +1,30 @@
 """What queries return. Rows never leave this package."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 from search_space.records import Setting, Trial
 
 
+def now() -> datetime:
+    """As times are stored: in UTC, with no zone."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
 class JobState(StrEnum):
+    QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
     FAILED = "failed"
+    CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)
 class JobRecord:
-    """`driver` identifies the process that ran the job. Times are in UTC."""
+    """`driver` identifies the last process to run the job. `lease_left` is in seconds."""
 
     id: int
     state: JobState
@@ -28,6 +35,32 @@ class JobRecord:
     ended: datetime | None
     trials: int
     failed: int
+    reason: str | None
+    holder: str | None
+    lease_left: float
+    lapses: int
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The right to write to a job. Every write extends it by `seconds`."""
+
+    job: int
+    token: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a job's workloads. `stopped` says why its last search ended, if that has."""
+
+    position: int
+    name: str
+    text: str
+    trials: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    stopped: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +99,7 @@ class Sample:
 class StoredModel:
     """`data` is JSON. The model has seen the trials up to `last_trial`."""
 
-    data: bytes
+    data: bytes | str
     last_trial: int
 
 

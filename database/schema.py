@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     DateTime,
     Double,
@@ -13,10 +14,10 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
-REVISION = "0002"
-MODELS_SINCE = "0002"
+REVISION = "0003"
 VERSION_TABLE = "tuner_version"
 
 metadata = MetaData(
@@ -49,17 +50,41 @@ tasks = Table(
     UniqueConstraint("workload_key", "hardware", "target", "threads"),
 )
 
+# `uid` names a job in every database. Servers run the `submitted` ones. Only the `holder` writes to
+# a job, and another may take it once that `expires`. `lapses` counts takeovers with no trial.
 jobs = Table(
     "jobs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("state", String, nullable=False),
+    Column("state", String, nullable=False, index=True),
     Column("workloads", JSON, nullable=False),
     Column("options", JSON, nullable=False),
     Column("driver", String, nullable=False),
     Column("started", DateTime, nullable=False),
     Column("ended", DateTime),
+    Column("uid", String, nullable=False, server_default="", index=True, unique=True),
+    Column("submitted", Boolean, nullable=False, server_default=false()),
+    Column("holder", String),
+    Column("expires", Double, nullable=False, server_default="0"),
+    Column("lapses", Integer, nullable=False, server_default="0"),
+    Column("reason", Text),
 )
+
+# A job's workloads, each with what has been spent on it.
+parts = Table(
+    "parts",
+    metadata,
+    Column("job", ForeignKey("jobs.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("trials", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("stopped", Text),
+)
+
+TRIAL_IDENTITY = ("task", "created", "source")
 
 # `variant` names the schedule's intrinsics and their digests.
 # `toolchain` names the compiler and the generator; `source` is the digest of what was built.
@@ -81,6 +106,7 @@ trials = Table(
     Column("source", String, nullable=False),
     Column("created", DateTime, nullable=False),
     Index(None, "task", "variant", "seconds"),
+    Index("ix_trials_identity", *TRIAL_IDENTITY, unique=True),
 )
 
 # For each set of intrinsics, the trial that last won a task's race, with its latest time in one.

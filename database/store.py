@@ -1,6 +1,6 @@
-"""Every query and every write. Each write is committed before it returns."""
+"""Tasks, trials, winners and models. Each write is committed before it returns."""
 
-import os
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -9,10 +9,12 @@ from typing import Any, Self
 import msgspec
 from sqlalchemy import (
     ColumnElement,
+    Connection,
     Integer,
     LargeBinary,
     Row,
     Select,
+    Text,
     bindparam,
     cast,
     delete,
@@ -22,9 +24,23 @@ from sqlalchemy import (
     update,
 )
 
-from database.connection import Database, locate
-from database.records import Best, JobRecord, JobState, Sample, StoredModel, Task, TrialRecord
-from database.schema import MODELS_SINCE, hardware, jobs, models, tasks, trials, winners
+from database.connection import Database, reads, writes
+from database.engines import inserting, upserting
+from database.location import Location, locate
+from database.queue import Queue, advance, extend
+from database.records import (
+    Best,
+    JobState,
+    Lease,
+    Part,
+    Sample,
+    StoredModel,
+    Task,
+    TrialRecord,
+    now,
+)
+from database.schema import TRIAL_IDENTITY, hardware, models, tasks, trials, winners
+from database.versions import open_for_reading, open_for_writing
 from search_space.errors import ScheduleError
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
 from search_space.schedule import Schedule
@@ -33,117 +49,133 @@ from search_space.workload import Workload
 Serves = Callable[[str], bool]
 """Says whether schedules of a `Schedule.variant` count."""
 
+TASK_IDENTITY = ("workload_key", "hardware", "target", "threads")
+
+_PAGE = 1000
+_FIND_TRIAL = select(trials.c.id).where(*(trials.c[n] == bindparam(n) for n in TRIAL_IDENTITY))
+_ADD_TRIAL = insert(trials).returning(trials.c.id)
+
 
 def _any(variant: str) -> bool:
     return True
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str] | None, *, writable: bool = False):
-        self.path = locate(location)
-        self._db = Database(self.path, writable=writable)
+    """`name` says where it is, with no password. `found_revision` is None if it was new."""
+
+    def __init__(self, location: Location, *, writable: bool = False, upgrade: bool = False):
+        self.database = database = Database(locate(location))
+        self.name, self.queue, self.found_revision = database.name, Queue(database), None
+        try:
+            if writable or upgrade:
+                self.found_revision = open_for_writing(database, upgrade_server=upgrade)
+            else:
+                open_for_reading(database)
+        except BaseException:
+            database.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self.database.close()
 
-    def start_job(self, workloads: list[str], options: Mapping[str, Any], driver: str) -> int:
-        values = {"workloads": workloads, "options": dict(options), "driver": driver}
-        statement = insert(jobs).values(**values, state=JobState.RUNNING, started=_now())
-        with self._db.writing() as db:
-            return int(db.execute(statement.returning(jobs.c.id)).scalar_one())
+    @writes
+    def add_hardware(self, db: Connection, machine: Hardware) -> None:
+        add_hardware(db, machine)
 
-    def end_job(self, job: int, state: JobState) -> None:
-        with self._db.writing() as db:
-            db.execute(update(jobs).where(jobs.c.id == job).values(state=state, ended=_now()))
-
-    def add_task(self, workload: Workload, setting: Setting) -> Task:
+    @writes
+    def add_task(self, db: Connection, workload: Workload, setting: Setting) -> Task:
         """The task for a workload in a setting, made if it is new."""
-        machine, spelling = setting.hardware, {"name": workload.name, "text": workload.text}
-        identity = _identity(setting) | {"workload_key": workload.key}
-        with self._db.writing() as db:
-            if not db.scalar(select(hardware.c.name).filter_by(name=machine.name)):
-                db.execute(insert(hardware).values(name=machine.name, description=asdict(machine)))
-            known = update(tasks).filter_by(**identity).values(spelling).returning(tasks.c.id)
-            number = db.scalar(known) or db.scalar(
-                insert(tasks).values(identity | spelling).returning(tasks.c.id)
-            )
+        add_hardware(db, setting.hardware)
+        values = task_values(workload, setting)
+        statement = upserting(db, tasks, TASK_IDENTITY, **values).returning(tasks.c.id)
+        number = db.execute(statement).scalar_one()
         return Task(number, workload.key, workload.name, workload.text, setting)
 
-    def add_trial(self, job: int, task: Task, trial: Trial) -> TrialRecord:
-        created = _now()
+    def add_trial(
+        self, lease: Lease, part: Part, task: Task, trial: Trial
+    ) -> tuple[TrialRecord, JobState]:
+        """`part` has the trial counted already. The state tells whether to go on."""
+        created = now()
+        number, state = self._add_trial(lease, part, task, trial, created)
+        return TrialRecord(number, lease.job, task.id, trial, created.replace(tzinfo=UTC)), state
+
+    @writes
+    def _add_trial(
+        self, db: Connection, lease: Lease, part: Part, task: Task, trial: Trial, created: datetime
+    ) -> tuple[int, JobState]:
+        state = advance(db, lease, part)
+        identity = {"task": task.id, "created": created, "source": trial.source}
         values = {
-            "job": job,
-            "task": task.id,
+            "job": lease.job,
             "schedule": trial.schedule.to_json(),
             "variant": trial.schedule.variant,
             "params": trial.params,
             "features": trial.features,
             "feature_version": trial.feature_version,
             "toolchain": trial.toolchain,
-            "source": trial.source,
-            "created": created,
         }
-        statement = insert(trials).returning(trials.c.id)
-        with self._db.writing() as db:
-            number = db.execute(statement, values | _outcome(trial.outcome)).scalar_one()
-        return TrialRecord(number, job, task.id, trial, created.replace(tzinfo=UTC))
+        values |= identity | _outcome(trial.outcome)
+        return db.scalar(_FIND_TRIAL, identity) or db.execute(
+            _ADD_TRIAL, values
+        ).scalar_one(), state
 
-    def disqualify(self, record: TrialRecord, failure: Outcome) -> None:
+    @writes
+    def disqualify(
+        self, db: Connection, lease: Lease, record: TrialRecord, failure: Outcome
+    ) -> None:
         """Records that a trial which had passed failed a later check."""
-        with self._db.writing() as db:
-            db.execute(delete(winners).where(winners.c.trial == record.id))
-            db.execute(update(trials).where(trials.c.id == record.id).values(_outcome(failure)))
+        extend(db, lease)
+        db.execute(delete(winners).filter_by(task=record.task, trial=record.id))
+        db.execute(update(trials).where(trials.c.id == record.id).values(_outcome(failure)))
 
-    def set_best(self, best: Best) -> None:
-        record = best.record
-        key = {"task": record.task, "variant": record.trial.schedule.variant}
-        values = {"trial": record.id, "seconds": best.seconds, "spread": best.spread}
-        with self._db.writing() as db:
-            db.execute(delete(winners).filter_by(**key))
-            db.execute(insert(winners).values(key | values))
+    @writes
+    def set_best(self, db: Connection, lease: Lease, best: Best) -> None:
+        extend(db, lease)
+        key = {"task": best.record.task, "variant": best.record.trial.schedule.variant}
+        values = {"trial": best.record.id, "seconds": best.seconds, "spread": best.spread}
+        db.execute(upserting(db, winners, key, **key, **values))
 
-    def set_model(self, machine: Hardware, data: str, last_trial: int) -> None:
-        with self._db.writing() as db:
-            db.execute(delete(models).filter_by(hardware=machine.name))
-            db.execute(
-                insert(models).values(hardware=machine.name, data=data, last_trial=last_trial)
-            )
+    @writes
+    def set_model(self, db: Connection, machine: Hardware, data: str, last_trial: int) -> None:
+        values = {"hardware": machine.name, "data": data, "last_trial": last_trial}
+        db.execute(upserting(db, models, ["hardware"], **values))
 
-    def model(self, machine: Hardware) -> StoredModel | None:
-        if self._db.revision < MODELS_SINCE:
-            return None
-        # Whatever a damaged row holds comes out as bytes and a number, for the caller to judge.
-        columns = cast(models.c.data, LargeBinary), cast(models.c.last_trial, Integer)
-        with self._db.reading() as db:
-            rows = db.execute(select(*columns).where(models.c.hardware == machine.name))
-            return next((StoredModel(*row) for row in rows), None)
+    @reads
+    def model(self, db: Connection, machine: Hardware) -> StoredModel | None:
+        # Whatever a damaged row of SQLite's holds comes out, for the caller to judge.
+        data = cast(models.c.data, Text().with_variant(LargeBinary, "sqlite"))
+        query = select(data, cast(models.c.last_trial, Integer))
+        rows = db.execute(query.where(models.c.hardware == machine.name)).all()
+        return StoredModel(*rows[0]) if rows else None
 
-    def set_features(self, version: int, by_trial: Mapping[int, Sequence[float]]) -> None:
-        statement = update(trials).where(trials.c.id == bindparam("trial"))
+    @writes
+    def set_features(
+        self, db: Connection, version: int, by_trial: Mapping[int, Sequence[float]]
+    ) -> None:
         rows = [
-            {"trial": n, "features": f, "feature_version": version} for n, f in by_trial.items()
+            {"trial": number, "features": features, "feature_version": version}
+            for number, features in sorted(by_trial.items())
         ]
-        with self._db.writing() as db:
-            db.execute(statement, rows)
+        db.execute(update(trials).where(trials.c.id == bindparam("trial")), rows)
 
-    def hardware(self) -> list[Hardware]:
-        with self._db.reading() as db:
-            found = db.scalars(select(hardware.c.description).order_by(hardware.c.name))
-            return [msgspec.convert(description, Hardware) for description in found]
+    @reads
+    def hardware(self, db: Connection) -> list[Hardware]:
+        found = db.scalars(select(hardware.c.description).order_by(hardware.c.name))
+        return [msgspec.convert(description, Hardware) for description in found]
 
+    @reads
     def tasks(
-        self, *, workload: Workload | None = None, machine: Hardware | None = None
+        self, db: Connection, *, workload: Workload | None = None, machine: Hardware | None = None
     ) -> list[Task]:
         query = select(tasks, hardware.c.description).join(hardware).order_by(tasks.c.id)
         if workload:
             query = query.where(tasks.c.workload_key == workload.key)
         if machine:
             query = query.where(tasks.c.hardware == machine.name)
-        with self._db.reading() as db:
-            return [_task(row) for row in db.execute(query)]
+        return [_task(row) for row in db.execute(query)]
 
     def best(self, task: Task, serves: Serves = _any) -> Best | None:
         """The fastest winner of a race; or if no job got that far, the fastest trial."""
@@ -153,92 +185,105 @@ class Store:
             return Best(record, record.trial.outcome.seconds or 0, None)
         return None
 
-    def winners(self, task: Task, serves: Serves = _any) -> list[Best]:
+    @reads
+    def winners(self, db: Connection, task: Task, serves: Serves = _any) -> list[Best]:
         """One for each variant that is served, fastest first."""
         columns = winners.c.seconds.label("median"), winners.c.spread
         query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
-        with self._db.reading() as db:
-            rows = db.execute(query.where(winners.c.task == task.id).order_by(winners.c.seconds))
-            served = ((_trial(row), row) for row in rows if serves(row.variant))
-            return [Best(record, row.median, row.spread) for record, row in served if record]
+        rows = db.execute(query.where(winners.c.task == task.id).order_by(winners.c.seconds))
+        served = ((_trial(row), row) for row in rows if serves(row.variant))
+        return [Best(record, row.median, row.spread) for record, row in served if record]
 
-    def fastest(self, task: Task, count: int, serves: Serves = _any) -> list[TrialRecord]:
-        passed = (trials.c.task == task.id) & trials.c.seconds.is_not(None)
-        with self._db.reading() as db:
-            variants = list(
-                filter(serves, db.scalars(select(trials.c.variant).where(passed).distinct()))
-            )
-        return list(self._trials(passed & trials.c.variant.in_(variants), trials.c.seconds, count))
+    @reads
+    def fastest(
+        self, db: Connection, task: Task, count: int, serves: Serves = _any
+    ) -> list[TrialRecord]:
+        """It reads the first few of each variant from an index, however many trials there are."""
+        passed = select(trials).where(trials.c.task == task.id, trials.c.seconds.is_not(None))
+        passed = passed.order_by(trials.c.seconds).limit(count)
+        variants = filter(serves, _variants(db, task))
+        rows = [row for each in variants for row in db.execute(passed.filter_by(variant=each))]
+        return _readable(heapq.nsmallest(count, rows, key=lambda row: (row.seconds, row.id)))
 
-    def newest(self, task: Task, count: int) -> list[TrialRecord]:
+    @reads
+    def newest(self, db: Connection, task: Task, count: int) -> list[TrialRecord]:
         """Oldest first."""
-        return list(self._trials(trials.c.id.in_(_newest(task, count)), trials.c.id))
+        return _readable(db.execute(_newest(select(trials), task, count)).all()[::-1])
 
-    def samples(self, task: Task, count: int) -> list[Sample]:
+    @reads
+    def samples(self, db: Connection, task: Task, count: int) -> list[Sample]:
         """Of the newest trials."""
         columns = (trials.c[field.name] for field in fields(Sample))
-        with self._db.reading() as db:
-            rows = db.execute(select(*columns).where(trials.c.id.in_(_newest(task, count))))
-            return [Sample(tuple(features), *rest) for features, *rest in rows]
+        rows = db.execute(_newest(select(*columns), task, count)).all()
+        return [Sample(tuple(features), *rest) for features, *rest in reversed(rows)]
 
-    def settled_sources(self, task: Task, toolchain: str) -> list[str]:
-        """The digests of the code that there is no point in measuring again."""
+    @reads
+    def settled_sources(self, db: Connection, task: Task, toolchain: str, job: int) -> list[str]:
+        """The digests of the code that there is no point in `job` measuring again."""
         lasting = trials.c.status.in_([status for status in Status if status.is_lasting])
-        query = select(trials.c.source).where(lasting).filter_by(task=task.id, toolchain=toolchain)
-        with self._db.reading() as db:
-            return list(db.scalars(query))
+        query = select(trials.c.source).where(lasting | (trials.c.job == job))
+        return list(db.scalars(query.filter_by(task=task.id, toolchain=toolchain)))
 
-    def trial_counts(self, machine: Hardware) -> dict[int, int]:
+    @reads
+    def trial_counts(self, db: Connection, machine: Hardware) -> dict[int, int]:
         """By task, the most recently tuned first."""
         query = select(trials.c.task, func.count()).where(_on(machine)).group_by(trials.c.task)
-        with self._db.reading() as db:
-            rows = db.execute(query.order_by(func.max(trials.c.id).desc()))
-            return {task: count for task, count in rows}  # noqa: C416 (they are not pairs)
+        rows = db.execute(query.order_by(func.max(trials.c.created).desc()))
+        return {task: count for task, count in rows}  # noqa: C416 (they are not pairs)
 
-    def trials_after(self, machine: Hardware, trial: int) -> tuple[int, int]:
+    @reads
+    def trials_after(self, db: Connection, machine: Hardware, trial: int) -> tuple[int, int]:
         """How many the hardware has after this one, and the last one's number."""
         query = select(func.count(), func.max(trials.c.id)).where(_on(machine), trials.c.id > trial)
-        with self._db.reading() as db:
-            count, last = db.execute(query).one()
+        count, last = db.execute(query).one()
         return count, last or trial
 
     def trials_of_job(self, job: int) -> Iterator[TrialRecord]:
-        return self._trials(trials.c.job == job, trials.c.id)
+        last = 0
+        while rows := self._page_of_job(job, last):
+            yield from _readable(rows)
+            last = rows[-1].id
 
-    def jobs(self, only: int | None = None) -> list[JobRecord]:
-        counts = func.count(trials.c.id).label("total"), func.count(trials.c.seconds).label("timed")
-        query = select(jobs, *counts).outerjoin(trials).group_by(jobs.c.id).order_by(jobs.c.id)
-        with self._db.reading() as db:
-            rows = db.execute(query if only is None else query.where(jobs.c.id == only))
-            return [_job(row) for row in rows]
+    @reads
+    def _page_of_job(self, db: Connection, job: int, after: int) -> Sequence[Row[Any]]:
+        query = select(trials).where(trials.c.job == job, trials.c.id > after)
+        return db.execute(query.order_by(trials.c.id).limit(_PAGE)).all()
 
-    def _trials(
-        self, where: ColumnElement[bool], order: ColumnElement[Any], count: int | None = None
-    ) -> Iterator[TrialRecord]:
-        with self._db.reading() as db:
-            rows = db.execute(select(trials).where(where).order_by(order).limit(count))
-            yield from filter(None, map(_trial, rows))
+
+def add_hardware(db: Connection, machine: Hardware) -> None:
+    statement = inserting(db, hardware).values(name=machine.name, description=asdict(machine))
+    db.execute(statement.on_conflict_do_nothing())
+
+
+def task_values(workload: Workload, setting: Setting) -> dict[str, object]:
+    identity = workload.key, setting.hardware.name, setting.target, setting.threads
+    spelling = {"name": workload.name, "text": workload.text}
+    return dict(zip(TASK_IDENTITY, identity, strict=True)) | spelling
+
+
+def _variants(db: Connection, task: Task) -> Iterator[str]:
+    first = select(func.min(trials.c.variant)).where(trials.c.task == task.id)
+    variant = db.scalar(first)
+    while variant is not None:
+        yield variant
+        variant = db.scalar(first.where(trials.c.variant > variant))
 
 
 def _on(machine: Hardware) -> ColumnElement[bool]:
     return trials.c.task.in_(select(tasks.c.id).filter_by(hardware=machine.name))
 
 
-def _newest(task: Task, count: int) -> Select[Any]:
-    """Their numbers come from an index alone, so that only the rows wanted are read."""
-    return select(trials.c.id).filter_by(task=task.id).order_by(trials.c.id.desc()).limit(count)
-
-
-def _now() -> datetime:
-    return datetime.now(UTC).replace(tzinfo=None)
-
-
-def _identity(setting: Setting) -> dict[str, object]:
-    return {"hardware": setting.hardware.name, "target": setting.target, "threads": setting.threads}
+def _newest(query: Select[Any], task: Task, count: int) -> Select[Any]:
+    return query.where(trials.c.task == task.id).order_by(trials.c.created.desc()).limit(count)
 
 
 def _outcome(outcome: Outcome) -> dict[str, object]:
-    return {"status": outcome.status, "reason": outcome.reason, "seconds": outcome.seconds}
+    reason = outcome.reason and outcome.reason.replace("\0", " ")  # PostgreSQL stores no NUL.
+    return {"status": outcome.status, "reason": reason, "seconds": outcome.seconds}
+
+
+def _readable(rows: Sequence[Row[Any]]) -> list[TrialRecord]:
+    return [record for row in rows if (record := _trial(row))]
 
 
 def _task(row: Row[Any]) -> Task:
@@ -262,17 +307,3 @@ def _trial(row: Row[Any]) -> TrialRecord | None:
         source=row.source,
     )
     return TrialRecord(row.id, row.job, row.task, trial, row.created.replace(tzinfo=UTC))
-
-
-def _job(row: Row[Any]) -> JobRecord:
-    return JobRecord(
-        id=row.id,
-        state=JobState(row.state),
-        workloads=row.workloads,
-        options=row.options,
-        driver=row.driver,
-        started=row.started.replace(tzinfo=UTC),
-        ended=row.ended and row.ended.replace(tzinfo=UTC),
-        trials=row.total,
-        failed=row.total - row.timed,
-    )

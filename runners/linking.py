@@ -26,26 +26,45 @@ def link_words(intrinsic: Intrinsic, base: Path | None = None) -> list[str]:
 
 def linker_options(intrinsics: Iterable[Intrinsic]) -> tuple[str, ...]:
     """Shared libraries are found again where they lie."""
-    intrinsics = list(intrinsics)
     words = dict.fromkeys(word for intrinsic in intrinsics for word in link_words(intrinsic))
-    folders = dict.fromkeys(str(file.parent) for file in _shared_libraries(intrinsics))
-    return (*words, *(w for folder in folders for w in ("-Xlinker", "-rpath", "-Xlinker", folder)))
+    named = (Path(word) for word in words if not word.startswith("-"))
+    folders = [word[2:] for word in words if word.startswith("-L")]
+    folders += (str(file.parent) for file in named if ".so" in file.suffixes)
+    return (*words, *(w for f in dict.fromkeys(folders) for w in ("-Xlinker", f"-rpath={f}")))
 
 
 def pinned(intrinsic: Intrinsic) -> Intrinsic:
     """The intrinsic with a revision that changes when a file that it includes or links does."""
-    contents = [word.encode() for word in link_words(intrinsic) if word.startswith("-l")]
-    code = ["\n".join(intrinsic.sources)]
+    words = link_words(intrinsic)
+    contents = [word.encode() for word in words if word.startswith("-l")]
     for file in _files(intrinsic):
         if not file.is_file():
             raise InputError(f"The intrinsic '{intrinsic.name}' links {file}, which is not a file.")
         contents.append(file.read_bytes())
-        code += [f'#include "{file}"'] * (file.suffix == ".c")
-    searches = any(flag.startswith("-I") for flag in intrinsic.flags)
-    including = (text for text in code if searches or '#include "' in text)
-    contents += (find_compiler().preprocess(text, intrinsic.flags) for text in including)
+    contents += (
+        find_compiler().preprocess(text, intrinsic.flags) for text in _including(intrinsic)
+    )
     revision = hashlib.sha256(b"\0".join(contents)).hexdigest() if contents else ""
-    return intrinsic if revision == intrinsic.revision else replace(intrinsic, revision=revision)
+    if (revision, words) == (intrinsic.revision, list(intrinsic.link)):
+        return intrinsic
+    return replace(intrinsic, revision=revision, link=words)
+
+
+def needed_files(intrinsic: Intrinsic) -> Iterator[Path]:
+    """What another machine lacks to build it. A shared library may go by a versioned name too."""
+    yield from _files(intrinsic)
+    for library in _shared_libraries([intrinsic]):
+        yield from (f for f in library.parent.iterdir() if f.name.startswith(f"{library.name}."))
+    for text in _including(intrinsic):
+        yield from find_compiler().included(text, intrinsic.flags)
+
+
+def _including(intrinsic: Intrinsic) -> list[str]:
+    """The pieces of its C that may include the user's files."""
+    code = ["\n".join(intrinsic.sources)]
+    code += (f'#include "{file}"' for file in _files(intrinsic) if file.suffix == ".c")
+    searches = any(flag.startswith("-I") for flag in intrinsic.flags)
+    return [text for text in code if searches or '#include "' in text]
 
 
 def note_loading(intrinsics: Iterable[Intrinsic]) -> None:

@@ -1,22 +1,17 @@
-"""A child process for code that may crash, hang or exhaust memory.
-
-It is a fresh interpreter that imports only this package: never the user's main module.
-"""
+"""A child process for code that may crash, hang or exhaust memory."""
 
 import mmap
 import os
 import signal
-import subprocess
-import sys
 from collections.abc import Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
+from runners.children import start_child
 from search_space.records import Outcome, Status
 
 _POLL_SECONDS = 0.02
-_START = "import sys; sys.path[:] = sys.argv[4:]; from runners.sandbox_child import serve; serve()"
 
 
 class SandboxFailure(Exception):
@@ -25,33 +20,25 @@ class SandboxFailure(Exception):
         self.outcome = Outcome(status, reason=reason)
 
 
+class SandboxKilled(SandboxFailure):
+    """From outside, by a person or by the system: no kernel raises SIGKILL."""
+
+    def __init__(self) -> None:
+        super().__init__(Status.OUT_OF_MEMORY, "killed by SIGKILL, as when memory runs out")
+
+
 class Sandbox:
     """Holds one object, and calls its methods. After a `SandboxFailure` the process is gone.
 
-    The child ends, and removes `folder`, when this process does, however that comes about.
+    The child ends when this process does, however that comes about. Its errors leave out `folder`.
     """
 
     def __init__(self, folder: Path, environment: Mapping[str, str]):
         self._channel, far_end = Pipe()
         lifeline, self._lifeline = os.pipe()
-        # Our own root goes first, so that a user's own `runners` cannot stand in for ours.
-        path = [str(Path(__file__).parents[1]), *filter(None, sys.path)]
-        self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-c",
-                _START,
-                str(far_end.fileno()),
-                str(lifeline),
-                str(folder),
-                *path,
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=(far_end.fileno(), lifeline),
-            env={**os.environ, **environment},
-            start_new_session=True,
+        descriptors, variables = (far_end.fileno(), lifeline), {**os.environ, **environment}
+        self._process = start_child(
+            "runners.sandbox_child", (*descriptors, folder), descriptors, variables
         )
         far_end.close()
         os.close(lifeline)
@@ -96,6 +83,8 @@ class Sandbox:
         return SandboxFailure(status, reason)
 
     def _died(self) -> SandboxFailure:
-        code = self._process.wait()
+        if (code := self._process.wait()) == -signal.SIGKILL:
+            self.close()
+            return SandboxKilled()
         how = f"{signal.Signals(-code).name}: {signal.strsignal(-code)}" if code < 0 else None
         return self._ended(Status.CRASHED, how or f"the process exited with status {code}")

@@ -3,7 +3,6 @@
 import os
 import pkgutil
 import resource
-import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -19,7 +18,6 @@ def serve() -> None:
 
     def outlive_nothing() -> NoReturn:
         os.read(lifeline, 1)
-        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     threading.Thread(target=outlive_nothing, daemon=True).start()

@@ -1,12 +1,12 @@
 """Holds a user's intrinsic to its pattern before it is first used."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
-from runners.cpu.source import loadable_source
-from runners.worker import Worker
+from runners.cpu.harness import Harness
+from runners.cpu.source import Source, loadable_source
 from search_space.errors import InputError
 from search_space.intrinsic import Intrinsic
 from search_space.printing import Printer
@@ -23,22 +23,24 @@ class IntrinsicError(InputError):
         self.inputs = inputs or {}
 
 
-def verify_intrinsics(target: Target, names: Iterable[str]) -> None:
+def verify_intrinsics(
+    target: Target, names: Iterable[str], relocated: Callable[[Source], Source] = lambda same: same
+) -> None:
     for name in names:
         if not target.intrinsics[name].built_in:
-            verify(target.intrinsics[name], target)
+            _verify(target.intrinsics[name], target, relocated)
 
 
-def verify(intrinsic: Intrinsic, target: Target) -> None:
+def _verify(intrinsic: Intrinsic, target: Target, relocated: Callable[[Source], Source]) -> None:
     """Runs the full check on the intrinsic's exercises, unless they have passed it before."""
     for description, workload, schedule in exercises(intrinsic, target):
-        source = loadable_source(workload, schedule, target)
+        source = relocated(loadable_source(workload, schedule, target))
         if cache.find(cache.vetted(workload, source, find_compiler())):
             continue
-        with Worker(workload) as worker:
-            outcome = worker.vet(build := worker.build(source))
+        with Harness(workload) as harness:
+            outcome = harness.vet(build := harness.build(source))
             if outcome.status is Status.OK:
-                worker.keep(build)
+                harness.keep(build)
                 continue
         if outcome.status is Status.BUILD_FAILED:
             raise IntrinsicError(f"The C of '{intrinsic.name}' does not build:\n{outcome.reason}")

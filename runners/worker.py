@@ -1,177 +1,151 @@
-"""The worker: builds candidates on all cores, then checks and times them one by one."""
+"""One machine's side of a job. It takes and gives plain values, so Ray can run it as it is."""
 
-import itertools
-import shutil
-import tempfile
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
-from runners.cpu import cache
-from runners.cpu.compiler import BuildError, find_compiler
-from runners.cpu.hardware import usable_cores, usable_memory
-from runners.cpu.source import Source
-from runners.sandbox import Sandbox, SandboxFailure
-from search_space.errors import InputError, TunerError
-from search_space.records import Outcome, Status
+from runners.cpu.compiler import find_compiler
+from runners.cpu.hardware import detect, usable_cores, usable_memory
+from runners.cpu.harness import Build, Harness, runtime_library
+from runners.cpu.source import Source, loadable_source
+from runners.drift import Drift
+from runners.shipment import Shipment
+from runners.turns import machine_turn
+from runners.verification import verify_intrinsics
+from search_space.errors import ScheduleError
+from search_space.records import Hardware, Outcome
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.templates.staging import too_much_scratch
 from search_space.workload import Workload
-
-MAX_POINTS = 2**40
-MEMORY_FACTOR = 12
-"""Checking holds a workload's tensors this many times over, at most."""
-
-_BASE_MEMORY = 1 << 30
-_BASE_SECONDS = 2.0
-_SLOWEST_OPERATION_SECONDS = 1e-7
-_SLOWEST_RATIO = 500
-"""Once a kernel has been timed, a trial is hung if it lasts this many times as long."""
-_SETUP_SECONDS = 60.0
-_VET_SECONDS = 10.0
-
-# The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
-_BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
-
-
-def check_size(workload: Workload) -> None:
-    """Refuses a workload that cannot be tuned here."""
-    size, room = sum(tensor.nbytes for tensor in workload.tensors), usable_memory() // MEMORY_FACTOR
-    if size > room:
-        raise InputError(
-            f"The tensors take {size / 2**30:.3g} GiB. The limit on this machine is "
-            f"{room / 2**30:.3g} GiB: 1/{MEMORY_FACTOR} of its memory, since checks keep copies."
-        )
-    if (points := sum(statement.points for statement in workload.statements)) > MAX_POINTS:
-        raise InputError(
-            f"One call would evaluate {points:.3g} terms. The limit is 2^40 ({MAX_POINTS:.2g}), "
-            "past which no budget is enough: tune a slice of the workload."
-        )
 
 
 @dataclass(frozen=True)
-class Build:
-    """A library on its way. `error` becomes None, or what the compiler said."""
+class Machine:
+    """`memory` is in bytes. One that `needs_quiet` is disturbed by a driver on its cores."""
 
-    source: Source
-    path: Path
-    error: Future[str | None]
+    hardware: Hardware
+    cores: int
+    memory: int
+    compiler: str
+    needs_quiet: bool = True
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`usual` is the time with drift allowed for. A full check will take about `vet_seconds`."""
+
+    outcome: Outcome
+    usual: float | None
+    vet_seconds: float
+
+
+def candidate_source(
+    workload: Workload, schedule: Schedule, target: Target, frugal: bool
+) -> Source:
+    """A `frugal` one keeps to the built-in template's limit on scratch memory."""
+    source = loadable_source(workload, schedule, target)
+    if frugal and (needed := source.signature.scratch_bytes) > target.scratch_limit(workload):
+        raise too_much_scratch(needed, target.scratch_limit(workload))
+    return source
 
 
 class Worker:
-    """Measures kernels of one workload on this machine. Use it in a `with` block."""
+    """`prepare` for a job and `open` a workload. Then, between `begin` and `end`: `offer` a batch,
+    `settle`, and `measure` each; or `race` and `vet`.
+    """
 
-    def __init__(self, workload: Workload):
-        self.workload, self.compiler, self.cores = workload, find_compiler(), usable_cores()
-        self._folder = Path(tempfile.mkdtemp(prefix="tensor-tuner-"))
-        self._numbers = itertools.count()
-        self._builders = ThreadPoolExecutor(self.cores)
-        self._sandbox: Sandbox | None = None
-        self._ready = False
-        self.vet_seconds = 0.0
-        size = sum(tensor.nbytes for tensor in workload.tensors)
-        self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
-        self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + size)
+    def __init__(self, cores: int | None = None):
+        self._cores = min(usable_cores(), cores or math.inf)
+        self._opened, self._turn = ExitStack(), ExitStack()
+        self._builds: dict[Schedule, Build] = {}
 
-    def __enter__(self) -> Self:
+    def describe(self) -> Machine:
+        return Machine(detect(), int(self._cores), usable_memory(), find_compiler().version)
+
+    def prepare(self, target: Target, shipment: Shipment) -> None:
+        """Raises if the compiler is broken, or a user's intrinsic disagrees with its pattern."""
+        self._target, self._shipment = target, shipment
+        shipment.unpack()
+        runtime_library(find_compiler())
+        names = [target.required] if target.required else target.intrinsics
+        verify_intrinsics(target, names, shipment.relocated)
+
+    def open(self, workload: Workload, frugal: bool, settled: Collection[str]) -> None:
+        """Code whose digest is `settled` has been measured, and is not worth building."""
+        self.close()
+        self._harness = self._opened.enter_context(Harness(workload, int(self._cores)))
+        self._frugal, self._seen, self._drift = frugal, set(settled), Drift(self._harness)
+        self._best = self._deadline = math.inf
+
+    def close(self) -> None:
+        self._builds.clear()
+        self._opened.close()
+        self._turn.close()
+
+    def begin(self, patience: float, on_wait: Callable[[], None] = lambda: None) -> None:
+        self._turn.enter_context(machine_turn(patience, on_wait))
+
+    def end(self, finalists: Collection[Schedule]) -> None:
+        self._turn.close()
+        for schedule, build in list(self._builds.items()):
+            if schedule not in finalists and build is not self._drift.anchor:
+                self._harness.discard(self._builds.pop(schedule))
+
+    def offer(self, schedule: Schedule) -> str | ScheduleError:
+        """The digest of its code, whose build starts if that is new; or why it has none."""
         try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+            source = candidate_source(self._harness.workload, schedule, self._target, self._frugal)
+        except ScheduleError as error:
+            return ScheduleError(error.reason, error.message)
+        if source.digest not in self._seen:
+            self._seen.add(source.digest)
+            self._build(schedule, source)
+        return source.digest
 
-    def __exit__(self, *_: object) -> None:
-        if self._sandbox:
-            self._sandbox.close()
-        self._builders.shutdown(cancel_futures=True)
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def settle(self, seconds: float) -> None:
+        """Waits for the builds. The batch may last for `seconds` from now."""
+        self._deadline = time.monotonic() + seconds
+        self._harness.wait_for(self._builds.values())
+        self._is_cold = True
 
-    def build(self, source: Source) -> Build:
-        """Starts a build and returns at once."""
-        path = self._folder / f"{next(self._numbers)}.so"
-
-        def run() -> str | None:
-            try:
-                self.compiler.build(
-                    source.code, source.flags, path, source.link, source.generated_only
-                )
-            except BuildError as error:
-                return str(error)
+    def measure(self, schedule: Schedule, best: float | None) -> Measurement | None:
+        """None if the batch's time is over, once some kernel has passed."""
+        best = min(self._best, best or math.inf)
+        if best < math.inf and time.monotonic() > self._deadline:
             return None
+        build, drift = self._build(schedule), self._drift
+        if self._is_cold:
+            self._is_cold = False
+            drift.check()
+        outcome = self._harness.measure(build, best * drift.slowdown if best < math.inf else None)
+        usual = outcome.seconds and drift.usual(build, outcome.seconds, best)
+        self._best = min(best, usual or math.inf)
+        return Measurement(replace(outcome, inputs=None), usual, self._harness.vet_seconds)
 
-        return Build(source, path, self._builders.submit(run))
-
-    def measure(self, build: Build, best: float | None = None) -> Outcome:
-        """Checks and times a build. Every other build should have finished first."""
-        if error := build.error.result():
-            return Outcome(Status.BUILD_FAILED, reason=error)
-        seconds = min(self._slowest, _SLOWEST_RATIO * best) if best else self._slowest
-        return self._outcome(_BASE_SECONDS + seconds, "trial", _built(build), best)
-
-    def vet(self, build: Build) -> Outcome:
-        """The full check, without timing, unless this very code has passed it before."""
-        if error := build.error.result():
-            return Outcome(Status.BUILD_FAILED, reason=error)
-        if cache.find(cache.vetted(self.workload, build.source, self.compiler)):
-            return Outcome(Status.OK)
-        return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", _built(build))
-
-    def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:
-        """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
-        limit = _BASE_SECONDS + 2 * seconds + self._slowest * len(builds)
-        try:
-            return list(self._call(limit, "race", [_built(build) for build in builds], seconds))
-        except SandboxFailure as failure:
-            if len(builds) == 1:
-                return [failure.outcome]
-            return [self.race([build], seconds / len(builds))[0] for build in builds]
-
-    def keep(self, build: Build) -> None:
-        """Caches a build that has been vetted."""
-        cache.keep(cache.vetted(self.workload, build.source, self.compiler), build.path)
-
-    def discard(self, build: Build) -> None:
-        build.path.unlink(missing_ok=True)
-
-    def _start(self) -> Sandbox:
-        """Starts a sandbox, which works out the reference while the first candidates build."""
-        environment = _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self.cores)}
-        self._sandbox, self._ready = Sandbox(self._folder, environment), False
-        runtime = self._folder / "runtime.so"
-        if not runtime.exists():
-            self.compiler.build_runtime(runtime)
-        self._sandbox.send("runners.cpu.bench:Bench", self.workload, runtime)
-        return self._sandbox
-
-    def _call(self, seconds: float, method: str, *arguments: object) -> Any:
-        sandbox = self._sandbox or self._start()
-        if not self._ready:
+    def race(self, schedules: Sequence[Schedule], seconds: float) -> dict[Schedule, Outcome]:
+        """Of those that can be built here."""
+        builds = {}
+        for schedule in schedules:
             try:
-                sandbox.receive(_SETUP_SECONDS + 10 * self._slowest, self._memory)
-                sandbox.send("vet_seconds")
-                self.vet_seconds = sandbox.receive(_SETUP_SECONDS, self._memory)
-            except SandboxFailure as failure:
-                raise TunerError(f"The reference could not be worked out: {failure}") from None
-            self._ready = True
-        try:
-            sandbox.send(method, *arguments)
-            return sandbox.receive(seconds, self._memory)
-        except SandboxFailure:
-            self._sandbox = None
-            raise
+                builds[schedule] = self._build(schedule)
+            except ScheduleError:
+                continue
+        ready = {schedule: build for schedule, build in builds.items() if not build.error.result()}
+        timings = self._harness.race(list(ready.values()), seconds) if ready else []
+        return dict(zip(ready, timings, strict=True))
 
-    def _outcome(self, seconds: float, method: str, *arguments: object) -> Outcome:
-        try:
-            outcome: Outcome = self._call(seconds, method, *arguments)
-        except SandboxFailure as failure:
-            return failure.outcome
-        if outcome.status is Status.WRONG and self._sandbox:
-            # A wrong kernel may have written anywhere, the reference included.
-            self._sandbox.close()
-            self._sandbox = None
-        return outcome
+    def vet(self, schedule: Schedule) -> Outcome:
+        """The full check. A build that passes is cached, for `load`."""
+        outcome = self._harness.vet(build := self._build(schedule))
+        if not outcome.reason:
+            self._harness.keep(build)
+        return replace(outcome, inputs=None)
 
-
-def _built(build: Build) -> tuple[Path, object]:
-    return build.path, build.source.signature
+    def _build(self, schedule: Schedule, source: Source | None = None) -> Build:
+        if schedule not in self._builds:
+            source = source or loadable_source(self._harness.workload, schedule, self._target)
+            self._builds[schedule] = self._harness.build(self._shipment.relocated(source))
+        return self._builds[schedule]

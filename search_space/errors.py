@@ -1,5 +1,6 @@
 """The errors that users can cause. Anything else that is raised is a bug."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,10 @@ class InputError(TunerError, ValueError):
 
 class NotFoundError(TunerError, LookupError):
     """Nothing is stored for the query, or no candidate worked."""
+
+
+class Outage(TunerError):
+    """A disk, a server or a cluster has failed. A job that it stops can go on later."""
 
 
 class WorkloadError(InputError):
@@ -52,3 +57,13 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     if close := get_close_matches(str(word).lower(), spellings, n=1):
         return f"Did you mean '{spellings[close[0]]}'?"
     return otherwise or f"Choose from: {', '.join(spellings.values())}."
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    command = f"pip install '.[{extra}]'"
+    return InputError(f"{feature} needs the '{extra}' extra. In tensor-tuner's folder: {command}")
+
+
+def without_passwords(text: str) -> str:
+    """With *** for the password of any URL or connection string in it."""
+    return re.sub(r"(:/+[^:/\s]*:).*(?=@)|(password *= *)[^&\s]*", r"\1\2***", text)

@@ -6,8 +6,8 @@ What each does is written from Intel's description of it, and shares nothing wit
 import re
 from dataclasses import replace
 
+from runners.cpu.harness import Harness
 from runners.cpu.source import loadable_source
-from runners.worker import Worker
 from search_space.records import Status
 
 _PRELUDE = """
@@ -72,7 +72,7 @@ def assert_right_emulated(parsed, schedule, target):
     flags = tuple(flag for flag in source.flags if "avx512" not in flag and "vnni" not in flag)
     emulated = replace(source, code=_PRELUDE + _ASSEMBLY.sub(call, source.code), flags=flags)
     assert not re.search('__asm__( volatile)?[(]"(?!"|vshufps)', emulated.code)
-    with Worker(parsed) as worker:
-        assert worker.build(source).error.result() is None
-        outcome = worker.vet(worker.build(emulated))
+    with Harness(parsed) as harness:
+        assert harness.build(source).error.result() is None
+        outcome = harness.vet(harness.build(emulated))
     assert outcome.status is Status.OK, outcome

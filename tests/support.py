@@ -7,10 +7,10 @@ from hypothesis import settings
 
 from runners.cpu.compiler import find_compiler
 from runners.cpu.hardware import detect, runnable
+from runners.cpu.harness import Harness
 from runners.cpu.library import Library
 from runners.cpu.source import loadable_source
 from runners.kernel import Kernel
-from runners.worker import Worker
 from search_space.cpu import AVX2, cpu_target
 from search_space.errors import ScheduleError
 from search_space.notation import parse
@@ -58,10 +58,10 @@ def sampled(parsed, target=TARGET, seed=0, **given):
 
 def assert_right(parsed, schedules, target=TARGET):
     """Each schedule passes the full check."""
-    with Worker(parsed) as worker:
-        builds = [worker.build(loadable_source(parsed, s, target)) for s in schedules]
+    with Harness(parsed) as harness:
+        builds = [harness.build(loadable_source(parsed, s, target)) for s in schedules]
         for schedule, build in zip(schedules, builds, strict=True):
-            outcome = worker.vet(build)
+            outcome = harness.vet(build)
             assert outcome.status is Status.OK, f"{outcome}\n{parsed.text}\n{schedule.to_json()}"
 
 

@@ -29,13 +29,21 @@ if TYPE_CHECKING:
     from tuner.by_hand import build as build
     from tuner.by_hand import draft as draft
     from tuner.by_hand import measure as measure
+    from tuner.exchange import export_database as export_database
+    from tuner.exchange import import_database as import_database
+    from tuner.exchange import upgrade_database as upgrade_database
     from tuner.exporting import export as export
     from tuner.fitting import intrinsics as intrinsics
+    from tuner.job_records import cancel as cancel
+    from tuner.job_records import jobs as jobs
     from tuner.loading import load as load
     from tuner.model_report import model as model
     from tuner.queries import best as best
+    from tuner.queueing import resume as resume
+    from tuner.queueing import submit as submit
     from tuner.results import Result as Result
     from tuner.running import tune as tune
+    from tuner.serving import serve as serve
 
 __version__ = "0.1.0"
 
@@ -56,6 +64,10 @@ _EXPORTS = {
         "WorkloadError",
     ],
     "search_space.schedule": ["Schedule"],
+    "tuner.exchange": ["export_database", "import_database", "upgrade_database"],
+    "tuner.job_records": ["cancel", "jobs"],
+    "tuner.queueing": ["resume", "submit"],
+    "tuner.serving": ["serve"],
     "tuner.exporting": ["export"],
     "tuner.model_report": ["model"],
     "tuner.running": ["tune"],

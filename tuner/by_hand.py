@@ -6,26 +6,27 @@ from dataclasses import replace
 from msgspec.structs import replace as replace_field
 
 from cost_model.features import VERSION, features
-from database import Best, Store
+from database import Best, Location, Store
 from runners.cpu.hardware import detect
-from runners.cpu.source import loadable_source
+from runners.cpu.harness import check_size
+from runners.cpu.source import loadable_source, own_intrinsics
+from runners.fleet import Link, LocalFleet
 from runners.kernel import Kernel
 from runners.linking import pinned
-from runners.turns import machine_turn
 from runners.verification import verify_intrinsics
-from runners.worker import Worker, check_size
 from search_space.draft import Draft
 from search_space.errors import InputError, NotFoundError
 from search_space.records import Setting, Trial
 from search_space.schedule import Schedule
 from search_space.validation import validate
-from tuner.drivers import running_job
+from tuner.crew import Crew
+from tuner.drivers import HeldJob
 from tuner.extensions import Extensions, Plugins
+from tuner.job import Job
 from tuner.loading import checked_kernel
-from tuner.queries import Location
 from tuner.results import Result, result_of
-from tuner.search.finals import Finals, toolchain
-from tuner.settings import choose_setting, require_measurable, require_runnable, target_of
+from tuner.search.finals import Finals
+from tuner.settings import choose_setting, require_runnable, target_of
 from tuner.workloads import Argument, read_schedule, read_workload
 
 _RACE_SECONDS = 0.2
@@ -63,27 +64,29 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
     Raises `NotFoundError` if it does not work.
     """
     finished, setting = _ready(finished)
-    require_measurable(setting)
-    workload, schedule, target = finished.workload, finished.schedule, finished.target
-    source, plans = (
-        loadable_source(workload, schedule, target),
-        validate(workload, schedule, target),
-    )
-    verify_intrinsics(target, Schedule.read_variant(schedule.variant))
-    with machine_turn(), Worker(workload) as worker, Store(db, writable=True) as store:
-        options = {"target": setting.target, "threads": setting.threads, "template": "by hand"}
-        with running_job(store, [workload], options) as job:
-            task, build = store.add_task(workload, setting), worker.build(source)
-            if not (outcome := worker.vet(build)).reason:
-                [outcome] = worker.race([build], _RACE_SECONDS)
-            trial = Trial(
-                schedule, outcome, {}, features(plans), VERSION, toolchain(worker), source.digest
-            )
-            record = store.add_trial(job, task, trial)
-            if not outcome.seconds:
-                raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
-            Finals(store, job, task, worker, target, [(record, build)]).hold(_RACE_SECONDS)
-    return result_of(workload, setting, Best(record, outcome.seconds, outcome.spread))
+    workload, schedule = finished.workload, finished.schedule
+    plans = validate(workload, schedule, finished.target)
+    source = loadable_source(workload, schedule, finished.target)
+    own = own_intrinsics(schedule, finished.target)
+    job = Job.plan(workload, target=setting.target, threads=setting.threads, plugin=own)
+    with LocalFleet() as fleet, Crew(fleet, job) as crew:
+        crew.open(workload, False, ())
+        with Store(db, writable=True) as store:
+            options = {"target": setting.target, "threads": setting.threads, "template": "by hand"}
+            held, task = HeldJob.start(store, job.parts, options), store.add_task(workload, setting)
+
+            def check_and_race(worker: Link) -> Best:
+                if not (outcome := worker.call("vet", schedule).result()).reason:
+                    outcome = worker.call("race", [schedule], _RACE_SECONDS).result()[schedule]
+                made = features(plans), VERSION, crew.toolchain, source.digest
+                record = held.add_trial(job.parts[0], task, Trial(schedule, outcome, {}, *made))
+                if not outcome.seconds:
+                    raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
+                Finals(store, held.lease, task, crew.target, [record]).hold(worker, _RACE_SECONDS)
+                return Best(record, outcome.seconds, outcome.spread)
+
+            with held.running():
+                return result_of(workload, setting, crew.on_one_worker(check_and_race))
 
 
 def _ready(finished: Draft) -> tuple[Draft, Setting]:

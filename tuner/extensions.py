@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from search_space.errors import InputError
 from search_space.intrinsic import Intrinsic
 from search_space.target import Target
 
-Plugin = str | os.PathLike[str] | Intrinsic
+Plugin = str | os.PathLike[str] | Intrinsic | Callable[..., object]
 Plugins = Plugin | Sequence[Plugin] | None
 
 
@@ -33,8 +33,11 @@ class Extensions:
             if isinstance(item, Intrinsic):
                 intrinsics.append(item)
                 continue
+            if callable(item) and _is_template(item):
+                templates[item.__name__] = item
+                continue
             if not isinstance(item, str | os.PathLike):
-                raise InputError(f"A plugin is a Python file or an Intrinsic, not {item!r}.")
+                raise InputError(f"A plugin is a file, an Intrinsic or a template, not {item!r}.")
             module = load_plugin(item)
             folder = Path(module.__file__ or "").parent
             for name, value in vars(module).items():

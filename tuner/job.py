@@ -1,17 +1,20 @@
-"""A job: its workloads and its options, all checked before anything runs."""
+"""A job: its workloads and its options, checked before anything runs, and their stored form."""
 
 import math
 import random
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from runners.cpu.hardware import detect
-from runners.verification import verify_intrinsics
-from runners.worker import check_size
+import msgspec
+
+from database import Part
+from runners.cpu.harness import check_size
 from search_space.errors import InputError, suggest
 from search_space.intrinsic import Intrinsic
+from search_space.notation import parse
 from search_space.records import Setting
 from search_space.target import Target
 from search_space.templates import TEMPLATES, Template
@@ -20,7 +23,7 @@ from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
-from tuner.settings import choose_setting, require_measurable, target_of, whole_number
+from tuner.settings import MAX_THREADS, check_target, target_of, whole_number
 from tuner.workloads import Arguments, read_workloads
 
 _PROBED_POINTS = 4
@@ -37,9 +40,26 @@ class TuneOptions(TypedDict, total=False):
     plugin: Plugins
     target: str
     threads: int | None
+    hardware: str | None
 
 
-def _duration(name: str, value: object) -> float | None:
+class _Stored(msgspec.Struct):
+    """A job's options in its row. `plugins` has the digest of each intrinsic of the user's."""
+
+    target: str
+    threads: int | None
+    hardware: str | None
+    seconds: float | None
+    total_seconds: float | None
+    seed: int
+    sampler: str
+    max_trials: int | None
+    template: str
+    intrinsic: str | None
+    plugins: dict[str, str]
+
+
+def duration(name: str, value: object) -> float | None:
     if value is None:
         return None
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
@@ -49,15 +69,20 @@ def _duration(name: str, value: object) -> float | None:
 
 @dataclass(frozen=True)
 class Job:
+    """`target`, `threads` and `hardware` are as they were asked for, until it is `pinned`."""
+
     workloads: list[Workload]
-    setting: Setting
-    target: Target
+    target: str
+    threads: int | None
+    hardware: str | None
+    extensions: Extensions
     seconds: float | None
     trials: int | None
     total_seconds: float | None
     seed: int
     sampler: str
     template: Template
+    template_name: str
 
     @staticmethod
     def plan(
@@ -70,61 +95,94 @@ class Job:
         sampler: str = "model",
         template: str | Template | None = None,
         intrinsic: str | Intrinsic | None = None,
-        plugin: Plugins = None,
+        plugin: Plugins | Extensions = None,
         target: str = "cpu",
         threads: int | None = None,
+        hardware: str | None = None,
     ) -> "Job":
-        """Raises `InputError` for anything wrong, before the database is touched."""
+        """Raises `InputError` for anything that is wrong on every machine."""
         workloads = read_workloads(arguments)
         for workload in workloads:
-            check_size(workload)
-        setting = choose_setting(detect(), target, threads)
-        require_measurable(setting)
+            check_size(workload, math.inf)
+        check_target(target)
         if sampler not in SAMPLERS:
             raise InputError(f"There is no sampler '{sampler}'. {suggest(str(sampler), SAMPLERS)}")
-        extensions = Extensions.gather(plugin, intrinsic)
-        templates = TEMPLATES | extensions.templates
-        template = TEMPLATES["tiled"] if template is None else template
+        extensions = (
+            plugin if isinstance(plugin, Extensions) else Extensions.gather(plugin, intrinsic)
+        )
+        templates, template = TEMPLATES | extensions.templates, template or "tiled"
         if not callable(template) and template not in templates:
-            raise InputError(
-                f"There is no template '{template}'. {suggest(str(template), templates)}"
-            )
-        job = Job(
+            hint = suggest(str(template), templates)
+            raise InputError(f"There is no template '{template}'. {hint}")
+        return Job(
             workloads,
-            setting,
-            extensions.apply(target_of(setting)),
-            seconds=_duration("seconds", seconds),
-            total_seconds=_duration("total_seconds", total_seconds),
+            target,
+            None if threads is None else whole_number("threads", threads, 1, MAX_THREADS),
+            hardware,
+            extensions,
+            seconds=duration("seconds", seconds),
+            total_seconds=duration("total_seconds", total_seconds),
             trials=None if trials is None else whole_number("trials", trials, 1, 10**9),
             seed=secrets.randbits(31) if seed is None else whole_number("seed", seed, 0, 2**32 - 1),
             sampler=sampler,
             template=template if callable(template) else templates[template],
+            template_name=getattr(template, "__name__", "custom")
+            if callable(template)
+            else template,
         )
-        job._try_users_code()
-        return job
 
-    def _try_users_code(self) -> None:
-        required = self.target.required
-        for workload in self.workloads:
-            if self.template not in TEMPLATES.values():
-                space = Space(workload, self.target, self.template)
-                for seed in range(_PROBED_POINTS):
-                    space.draw(random.Random(seed), set())
-            elif required:
-                require_fit(workload, self.target, required)
-        verify_intrinsics(self.target, [required] if required else self.target.intrinsics)
+    @staticmethod
+    def stored(parts: Sequence[Part], options: Mapping[str, Any], at_hand: Extensions) -> "Job":
+        """A row only names the plugins' code. That must be `at_hand`, unchanged."""
+        if not parts or "plugins" not in options:
+            raise InputError("It was imported, measured by hand, or stored without its workloads.")
+        try:
+            row = msgspec.structs.asdict(msgspec.convert(options, _Stored))
+        except msgspec.ValidationError as error:
+            raise InputError(f"Its options are damaged: {error}.") from None
+        known, needed = {each.name: each for each in at_hand.intrinsics}, row.pop("plugins")
+        for name, digest in needed.items():
+            if name not in known or known[name].digest != digest:
+                state = "has changed since" if name in known else "no --plugin defines"
+                raise InputError(f"It needs the intrinsic '{name}', which {state}.")
+        if (template := row["template"]) not in TEMPLATES | at_hand.templates:
+            raise InputError(f"It needs the template '{template}', which no --plugin defines.")
+        intrinsics = tuple(known[name] for name in needed)
+        return Job.plan(
+            [parse(part.text, part.name, part.name) for part in parts],
+            plugin=Extensions(intrinsics, at_hand.templates, row.pop("intrinsic")),
+            trials=row.pop("max_trials"),
+            **row,
+        )
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part(n, workload.name, workload.text) for n, workload in enumerate(self.workloads)]
 
     @property
     def options(self) -> dict[str, object]:
         """What is stored with the job."""
-        return {
-            "target": self.setting.target,
-            "threads": self.setting.threads,
-            "seconds": self.seconds,
+        renamed = {
             "max_trials": self.trials,
-            "total_seconds": self.total_seconds,
-            "seed": self.seed,
-            "sampler": self.sampler,
-            "template": getattr(self.template, "__name__", "custom"),
-            "intrinsic": self.target.required,
+            "template": self.template_name,
+            "intrinsic": self.extensions.required,
+            "plugins": {each.name: each.digest for each in self.extensions.intrinsics},
         }
+        return {name: (vars(self) | renamed)[name] for name in _Stored.__struct_fields__}
+
+    def pinned(self, setting: Setting) -> "Job":
+        """So that whoever goes on with it measures the same thing."""
+        return replace(
+            self, target=setting.target, threads=setting.threads, hardware=setting.hardware.name
+        )
+
+    def target_in(self, setting: Setting) -> Target:
+        """Raises if the user's template fails there, or the required intrinsic cannot fit."""
+        target = self.extensions.apply(target_of(setting))
+        for workload in self.workloads:
+            if not (space := Space(workload, target, self.template)).is_built_in:
+                for seed in range(_PROBED_POINTS):
+                    space.draw(random.Random(seed), set())
+            elif target.required:
+                require_fit(workload, target, target.required)
+        return target

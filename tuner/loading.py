@@ -48,13 +48,13 @@ def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Ke
 
 
 def _build_and_check(workload: Workload, source: Source) -> Library:
+    from runners.cpu.harness import Harness, check_size
     from runners.turns import machine_turn
-    from runners.worker import Worker, check_size
 
     check_size(workload)
-    with machine_turn(), Worker(workload) as worker:
-        build = worker.build(source)
-        if reason := worker.vet(build).reason:
+    with machine_turn(), Harness(workload) as harness:
+        build = harness.build(source)
+        if reason := harness.vet(build).reason:
             raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
-        worker.keep(build)
+        harness.keep(build)
         return Library(build.path, source.signature)

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from cost_model.evaluation import rank_correlations
 from cost_model.features import NAMES
-from database import Store
+from database import Location, Store
 from runners.turns import machine_turn
 from search_space.errors import NotFoundError
 from tuner.learning import current_model, examples
-from tuner.queries import Location
 from tuner.settings import find_hardware
 
 _SHOWN_FEATURES = 10
@@ -37,7 +36,7 @@ def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
         machine = find_hardware(hardware, store)
         if not (stored := store.trials_after(machine, 0)[0]):
             raise NotFoundError(
-                f"{store.path} has no trials on {machine.name}. Tune something first."
+                f"{store.name} has no trials on {machine.name}. Tune something first."
             )
         learnt = current_model(store, machine)
         with machine_turn():

@@ -1,12 +1,11 @@
 """Questions to the database. None of them writes to it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
-from database import Best, Store, Task
+from database import Best, Location, Store, Task
 from search_space.errors import InputError, NotFoundError
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
@@ -17,8 +16,6 @@ from tuner.extensions import Extensions, Plugins
 from tuner.results import Result, result_of
 from tuner.settings import choose_setting, find_hardware, target_of
 from tuner.workloads import Arguments, is_single, read_workloads
-
-Location = str | os.PathLike[str] | None
 
 
 class Query(TypedDict, total=False):
@@ -67,11 +64,13 @@ def answers(
 ) -> list[Answer]:
     extensions, found = Extensions.gather(plugin, intrinsic), []
     with Store(db) as store:
-        setting = choose_setting(find_hardware(hardware, store), target, threads)
-        machine = extensions.apply(target_of(setting), require=False)
+        asked = choose_setting(find_hardware(hardware, store), target, threads)
         for workload in workloads:
+            tasks = store.tasks(workload=workload)
+            setting = _as_tuned(store, asked, tasks) if hardware and not threads else asked
+            machine = extensions.apply(target_of(setting), require=False)
             try:
-                stored = _find_best(store, workload, setting, extensions)
+                stored = _find_best(store, workload, tasks, setting, extensions)
             except NotFoundError:
                 if not nearest:
                     raise
@@ -121,14 +120,28 @@ def _best_served(store: Store, task: Task, extensions: Extensions) -> Best | Non
     return store.best(task, target.serves) or store.best(task, partial(target.serves, missing=True))
 
 
-def _find_best(store: Store, workload: Workload, setting: Setting, extensions: Extensions) -> Best:
+def _as_tuned(store: Store, asked: Setting, tasks: list[Task]) -> Setting:
+    """This machine's cores say nothing of named hardware, so the most threads tuned there count."""
+
+    def most(known: list[Task]) -> Setting | None:
+        alike = (t for t in known if replace(t.setting, threads=asked.threads) == asked)
+        ranked = sorted(alike, key=lambda task: -task.setting.threads)
+        return next((task.setting for task in ranked if store.best(task)), None)
+
+    return most(tasks) or most(store.tasks(machine=asked.hardware)) or asked
+
+
+def _find_best(
+    store: Store, workload: Workload, tasks: list[Task], setting: Setting, extensions: Extensions
+) -> Best:
     """Never answers from another setting, but says what else is stored."""
-    stored = {task.setting: task for task in store.tasks(workload=workload) if store.best(task)}
-    if setting in stored and (found := _best_served(store, stored[setting], extensions)):
-        return found
+    for task in tasks:
+        if task.setting == setting and (found := _best_served(store, task, extensions)):
+            return found
+    stored = [task.setting for task in tasks if store.best(task)]
     through = f" through '{extensions.required}'" if extensions.required else ""
     message = (
-        f"Nothing is stored for '{workload.name}' on {describe(setting)}{through} in {store.path}."
+        f"Nothing is stored for '{workload.name}' on {describe(setting)}{through} in {store.name}."
     )
     others = [
         describe(other)

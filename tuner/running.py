@@ -2,29 +2,35 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from database import Store
+from database import Best, Location, Store
+from runners.fleet import open_fleet
 from runners.turns import machine_turn
-from runners.worker import Worker
 from search_space.errors import NotFoundError
-from tuner.drivers import running_job
+from tuner.crew import Crew
+from tuner.drivers import HeldJob
 from tuner.job import Job, TuneOptions
 from tuner.learning import refreshed_model
-from tuner.queries import Location
 from tuner.results import TuneResult, result_of
 from tuner.search.budget import Budget
-from tuner.search.loop import EXHAUSTED, Progress, Search
+from tuner.search.loop import Progress, Search
 from tuner.search.sharing import Account, SharedBudget
 from tuner.search.space import Space
 from tuner.workloads import Arguments, is_single
 
 Report = Callable[[Progress], None]
+Results = Generator[TuneResult, None, None]
 
 
-def tune(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOptions]) -> Any:
+def tune(
+    workload: Arguments,
+    *,
+    db: Location = None,
+    ray: str | None = None,
+    **options: Unpack[TuneOptions],
+) -> Any:
     """Searches for a workload's fastest kernel, and stores every trial.
 
     The options are those of `tuner tune`. `seconds` and `trials` are for each workload, and
@@ -33,76 +39,104 @@ def tune(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOpti
     folder or a list. Raises `NotFoundError`, after all workloads have had their turn, if no
     candidate worked for one.
     """
-    results = list(run(Job.plan(workload, **options), db))
+    results = list(run(Job.plan(workload, **options), db, ray=ray))
     return results[0] if is_single(workload) else results
 
 
-def run(
-    job: Job, db: Location, report: Report = lambda _: None
-) -> Generator[TuneResult, None, None]:
-    """Gives each workload's result once it is final."""
-    outcomes: dict[str, TuneResult | str] = {}
-    number = None
-    with ExitStack() as stack:
-        for turn, (account, budget) in enumerate(_turns(job)):
-            # The worker starts first: a broken compiler must leave the database as it was.
-            with Worker(account.workload) as worker:
-                if number is None:
-                    store = stack.enter_context(Store(db, writable=True))
-                    number = stack.enter_context(running_job(store, job.workloads, job.options))
-                seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
-                outcome = _search(job, number, store, worker, account, budget, seed, report)
-            outcomes[account.workload.key] = outcome
+def run(job: Job, db: Location, report: Report = lambda _: None, ray: str | None = None) -> Results:
+    """Starts a job, and gives each workload's result once it is final."""
+    with Store(db):
+        pass  # A database that cannot be used is reported before any worker starts.
+    # A job that no worker can serve leaves the database as it was.
+    with open_fleet(ray) as fleet, Crew(fleet, job) as crew, Store(db, writable=True) as store:
+        held = HeldJob.start(store, job.parts, job.pinned(crew.setting).options)
+        with held.running():
+            yield from Run(job, held, crew, report).results()
+
+
+@dataclass
+class Run:
+    """A job that is held, from wherever it has got to."""
+
+    job: Job
+    held: HeldJob
+    crew: Crew
+    report: Report
+
+    def results(self) -> Results:
+        job, outcomes = self.job, dict[str, TuneResult | str]()
+        accounts = self._accounts()
+        for account in accounts:
+            if account.part.stopped:
+                outcomes[account.workload.key] = outcome = self._earlier_outcome(account)
+                if not job.total_seconds and isinstance(outcome, TuneResult):
+                    yield outcome
+        for turn, (account, budget) in enumerate(self._turns(accounts)):
+            seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
+            outcomes[account.workload.key] = outcome = self._search(account, budget, seed)
             if not job.total_seconds and isinstance(outcome, TuneResult):
                 yield outcome
         for workload in job.workloads if job.total_seconds else ():
             if isinstance(outcome := outcomes[workload.key], TuneResult):
                 yield replace(outcome, workload=workload.name)
         with machine_turn():
-            refreshed_model(store, job.setting.hardware)
+            refreshed_model(self.held.store, self.crew.setting.hardware)
         if failures := [each for each in outcomes.values() if isinstance(each, str)]:
             raise NotFoundError("\n".join(failures))
 
+    def _accounts(self) -> list[Account]:
+        """With a shared budget, a workload that is given twice has one."""
+        workloads, parts = self.job.workloads, self.held.store.queue.parts(self.held.number)
+        accounts = [Account(*pair) for pair in zip(workloads, parts, strict=True)]
+        if not self.job.total_seconds:
+            return accounts
+        copies = Counter(workload.key for workload in workloads)
+        distinct = {account.workload.key: account for account in accounts}
+        return [replace(account, copies=copies[key]) for key, account in distinct.items()]
 
-def _turns(job: Job) -> Iterator[tuple[Account, Budget]]:
-    if not job.total_seconds:
-        return ((Account(each), Budget(job.seconds, job.trials)) for each in job.workloads)
-    copies = Counter(workload.key for workload in job.workloads)
-    distinct = {workload.key: workload for workload in job.workloads}
-    accounts = [Account(workload, copies[key]) for key, workload in distinct.items()]
-    return SharedBudget(accounts, job.total_seconds, job.seconds, job.trials).turns()
+    def _turns(self, accounts: list[Account]) -> Iterator[tuple[Account, Budget]]:
+        job = self.job
+        if job.total_seconds:
+            return SharedBudget(accounts, job.total_seconds, job.seconds, job.trials).turns()
+        unfinished = [account for account in accounts if not account.part.stopped]
+        return ((account, account.budget(job.seconds, job.trials)) for account in unfinished)
 
+    def _earlier_outcome(self, account: Account) -> TuneResult | str:
+        store = self.held.store
+        task = store.add_task(account.workload, self.crew.setting)
+        best = store.best(task, self.crew.target.serves)
+        account.charge(account.part, best.seconds if best else None)
+        return self._result(account, best, {}) if best else f"No kernel for '{task.name}' worked."
 
-def _search(
-    job: Job,
-    number: int,
-    store: Store,
-    worker: Worker,
-    account: Account,
-    budget: Budget,
-    seed: int,
-    report: Report,
-) -> TuneResult | str:
-    """The result, or why there is none."""
-    workload = account.workload
-    task, space = store.add_task(workload, job.setting), Space(workload, job.target, job.template)
-    search = Search(store, number, task, worker, space, budget, job.sampler, seed, report)
-    best, reason = search.run()
-    account.charge(budget, best.seconds if best else None, reason == EXHAUSTED)
-    if best:
+    def _search(self, account: Account, budget: Budget, seed: int) -> TuneResult | str:
+        """The result, or why there is none."""
+        job, held, crew, workload = self.job, self.held, self.crew, account.workload
+        task = held.store.add_task(workload, crew.setting)
+        space = Space(workload, crew.target, job.template)
+        search = Search(
+            held, crew, account.part, task, space, budget, job.sampler, seed, self.report
+        )
+        best, reason = search.run()
+        account.charge(replace(search.part, stopped=reason), best.seconds if best else None)
+        held.save(account.part)
+        if best:
+            return self._result(account, best, dict(space.rejected))
+        if failure := search.last_failure:
+            return (
+                f"None of {budget.done} candidate(s) for '{workload.name}' worked. The last was "
+                f"{failure.status}: {failure.reason}\nSee them all with: tuner trials {held.number}"
+            )
+        lines = [f"{count} x {space.examples[why]}" for why, count in space.rejected.most_common(3)]
+        return "\n".join([f"Nothing was built for '{workload.name}': {reason}.", *lines])
+
+    def _result(self, account: Account, best: Best, rejected: dict[str, int]) -> TuneResult:
+        result, part = result_of(account.workload, self.crew.setting, best), account.part
         return TuneResult(
-            **vars(replace(result_of(workload, job.setting, best), job=number)),
-            trials=account.trials,
-            failed=account.failed,
-            seconds=account.seconds,
+            **vars(replace(result, job=self.held.number)),
+            trials=part.trials,
+            failed=part.failed,
+            seconds=part.seconds,
             found_by=best.record.job,
-            stopped=reason,
-            rejected=dict(space.rejected),
+            stopped=part.stopped or "",
+            rejected=rejected,
         )
-    if failure := search.last_failure:
-        return (
-            f"None of {budget.done} candidate(s) for '{workload.name}' worked. The last was "
-            f"{failure.status}: {failure.reason}\nSee them all with: tuner trials {number}"
-        )
-    lines = [f"{count} x {space.examples[why]}" for why, count in space.rejected.most_common(3)]
-    return "\n".join([f"Nothing was built for '{workload.name}': {reason}.", *lines])

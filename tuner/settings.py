@@ -33,24 +33,20 @@ def choose_setting(hardware: Hardware, target: str, threads: int | None) -> Sett
     return Setting(hardware, instruction_set(target, hardware).target_name, count)
 
 
-def require_runnable(setting: Setting) -> None:
-    """Raises unless this machine can run the setting's kernels."""
-    if INSTRUCTION_SETS[setting.target] not in (sets := runnable(detect())):
+def check_target(target: str) -> None:
+    instruction_set(target, detect())
+
+
+def require_runnable(setting: Setting, processor: Hardware | None = None) -> None:
+    """Raises unless the processor, by default this machine's, can run the setting's kernels."""
+    processor = processor or detect()
+    if INSTRUCTION_SETS[setting.target] not in (sets := runnable(processor)):
         names = ", ".join(isa.target_name for isa in sets)
         raise InputError(f"This processor cannot run {setting.target}. It runs {names}.")
     extensions = INSTRUCTION_SETS[setting.target].extensions.intersection(setting.hardware.features)
-    if missing := extensions.difference(detect().features):
+    if missing := extensions.difference(processor.features):
         raise InputError(
             f"This processor lacks {', '.join(sorted(missing))}, unlike that hardware."
-        )
-
-
-def require_measurable(setting: Setting) -> None:
-    """Raises unless times measured here would hold for the setting."""
-    require_runnable(setting)
-    if setting.threads > (cores := usable_cores()):
-        raise InputError(
-            f"{setting.threads} threads cannot be timed on the {cores} core(s) in reach."
         )
 
 

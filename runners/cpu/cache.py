@@ -6,7 +6,8 @@ A file's name is the hash of its contents, so a damaged one is never loaded.
 import hashlib
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -29,12 +30,33 @@ def find(identity: object) -> Path | None:
 
 def keep(identity: object, library: Path) -> None:
     """A cache that cannot be written only costs a build next time."""
-    folder, content = _folder(identity), library.read_bytes()
+    content = library.read_bytes()
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-            partial.write(content)
-        Path(partial.name).replace(folder / f"{_digest(content)}.so")
+        write(_folder(identity) / f"{_digest(content)}.so", content)
+
+
+@contextmanager
+def built_once(identity: object, build: Callable[[Path], None]) -> Iterator[Path]:
+    if path := find(identity):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="tensor-tuner-") as folder:
+        build(path := Path(folder, "library.so"))
+        keep(identity, path)
+        yield path
+
+
+def write(path: Path, content: bytes) -> None:
+    """Whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+        partial.write(content)
+    Path(partial.name).replace(path)
+
+
+def root() -> Path:
+    folder = os.environ.get("TUNER_CACHE") or platformdirs.user_cache_path("tensor-tuner")
+    return Path(folder).absolute()
 
 
 def _digest(content: bytes) -> str:
@@ -42,5 +64,4 @@ def _digest(content: bytes) -> str:
 
 
 def _folder(identity: object) -> Path:
-    root = os.environ.get("TUNER_CACHE") or platformdirs.user_cache_path("tensor-tuner")
-    return Path(root, "libraries", _digest(repr((identity, detect())).encode())).absolute()
+    return root() / "libraries" / _digest(repr((identity, detect())).encode())

@@ -1,5 +1,6 @@
 """The machine's C compiler."""
 
+import errno
 import os
 import re
 import shlex
@@ -8,10 +9,9 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
-from search_space.errors import InputError, TunerError
+from search_space.errors import InputError, Outage, TunerError
 
 _BUILD_SECONDS = 120
 _INSTALL = "Install gcc (on Debian or Ubuntu: apt-get install gcc), or name a compiler in CC."
@@ -55,9 +55,16 @@ class Compiler:
         command = [*self.command, *flags, "-E", "-P", "-x", "c", "-"]
         return subprocess.run(command, input=code.encode(), capture_output=True).stdout
 
-    def build_runtime(self, library: Path) -> None:
+    def included(self, code: str, flags: Sequence[str]) -> list[Path]:
+        """The files that the code includes, less the system's."""
+        marked = subprocess.run(
+            [*self.command, *flags, "-E", "-x", "c", "-"], input=code.encode(), capture_output=True
+        )
+        names = re.findall(rb'^# 1 "([^<].*)" 1$', marked.stdout, re.MULTILINE)
+        return [Path(os.fsdecode(name)).absolute() for name in names]
+
+    def build_runtime(self, code: str, library: Path) -> None:
         """Builds `runtime.c`, which also proves that the compiler has all that kernels need."""
-        code = files(__package__).joinpath("runtime.c").read_text()
         try:
             self._run(["-O1", "-fopenmp"], code, library)
         except BuildError as error:
@@ -85,6 +92,8 @@ class Compiler:
             )
         except subprocess.TimeoutExpired:
             raise BuildError(f"the compiler took more than {_BUILD_SECONDS} s") from None
+        if os.strerror(errno.ENOSPC) in done.stderr:
+            raise Outage(f"The disk of {library.parent} is full.")
         if done.returncode or not library.exists():
             said = _errors(done.stderr.replace(f"{library.parent}/", ""), code)
             raise BuildError(said or f"it made none, and exited with {done.returncode}")

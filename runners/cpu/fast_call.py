@@ -2,11 +2,9 @@
 
 import ctypes
 import struct
-import tempfile
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,13 +23,8 @@ _FLAGS = ("-O2", "-fno-strict-aliasing", f"-DOBJECT_BYTES={object.__basicsize__}
 def caller_library() -> ctypes.PyDLL:
     """Built once, and then kept in the cache."""
     code, compiler = files(__package__).joinpath("fast_call.c").read_text(), find_compiler()
-    identity = (code, _FLAGS, compiler)
-    if path := libraries.find(identity):
-        return ctypes.PyDLL(str(path))
-    with tempfile.TemporaryDirectory(prefix="tensor-tuner-") as folder:
-        path = Path(folder, "fast_call.so")
-        compiler.build(code, _FLAGS, path)
-        libraries.keep(identity, path)
+    build = partial(compiler.build, code, _FLAGS)
+    with libraries.built_once((code, _FLAGS, compiler), build) as path:
         return ctypes.PyDLL(str(path))
 
 

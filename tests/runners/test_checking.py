@@ -8,8 +8,8 @@ import pytest
 
 from runners.checking.probes import search_probes
 from runners.checking.reference import evaluate
+from runners.cpu.harness import Harness
 from runners.cpu.source import loadable_source
-from runners.worker import Worker
 from search_space.dtypes import DType
 from search_space.notation import parse
 from search_space.records import Status
@@ -18,8 +18,8 @@ from tests.support import TARGET, assert_right, sampled, suite, workload
 
 def verdict(right, impostor):
     """How a kernel of the workload `impostor` does as a candidate for `right`."""
-    with Worker(right) as worker:
-        return worker.measure(worker.build(loadable_source(impostor, sampled(impostor), TARGET)))
+    with Harness(right) as harness:
+        return harness.measure(harness.build(loadable_source(impostor, sampled(impostor), TARGET)))
 
 
 def without_last(parsed, axis, extent):
@@ -88,8 +88,8 @@ def test_a_requantised_layer_gets_inputs_that_it_does_not_round_away():
 def test_the_full_check_sees_what_whole_numbers_hide(right, impostor, probe):
     right, impostor = (parse(f"X: f32[999]; Y: f32[999]; Y[i] = {v}") for v in (right, impostor))
     source = loadable_source(impostor, sampled(impostor), TARGET)
-    with Worker(right) as worker:
-        outcome = worker.vet(worker.build(source))
+    with Harness(right) as harness:
+        outcome = harness.vet(harness.build(source))
     assert outcome.status is Status.WRONG
     assert probe in outcome.reason
 

@@ -12,13 +12,13 @@ import pytest
 import tuner
 from cost_model.features import VERSION
 from database import Store
+from runners import worker
 from runners.cpu.hardware import detect
-from runners.worker import Worker
+from runners.cpu.harness import Harness
 from search_space.errors import ScheduleError
 from search_space.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS
 from tuner.learning import stored_model
-from tuner.search import space
 
 SMALL = "matmul m=24 n=40 k=16 const"
 RENAMED = """
@@ -45,7 +45,7 @@ def test_tune_best_load_and_bind_under_the_callers_names(monkeypatch):
     found = tuner.best(RENAMED)
     assert (found.schedule, found.latency_us) == (result.schedule, result.latency_us)
     assert "größe" in found.workload
-    monkeypatch.setattr(Worker, "build", None)
+    monkeypatch.setattr(Harness, "build", None)
     assert np.array_equal(tuner.load(RENAMED).bind(int=W)(X), X @ W)
 
 
@@ -195,13 +195,13 @@ def test_however_short_the_time_one_kernel_passes():
 
 def spoil(monkeypatch, change):
     """Passes each candidate's code through `change`, with its number."""
-    real, numbers = space.loadable_source, iter(range(1000))
+    real, numbers = worker.loadable_source, iter(range(1000))
 
     def spoiled(*arguments):
         source = real(*arguments)
         return replace(source, code=change(source.code, next(numbers)))
 
-    monkeypatch.setattr(space, "loadable_source", spoiled)
+    monkeypatch.setattr(worker, "loadable_source", spoiled)
 
 
 def test_failures_are_stored_with_their_reasons(monkeypatch):

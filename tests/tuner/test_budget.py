@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
+from database import Part
+from runners.drift import Drift
 from search_space.records import Outcome, Status
 from tuner.search.budget import Budget
-from tuner.search.drift import Drift
 from tuner.search.sharing import Account, SharedBudget
 from tuner.search.shortlist import Entry, Shortlist
 
@@ -35,14 +37,14 @@ def test_time_ends_a_search_only_once_a_kernel_has_passed_or_none_will():
 
 def shared_out(times, total):
     """The seconds that each workload gets, when its best time after `n` trials is `times[i](n)`."""
-    accounts = [Account(None) for _ in times]
+    accounts = [Account(None, Part(0, "", "")) for _ in times]
     shared = SharedBudget(accounts, total, None, None)
     for account, budget in shared.turns():
-        budget.done = round(10 * budget.seconds)
-        budget.started -= budget.seconds
+        trials, spent = account.part.trials + round(10 * budget.seconds), account.part.seconds
         shared.started -= budget.seconds
-        account.charge(budget, times[accounts.index(account)](account.trials + budget.done), False)
-    return [account.seconds for account in accounts]
+        part = replace(account.part, trials=trials, seconds=spent + budget.seconds)
+        account.charge(part, times[accounts.index(account)](trials))
+    return [account.part.seconds for account in accounts]
 
 
 def test_shared_time_goes_to_the_slow_and_to_those_that_still_gain():
@@ -68,7 +70,7 @@ def test_a_search_allows_for_the_machines_drift_and_waits_out_a_disturbance():
 
 def test_the_fastest_as_measured_reach_the_final_whatever_drift_suggests():
     shortlist = Shortlist()
-    shortlist.add(Entry(1.0, 1.0, "quick", None))
-    dropped = [shortlist.add(Entry(2.0 + n, 0.5 - n / 100, n, None)) for n in range(20)]
+    shortlist.add(Entry(1.0, 1.0, "quick"))
+    for n in range(20):
+        shortlist.add(Entry(2.0 + n, 0.5 - n / 100, n))
     assert [entry.record for entry in shortlist.entries] == ["quick", 0, 1, 2, 19, 18, 17, 16]
-    assert sum(map(bool, dropped)) == 13

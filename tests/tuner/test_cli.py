@@ -4,56 +4,16 @@ import pty
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from database import Store
 from search_space.schedule import Schedule
+from tests.commands import COMMAND, processes_using, rows, run, stored_trials, wait_for
 from tests.support import ROOT
 
-COMMAND = [sys.executable, "-m", "tuner"]
 SMALL = "matmul m=24 n=40 k=16"
 LAYER = "X: f32[8, 16]\nW: const[f32[16, 8]]\nY: f32[8, 8]\nY[i, j] += sum(X[i, k] * W[k, j])\n"
-
-
-def run(*arguments, status=0, **environment):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-    )
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
-
-
-def rows(*arguments):
-    return [json.loads(line) for line in run(*arguments, "--json").stdout.splitlines()]
-
-
-def wait_for(condition):
-    end = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < end
-        time.sleep(0.05)
-    return result
-
-
-def stored_trials():
-    with Store(None) as store:
-        return sum(job.trials for job in store.jobs())
-
-
-def processes_using(folder):
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            found += [entry] * (str(folder).encode() in (entry / "cmdline").read_bytes())
-    return found
 
 
 def test_a_folder_is_tuned_and_every_command_reports_it(tmp_path):
@@ -218,7 +178,7 @@ def test_eight_jobs_start_together_on_one_new_file():
     [
         (["--help"], "numpy sqlalchemy rich"),
         (["best"], "numpy optuna alembic"),
-        (["tune", SMALL, "--trials", "2"], "xgboost alembic"),
+        (["tune", SMALL, "--trials", "2"], "xgboost alembic ray psycopg"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, unwanted):

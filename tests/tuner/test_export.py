@@ -11,9 +11,9 @@ from runners.arrays import numpy_type
 from runners.checking.probes import search_probes, stress_probes
 from runners.cpu.standalone import standalone
 from search_space.cpu import NEON, cpu_target
+from tests.commands import rows, run
 from tests.search_space.test_templates import FORMS, VNNI, ZERO_POINTS
 from tests.support import CACHES, TARGET, sampled, workload
-from tests.tuner.test_cli import rows, run
 
 LAYER = """
     int: f32[9, 24]; größe: const[f32[24, 19]]; scratch: f32; main: f32[9, 19]

@@ -8,10 +8,10 @@ import pytest
 
 import tuner
 from database import Store
-from runners.worker import Worker
+from runners.cpu.harness import Harness
+from tests.commands import rows, run
 from tests.support import workload
 from tests.tuner.test_api import execute, stored_trials
-from tests.tuner.test_cli import rows, run
 from tuner import learning
 from tuner.search import pool
 
@@ -24,7 +24,7 @@ def test_a_prediction_is_marked_untimed_repeatable_and_checked(monkeypatch):
     with pytest.raises(tuner.NotFoundError):
         tuner.best(UNTUNED)
     with monkeypatch.context() as patch:
-        patch.setattr(Worker, "build", None)
+        patch.setattr(Harness, "build", None)
         found = tuner.best(UNTUNED, nearest=True)
     assert (found.predicted, found.nearest, found.job, found.spread) == (True, TUNED, None, None)
     assert rows("best", UNTUNED, "--nearest") == [found.to_dict()]
@@ -76,7 +76,7 @@ def test_total_seconds_gives_every_workload_a_kernel_and_one_result():
     results = tuner.tune([TUNED, UNTUNED], total_seconds=60, trials=3)
     assert [result.trials for result in results] == [3, 3]
     with Store(None) as store:
-        assert store.jobs()[1].trials == 6
+        assert store.queue.jobs()[1].trials == 6
 
 
 def test_a_workload_given_twice_shares_its_time_and_its_result():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.tuner.test_cli import rows, run
+from tests.commands import rows, run
 
 SMALL = "matmul m=6 n=10 k=12"
 ONES = np.ones((6, 12), "f4"), np.ones((12, 10), "f4")

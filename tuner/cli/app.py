@@ -1,13 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that `--help` starts at once."""
 
 import gc
+import io
 import os
 import sys
 from typing import Any
 
 import click
 
-from search_space.errors import InputError, TunerError
+from search_space.errors import InputError, TunerError, without_passwords
 from tuner import __version__
 from tuner.cli import interrupts, options
 
@@ -24,19 +25,8 @@ def app() -> None:
 
 
 @app.command()
-@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
-@click.option("--seconds", type=float, metavar="S", help="Wall-clock time for each workload.")
-@click.option("--trials", type=int, metavar="N", help="Trials for each workload.")
-@click.option(
-    "--total-seconds", type=float, metavar="S", help="Time for all, shared by expected gain."
-)
-@click.option("--seed", type=int, metavar="N", help="Seeds the sampler.")
-@click.option("--sampler", metavar="NAME", help="model (the default), tpe or random.")
-@click.option("--template", metavar="NAME", help="The space to search. The default is tiled.")
-@options.intrinsic
-@options.plugin
-@options.target
-@options.threads
+@options.job
+@options.ray
 @options.database_and_json
 def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Search for the fastest kernel, and store every trial.
@@ -134,6 +124,53 @@ def intrinsics(workload: str | None, db: str | None, as_json: bool, **given: Any
 
 
 @app.command()
+@options.job
+@options.database_and_json
+def submit(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Queue a job for a server to run."""
+    from tuner.cli.service import submit_job
+
+    submit_job(list(workloads), _set_only(given), as_json)
+
+
+@app.command()
+@click.option("--until-idle", is_flag=True, help="Exit once no job is left that it can run.")
+@click.option(
+    "--lease", type=float, metavar="S", help="How long its silence lets others take its job (30)."
+)
+@options.plugin
+@options.ray
+@options.database_and_json
+def serve(as_json: bool, **given: Any) -> None:
+    """Run the queue's jobs, with no plugins but those given here."""
+    from tuner.cli.tuning import serve_jobs
+
+    serve_jobs(given, as_json)
+
+
+@app.command()
+@click.argument("number", metavar="JOB", type=int)
+@options.plugin
+@options.ray
+@options.database_and_json
+def resume(as_json: bool, **given: Any) -> None:
+    """Run what is left of a job's budget, here and now."""
+    from tuner.cli.tuning import resume_job
+
+    resume_job(given, as_json)
+
+
+@app.command()
+@click.argument("job", type=int)
+@options.database_and_json
+def cancel(job: int, db: str | None, as_json: bool) -> None:
+    """Take a job off the queue, or stop it. Its trials are kept."""
+    from tuner.cli.service import cancel_job
+
+    cancel_job(job, db, as_json)
+
+
+@app.command()
 @options.database_and_json
 def jobs(db: str | None, as_json: bool) -> None:
     """List the jobs."""
@@ -153,12 +190,47 @@ def trials(job: int, db: str | None, as_json: bool) -> None:
 
 
 @app.command()
+@options.ray
 @options.database_and_json
-def targets(db: str | None, as_json: bool) -> None:
-    """List this machine's targets, and the stored hardware."""
-    from tuner.cli.reports import print_targets
+def targets(ray: str | None, db: str | None, as_json: bool) -> None:
+    """List this machine's targets, the stored hardware, and a cluster's."""
+    from tuner.cli.targets import print_targets
 
-    print_targets(db, as_json)
+    print_targets(ray, db, as_json)
+
+
+@app.group("db")
+def database() -> None:
+    """Move results between databases, or upgrade one."""
+
+
+@database.command("export")
+@click.argument("file")
+@options.database_and_json
+def export_database(file: str, db: str | None, as_json: bool) -> None:
+    """Write all results as JSON Lines. A FILE of - is standard output."""
+    from tuner.cli.service import export_rows
+
+    export_rows(file, db, as_json)
+
+
+@database.command("import")
+@click.argument("file")
+@options.database_and_json
+def import_database(file: str, db: str | None, as_json: bool) -> None:
+    """Merge an export, with no duplicates. A FILE of - is standard input."""
+    from tuner.cli.service import import_rows
+
+    import_rows(file, db, as_json)
+
+
+@database.command("upgrade")
+@options.database_and_json
+def upgrade_database(db: str | None, as_json: bool) -> None:
+    """Bring the database to this release's schema."""
+    from tuner.cli.service import upgrade
+
+    upgrade(db, as_json)
 
 
 def _set_only(given: dict[str, Any]) -> dict[str, Any]:
@@ -177,13 +249,14 @@ def main() -> None:
     try:
         app(prog_name="tuner", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        print(without_passwords(shown.getvalue()), end="", file=sys.stderr)
         sys.exit(error.exit_code)
     except click.Abort:
         print("Interrupted. The trials so far are stored.", file=sys.stderr)
         sys.exit(130)
     except (TunerError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(without_passwords(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()

@@ -29,8 +29,28 @@ def intrinsic(command: Command) -> Command:
 
 
 def hardware(command: Command) -> Command:
-    text = "Stored hardware, in place of this machine's; see 'tuner targets'."
+    text = "Stored or cluster hardware, in place of this machine's; see 'tuner targets'."
     return click.option("--hardware", metavar="NAME", help=text)(command)
+
+
+def ray(command: Command) -> Command:
+    text = "Workers on Ray: local, auto, HOST:PORT or ray://HOST:PORT."
+    return click.option("--ray", metavar="ADDRESS", help=text)(command)
+
+
+def job(command: Command) -> Command:
+    """The workloads and options that make a job."""
+    command = intrinsic(plugin(target(threads(hardware(command)))))
+    for name, kind, metavar, text in [
+        ("--template", str, "NAME", "The space to search. The default is tiled."),
+        ("--sampler", str, "NAME", "model (the default), tpe or random."),
+        ("--seed", int, "N", "Seeds the sampler."),
+        ("--total-seconds", float, "S", "Time for all, shared by expected gain."),
+        ("--trials", int, "N", "Trials for each workload."),
+        ("--seconds", float, "S", "Wall-clock time for each workload."),
+    ]:
+        command = click.option(name, type=kind, metavar=metavar, help=text)(command)
+    return click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)(command)
 
 
 def query(command: Command) -> Command:
@@ -42,6 +62,6 @@ def query(command: Command) -> Command:
 
 def database_and_json(command: Command) -> Command:
     as_json = "Print one JSON object a line, and nothing else."
-    db = "The database. The default is TUNER_DB, or else a file in your data folder."
+    db = "A SQLite file or PostgreSQL URL. The default is TUNER_DB, or a file in your data folder."
     command = click.option("--json", "as_json", is_flag=True, help=as_json)(command)
     return click.option("--db", metavar="PATH|URL", help=db)(command)

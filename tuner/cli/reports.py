@@ -6,14 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from database import Store
-from runners.cpu.hardware import detect, runnable, usable_cores
 from search_space.errors import NotFoundError
-from search_space.records import Setting
 from tuner.cli.output import duration, headline, origin, print_json, print_table, quiet_users, rate
-from tuner.drivers import current_state
+from tuner.job_records import find_job
+from tuner.job_records import jobs as all_jobs
 from tuner.queries import answers, best
 from tuner.results import Result
-from tuner.settings import target_of, whole_number
 from tuner.workloads import read_workload
 
 
@@ -93,19 +91,18 @@ def print_model(options: dict[str, Any], as_json: bool) -> None:
 
 
 def print_jobs(db: str | None, as_json: bool) -> None:
-    with Store(db) as store:
-        jobs = store.jobs()
+    jobs = all_jobs(db=db)
     if not as_json:
         print_table(
             ("job", "state", "trials", "failed", "started", "workloads"),
             (
                 (
                     j.id,
-                    current_state(j),
+                    j.state,
                     j.trials,
                     j.failed,
                     f"{j.started.astimezone():%Y-%m-%d %H:%M:%S}",
-                    ", ".join(j.workloads),
+                    ", ".join(j.workloads) + f"  ({j.reason})" * bool(j.reason),
                 )
                 for j in jobs
             ),
@@ -114,20 +111,18 @@ def print_jobs(db: str | None, as_json: bool) -> None:
     for job in jobs:
         counts = {
             "job": job.id,
-            "state": current_state(job),
+            "state": job.state,
             "trials": job.trials,
             "failed": job.failed,
         }
         times = {"started": job.started.isoformat(), "ended": job.ended and job.ended.isoformat()}
-        print_json(counts | {"workloads": job.workloads} | times | job.options)
+        row = counts | {"workloads": job.workloads, "reason": job.reason} | times
+        print_json(row | job.options | row)
 
 
 def print_trials(job: int, db: str | None, as_json: bool) -> None:
     with Store(db) as store:
-        if not store.jobs(only=whole_number("JOB", job, 0, 2**31)):
-            raise NotFoundError(
-                f"There is no job {job} in {store.path}. List them with: tuner jobs"
-            )
+        find_job(store, job)
         names = {task.id: task.name for task in store.tasks()}
         table = []
         for record in store.trials_of_job(job):
@@ -149,26 +144,3 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
                 )
     if not as_json:
         print_table(("trial", "workload", "status", "time", "intrinsic", "reason"), table)
-
-
-def print_targets(db: str | None, as_json: bool) -> None:
-    with Store(db) as store:
-        stored = store.hardware()
-    here, table = detect(), []
-    for hardware in dict.fromkeys([here, *stored]):
-        for rank, isa in enumerate(runnable(hardware)):
-            intrinsics = list(target_of(Setting(hardware, isa.target_name, 1)).intrinsics)
-            local, default = hardware == here, hardware == here and rank == 0
-            threads = usable_cores() if local else None
-            if as_json:
-                row = {
-                    "target": isa.target_name,
-                    "hardware": hardware.name,
-                    "local": local,
-                    "default": default,
-                }
-                print_json(row | {"threads": threads, "intrinsics": intrinsics} | asdict(hardware))
-            where = "this machine" + ", the default" * default if local else "the database"
-            table.append((isa.target_name, hardware.name, threads, where))
-    if not as_json:
-        print_table(("target", "hardware", "threads", "where"), table)

@@ -1,5 +1,6 @@
-"""`tuner tune` on a terminal: live progress, then a summary."""
+"""A running job on a terminal: live progress, then a summary."""
 
+import json
 import shlex
 import sys
 import time
@@ -7,39 +8,67 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
+from runners.cpu.hardware import detect, usable_cores
+from search_space.errors import without_passwords
 from search_space.workload import Workload
 from tuner.cli.interrupts import raise_if_interrupted
-from tuner.cli.output import headline, plain, print_json, quiet_users, rate
+from tuner.cli.output import headline, plain, quiet_users, rate
 from tuner.job import Job
 from tuner.results import TuneResult
-from tuner.running import run
+from tuner.running import Report, Results, run
 from tuner.search.loop import Progress
 from tuner.workloads import is_single
 
-_WAITING = "waiting for another job on this machine"
+_WAITING = "waiting for another job on the machine"
 _REFRESH_SECONDS = 0.1
-_NEEDED_TO_LOAD = ("plugin", "intrinsic", "target", "threads", "db")
+_NEEDED_TO_LOAD = ("plugin", "intrinsic", "target", "threads", "hardware")
 
 
 def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> None:
+    db, ray = options.get("db"), options.get("ray")
     with quiet_users():
-        job = Job.plan(
-            arguments, **{name: value for name, value in options.items() if name != "db"}
-        )
-    with _progress() as (report, clear), closing(run(job, options.get("db"), report)) as results:
+        job = Job.plan(arguments, **{n: v for n, v in options.items() if n not in ("db", "ray")})
+    last = _print_results(lambda report: run(job, db, report, ray), as_json)
+    if last and not as_json:
+        single = len(arguments) == 1 and is_single(arguments[0])
+        given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
+        if last.hardware != detect().name:
+            given["hardware"] = last.hardware
+        elif last.threads != usable_cores():
+            given["threads"] = last.threads
+        if db:
+            given["db"] = without_passwords(db)
+        print(_usage(job.workloads[0] if single else None, arguments[0], given))
+
+
+def resume_job(options: dict[str, Any], as_json: bool) -> None:
+    from tuner.queueing import resumed
+
+    _print_results(lambda report: resumed(**options, report=report, say=_say), as_json)
+
+
+def serve_jobs(options: dict[str, Any], as_json: bool) -> None:
+    from tuner.serving import served
+
+    _print_results(lambda report: served(**options, report=report, say=_say), as_json)
+
+
+def _say(note: str) -> None:
+    raise_if_interrupted()
+    print(f"tuner: {plain(note)}", file=sys.stderr)
+
+
+def _print_results(start: Callable[[Report], Results], as_json: bool) -> TuneResult | None:
+    """Gives the last."""
+    last = None
+    with _progress() as (report, clear), closing(start(report)) as results:
         while True:
             with quiet_users():
                 if not (result := next(results, None)):
-                    break
+                    return last
             clear()
-            if as_json:
-                print_json(result.to_dict())
-            else:
-                print(_summary(result), flush=True)
-    if not as_json:
-        single = len(arguments) == 1 and is_single(arguments[0])
-        given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
-        print(_usage(job.workloads[0] if single else None, arguments[0], given))
+            print(json.dumps(result.to_dict()) if as_json else _summary(result), flush=True)
+            last = result
 
 
 def _summary(result: TuneResult) -> str:

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
+EXHAUSTED = "the template has no more valid schedules"
 FINALISTS = 8
 DEFAULT_SECONDS = 26.5
 """Without a budget, with room to start and to finish within 30 s."""
@@ -35,7 +36,7 @@ class Budget:
 
     @property
     def time_limit(self) -> float:
-        return self.seconds or (math.inf if self.trials else DEFAULT_SECONDS)
+        return self.seconds or (DEFAULT_SECONDS if self.trials is None else math.inf)
 
     @property
     def race_seconds(self) -> float:
@@ -49,7 +50,7 @@ class Budget:
 
     @property
     def trials_left(self) -> float:
-        return self.trials - self.done if self.trials else math.inf
+        return math.inf if self.trials is None else self.trials - self.done
 
     @property
     def share_used(self) -> float:

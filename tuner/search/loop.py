@@ -2,29 +2,30 @@
 
 import math
 import sys
-from collections.abc import Callable
-from concurrent.futures import wait
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from cost_model.features import VERSION
 from cost_model.model import Model
 from cost_model.ranker import Ranker
-from database import Best, Store, Task
+from database import Best, Part, Task
+from runners.fleet import Call, Link, WorkerLost
 from runners.turns import LONGEST_WAIT_SECONDS, machine_turn
-from runners.worker import Build, Worker
-from search_space.records import Outcome, Trial
+from runners.worker import Measurement
+from search_space.records import Outcome, Status, Trial
+from tuner.crew import Crew
+from tuner.drivers import HeldJob
 from tuner.learning import example_of, refreshed_model, relatives, stored_model
-from tuner.search.budget import Budget
-from tuner.search.drift import Drift
-from tuner.search.finals import Finals, toolchain
+from tuner.search.budget import EXHAUSTED, Budget
+from tuner.search.dispatch import Round, dispatch
+from tuner.search.finals import OUTSIDERS, Finals
 from tuner.search.pool import Pool
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.shortlist import Entry, Shortlist
 from tuner.search.space import Space
 
-EXHAUSTED = "the template has no more valid schedules"
 _FIRST_DRAWS = 480
 _DRAWS_PER_TRIAL = 6
 _EXPLORING_SHARE = 0.1
@@ -34,11 +35,13 @@ _MOST_BUILDS = 32
 _REMEMBERED = 600
 _WORTH_TRAINING_SECONDS = 2.0
 """With less time left than this, importing XGBoost costs more trials than it saves."""
+_MOST_LOSSES = 3
+_FATAL = Outcome(Status.CRASHED, reason=f"{_MOST_LOSSES} workers were lost while they measured it")
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`waiting` says that another job on this machine has its turn."""
+    """`waiting` says that another job on a worker's machine has its turn."""
 
     workload: str
     trials: int
@@ -49,133 +52,200 @@ class Progress:
 
 
 class Search:
+    """`part` is what the job had spent on the workload before."""
+
     def __init__(
         self,
-        store: Store,
-        job: int,
+        held: HeldJob,
+        crew: Crew,
+        part: Part,
         task: Task,
-        worker: Worker,
         space: Space,
         budget: Budget,
         sampler: str,
         seed: int,
         report: Callable[[Progress], None],
     ):
-        self.store, self.job, self.task, self.worker = store, job, task, worker
-        self.space, self.budget, self.report = space, budget, report
-        self.toolchain = toolchain(worker)
+        self.held, self.crew, self.task, self.space = held, crew, task, space
+        self.budget, self.report, self._before = budget, report, part
         self.last_failure: Outcome | None = None
-        self._shortlist = Shortlist()
-        self._drift = Drift(worker)
+        self._shortlist, self._returned = Shortlist(), deque[Candidate]()
+        self._batches: dict[Link, list[Candidate]] = {}
         self._trial_seconds = 0.0
-        with self._turn(LONGEST_WAIT_SECONDS):
-            patient = budget.time_limit > _WORTH_TRAINING_SECONDS
-            model = (refreshed_model if patient else stored_model)(store, task.setting.hardware)
-            self.ranker = Ranker(model or Model())
-            similar = [r.params for r in relatives(store, space.workload, task.setting)]
-            self.pool = Pool(space, self.ranker, seed, similar) if sampler == "model" else None
-            sources = store.settled_sources(task, self.toolchain)
-            self.proposer = Proposer(space, sampler, self.pool, seed, sources)
+        self._explored = self._exhausted = False
+        store, crew.fleet.on_wait = held.store, lambda: self._report(waiting=True)
+        settled = store.settled_sources(task, crew.toolchain, held.number)
+        crew.open(space.workload, space.is_built_in, settled)
+        with machine_turn(LONGEST_WAIT_SECONDS, crew.fleet.on_wait):
+            self.pool = self._new_pool(seed) if sampler == "model" else None
+            self.proposer = Proposer(space, sampler, self.pool, seed, settled)
             self._remember()
 
+    @property
+    def part(self) -> Part:
+        """What the job has spent on the workload by now."""
+        before, budget = self._before, self.budget
+        counts = {"trials": before.trials + budget.done, "failed": before.failed + budget.failed}
+        return replace(before, **counts, seconds=before.seconds + budget.elapsed, stopped=None)  # type: ignore[arg-type]
+
+    def _new_pool(self, seed: int) -> Pool:
+        store, setting = self.held.store, self.task.setting
+        patient = self.budget.time_limit > _WORTH_TRAINING_SECONDS
+        model = (refreshed_model if patient else stored_model)(store, setting.hardware)
+        similar = [each.params for each in relatives(store, self.space.workload, setting)]
+        return Pool(self.space, Ranker(model or Model()), seed, similar)
+
     def _remember(self) -> None:
-        """Earlier jobs' newest and fastest trials of this workload."""
-        store, task, serves = self.store, self.task, self.space.target.serves
-        records = [*store.newest(task, _REMEMBERED), *store.fastest(task, 50, serves)]
-        for record in {record.id: record for record in records}.values():
-            if (trial := record.trial).toolchain != self.toolchain:
+        """Earlier searches' newest and fastest trials of this workload."""
+        store, task, serves = self.held.store, self.task, self.space.target.serves
+        fastest = store.fastest(task, 50, serves)
+        self._outsiders = fastest[:OUTSIDERS]
+        for record in {
+            each.id: each for each in [*store.newest(task, _REMEMBERED), *fastest]
+        }.values():
+            if (trial := record.trial).toolchain != self.crew.toolchain:
                 continue
-            if example := example_of(task, record):
-                self.ranker.add(*example)
+            if self.pool and (example := example_of(task, record)):
+                self.pool.ranker.add(*example)
             if trial.outcome.status.is_lasting and serves(trial.schedule.variant):
                 self.proposer.remember(trial)
 
     def run(self) -> tuple[Best | None, str]:
         """The best stored schedule afterwards, and why the search stopped."""
         while True:
-            reason = self.budget.reason_to_stop() or self._round()
-            if not reason:
-                continue
-            if not self.proposer.has_valid_points:
+            dispatch(self.crew, self._wants_trials, self._round)
+            reason = self.budget.reason_to_stop() or EXHAUSTED
+            if not (self.proposer.has_valid_points or self._before.trials):
                 return None, reason
-            built = [(entry.record, entry.build) for entry in self._shortlist.entries]
-            finals = Finals(self.store, self.job, self.task, self.worker, self.space.target, built)
-            with self._turn(LONGEST_WAIT_SECONDS):
-                best = finals.hold(self.budget.race_seconds)
-            self._shortlist = Shortlist()
-            for record, self.last_failure in finals.failures:
-                self.budget.failed += record.job == self.job
+            best = self._hold_finals()
             # If the full check failed every kernel, the search may have to go on.
-            if best or self.budget.reason_to_stop() or reason == EXHAUSTED:
+            if best or not self._wants_trials():
                 return best, reason
 
-    def _round(self) -> str | None:
+    @property
+    def _room(self) -> float:
+        """How many more trials may be handed out."""
+        return self.budget.trials_left - sum(map(len, self._batches.values()))
+
+    def _wants_trials(self) -> bool:
+        has_candidates = self._returned or not self._exhausted
+        return bool(has_candidates and self._room > 0 and not self.budget.reason_to_stop())
+
+    def _hold_finals(self) -> Best | None:
+        held, own = self.held, self._shortlist.records
+        finalists = [*own, *self._outsiders] if own else []
+        finals = Finals(held.store, held.lease, self.task, self.space.target, finalists)
+        best = self.crew.on_one_worker(lambda link: finals.hold(link, self.budget.race_seconds))
+        self._shortlist = Shortlist()
+        for record, self.last_failure in finals.failures:
+            self.budget.failed += record.job == held.number
+        return best
+
+    def _round(self, link: Link) -> Round:
+        """One batch on one worker. What is not measured goes back, for any worker to take."""
         budget = self.budget
         patience = min(LONGEST_WAIT_SECONDS, budget.seconds_left if budget.best else math.inf)
-        with self._turn(patience):
-            if reason := budget.reason_to_stop():
-                return reason
-            started = budget.elapsed
-            if self.pool and not budget.done:
-                self.pool.explore(_FIRST_DRAWS, min(0.5, _EXPLORING_SHARE * budget.time_limit))
-            propose = self.proposer.ask if budget.done else self.proposer.opening
-            candidates = islice(iter(propose, None), self._batch_size())
-            if not (batch := [(each, self.worker.build(each.source)) for each in candidates]):
-                return EXHAUSTED
-            if self.pool and budget.done:
-                if budget.seconds_left > _WORTH_TRAINING_SECONDS or "xgboost" in sys.modules:
-                    self.pool.retrain()
-                self.pool.explore(_DRAWS_PER_TRIAL * len(batch), 0.1)
-            wait([build.error for _, build in batch])
-            self._drift.check()
-            for candidate, build in batch:
-                to_beat = budget.best and budget.best * self._drift.slowdown
-                self._record(candidate, build, self.worker.measure(build, to_beat))
-                if budget.best and budget.seconds_left < -budget.race_seconds:
-                    break
-            budget.vet_seconds = self.worker.vet_seconds
-            if budget.done > len(batch):
-                self._trial_seconds = (budget.elapsed - started) / len(batch)
-        return None
+        yield (begun := link.call("begin", patience))
+        begun.result()
+        started, is_first = budget.elapsed, not budget.done
+        batch = self._batches[link] = []
+        try:
+            yield from self._fill(link, batch)
+            if size := len(batch):
+                yield from self._time(link, batch)
+                self._trial_seconds = 0 if is_first else (budget.elapsed - started) / size
+        finally:
+            self._returned += self._batches.pop(link)
+        link.call("end", {record.trial.schedule for record in self._shortlist.records})
 
-    def _batch_size(self) -> int:
-        cores, budget = self.worker.cores, self.budget
-        if not budget.done:
-            return int(min(cores, _MOST_BUILDS, budget.trials_left))
+    def _fill(self, link: Link, batch: list[Candidate]) -> Round:
+        """The worker lowers each candidate, so only then is it known whether its code is new."""
+        size = self._batch_size(link)
+        while len(batch) < size and self._wants_trials():
+            offers = []
+            for candidate in islice(
+                iter(self._next, None), int(min(size - len(batch), self._room))
+            ):
+                batch.append(candidate)
+                offers.append((candidate, link.call("offer", candidate.point.schedule)))
+            for candidate, call in offers:
+                yield call
+                if not self.proposer.claim(candidate, call.result()):
+                    batch.remove(candidate)
+
+    def _next(self) -> Candidate | None:
+        if self._returned:
+            return self._returned.popleft()
+        if self.pool and not self._explored:
+            self._explored = True
+            self.pool.explore(_FIRST_DRAWS, min(0.5, _EXPLORING_SHARE * self.budget.time_limit))
+        candidate = self.proposer.ask() if self.budget.done else self.proposer.opening()
+        self._exhausted = not candidate
+        return candidate
+
+    def _learn(self, built: int) -> None:
+        """While a worker builds."""
+        if self.pool and self.budget.done:
+            if self.budget.seconds_left > _WORTH_TRAINING_SECONDS or "xgboost" in sys.modules:
+                self.pool.retrain()
+            self.pool.explore(_DRAWS_PER_TRIAL * built, 0.1)
+
+    def _time(self, link: Link, batch: list[Candidate]) -> Round:
+        """A worker elsewhere is sent all its work at once. One beside the driver gets silence."""
+        budget, in_step = self.budget, link.beside and link.machine.needs_quiet
+        settled = link.call("settle", budget.seconds_left + budget.race_seconds)
+        calls: Iterable[tuple[Candidate, Call]] = (
+            (candidate, link.call("measure", candidate.point.schedule, budget.best))
+            for candidate in batch[:]
+            if not budget.best or budget.seconds_left > -budget.race_seconds
+        )
+        calls = calls if in_step else list(calls)
+        self._learn(len(batch))
+        yield settled
+        settled.result()
+        for candidate, call in calls:
+            if not in_step:
+                yield call
+            try:
+                measurement = call.result()
+            except WorkerLost as lost:
+                candidate.losses += not lost.error
+                if candidate.losses >= _MOST_LOSSES:
+                    self._record(batch, candidate, Measurement(_FATAL, None, budget.vet_seconds))
+                raise
+            if measurement:
+                self._record(batch, candidate, measurement)
+            yield call
+
+    def _batch_size(self, link: Link) -> int:
+        budget, cores = self.budget, min(link.machine.cores, _MOST_BUILDS)
         affordable = budget.seconds_left / (self._trial_seconds or 0.15 / cores)
         wanted = min(_BUILDS_PER_CORE * cores + 4, _MOST_BUILDS, 2 * budget.done, affordable)
-        return int(min(max(wanted, min(cores, _MOST_BUILDS)), budget.trials_left))
+        share = budget.trials_left / max(1, len(self.crew.members()))
+        return math.ceil(min(int(max(wanted, cores)), share))
 
-    def _record(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
+    def _record(self, batch: list[Candidate], candidate: Candidate, found: Measurement) -> None:
+        point, (outcome, usual) = candidate.point, (found.outcome, found.usual)
+        toolchain, source = self.crew.toolchain, candidate.source or ""
         trial = Trial(
-            schedule=candidate.point.schedule,
-            outcome=outcome,
-            params=candidate.point.params,
-            features=candidate.point.features,
-            feature_version=VERSION,
-            toolchain=self.toolchain,
-            source=candidate.source.digest,
+            point.schedule, outcome, point.params, point.features, VERSION, toolchain, source
         )
-        record = self.store.add_trial(self.job, self.task, trial)
-        measured = outcome.seconds
-        usual = measured and self._drift.usual(build, measured, self._shortlist.to_beat)
+        batch.remove(candidate)
         self.budget.record(usual)
-        self.ranker.add(candidate.point.features, usual)
+        self.budget.vet_seconds = found.vet_seconds
+        record = self.held.add_trial(self.part, self.task, trial)
+        if self.pool:
+            self.pool.ranker.add(point.features, usual)
         self.proposer.tell(candidate, usual)
-        if measured and usual:
-            dropped = self._shortlist.add(Entry(measured, usual, record, build))
-            if dropped and dropped.build is not self._drift.anchor:
-                self.worker.discard(dropped.build)
+        if outcome.seconds and usual:
+            self._shortlist.add(Entry(outcome.seconds, usual, record))
         else:
             self.last_failure = outcome
         self._report(waiting=False)
 
-    def _turn(self, most_seconds: float) -> AbstractContextManager[bool]:
-        return machine_turn(most_seconds, lambda: self._report(waiting=True))
-
     def _report(self, waiting: bool) -> None:
-        budget, workload = self.budget, self.space.workload
+        budget, workload, part = self.budget, self.space.workload, self.part
         gflops = budget.best and workload.operations / budget.best / 1e9
         self.report(
-            Progress(workload.name, budget.done, budget.failed, gflops, budget.share_used, waiting)
+            Progress(workload.name, part.trials, part.failed, gflops, budget.share_used, waiting)
         )

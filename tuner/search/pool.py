@@ -31,7 +31,7 @@ class Pool:
     """`inherited` are the choices of similar workloads' winners."""
 
     def __init__(self, space: Space, ranker: Ranker, seed: int, inherited: Sequence[Params] = ()):
-        self._space, self._ranker, self._rng = space, ranker, random.Random(seed)
+        self._space, self.ranker, self._rng = space, ranker, random.Random(seed)
         self._inherited, self._started = list(inherited), False
         self._known: set[Schedule] = set()
         self._favoured: set[Schedule] = set()
@@ -51,7 +51,7 @@ class Pool:
             self._elite = sorted([*self._elite, (seconds, params)], key=lambda e: e[0])[:_ELITE]
 
     def retrain(self) -> None:
-        if self._ranker.train():
+        if self.ranker.train():
             ranked, self._ranked = self._ranked, []
             self._admit([point for _, point in ranked])
 
@@ -104,7 +104,7 @@ class Pool:
 
     def _admit(self, drawn: Sequence[Point | None]) -> None:
         if points := [point for point in drawn if point]:
-            scores = self._ranker.scores([point.features for point in points]).tolist()
+            scores = self.ranker.scores([point.features for point in points]).tolist()
             for score, point in zip(scores, points, strict=True):
                 self._ranked.append(
                     (score - _INHERITED * (point.schedule in self._favoured), point)

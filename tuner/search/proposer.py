@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from runners.cpu.source import Source
+from search_space.errors import ScheduleError
 from search_space.records import Trial
 from search_space.schedule import Schedule
 from search_space.templates.choices import EveryChoice, RecordedChoices
@@ -26,20 +26,26 @@ _ASKS = 8
 _DRAWS = 1500
 _DRAWING_SECONDS = 3.0
 """After this many stale random points, or this long, the space counts as exhausted."""
+_MOST_FRUITLESS = 600
+"""So it does after this many schedules in a row that make no new code."""
 _REFILLED = 200
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Candidate:
-    """One of the opening has no `trial`."""
+    """One of the opening has no `trial`. `source` is its code's digest, once that is claimed.
+
+    `losses` counts the workers that were lost while measuring it.
+    """
 
     point: Point
-    source: Source
     trial: optuna.Trial | None
+    source: str | None = None
+    losses: int = 0
 
 
 class Proposer:
-    """The `model` sampler has a `pool`. Code whose digest is among `sources` is never proposed."""
+    """The `model` sampler has a `pool`. Code whose digest is among `sources` is never claimed."""
 
     def __init__(
         self, space: Space, sampler: str, pool: Pool | None, seed: int, sources: Iterable[str]
@@ -50,7 +56,7 @@ class Proposer:
         self._times: dict[Schedule, float | None] = {}
         self._stale: set[Schedule] = set()
         self.has_valid_points = False
-        self._every, self._more = EveryChoice(), True
+        self._every, self._more, self._fruitless = EveryChoice(), True, 0
 
     def remember(self, trial: Trial) -> None:
         """Takes note of a trial of an earlier job."""
@@ -64,12 +70,15 @@ class Proposer:
     def opening(self) -> Candidate | None:
         """Straight from the pool, so that the first kernels need not wait for Optuna's import."""
         while self._pool and (point := self._pool.pick()):
-            if point.schedule not in self._stale and (source := self._new_source(point.schedule)):
-                return Candidate(point, source, None)
+            if point.schedule not in self._stale:
+                self._stale.add(point.schedule)
+                return Candidate(point, None)
         return self.ask()
 
     def ask(self) -> Candidate | None:
         """None once the space is exhausted."""
+        if self._fruitless > _MOST_FRUITLESS:
+            return None
         for _ in range(_ASKS):
             if candidate := self._ask_study():
                 return candidate
@@ -88,6 +97,23 @@ class Proposer:
             self._more = self._every.turn()
         self._more = False
         return None
+
+    def claim(self, candidate: Candidate, lowered: str | ScheduleError) -> bool:
+        """Whether it is to be a trial, given what a worker made of it: a digest, or a refusal."""
+        if candidate.source:
+            return True
+        if isinstance(lowered, ScheduleError):
+            self._space.reject(lowered)
+        else:
+            self.has_valid_points = True
+            if lowered not in self._sources:
+                self._sources.add(lowered)
+                candidate.source, self._fruitless = lowered, 0
+                return True
+        self._fruitless += 1
+        if candidate.trial:
+            _finish(candidate.trial, None)
+        return False
 
     def tell(self, candidate: Candidate, seconds: float | None) -> None:
         self._times[candidate.point.schedule] = seconds
@@ -117,21 +143,10 @@ class Proposer:
         self.has_valid_points |= schedule in self._times
         if schedule not in self._stale:
             self._stale.add(schedule)
-            point = self._space.point(schedule, trial.params)
-            if point and (source := self._new_source(schedule)):
-                return Candidate(point, source, trial)
+            if point := self._space.point(schedule, trial.params):
+                return Candidate(point, trial)
         _finish(trial, self._times.get(schedule))
         return None
-
-    def _new_source(self, schedule: Schedule) -> Source | None:
-        self._stale.add(schedule)
-        if not (source := self._space.source(schedule)):
-            return None
-        self.has_valid_points = True
-        if source.digest in self._sources:
-            return None
-        self._sources.add(source.digest)
-        return source
 
 
 def _finish(trial: optuna.Trial, seconds: float | None) -> None:

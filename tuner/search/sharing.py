@@ -5,46 +5,49 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from database import Part
 from search_space.workload import Workload
-from tuner.search.budget import Budget
+from tuner.search.budget import EXHAUSTED, Budget
 
 _OPENING_SHARE = 0.4
 """Of the time, what is spent on giving every workload a first kernel."""
 _SHORTEST_TURN, _LONGEST_TURN = 1.0, 5.0
 _FIRST_GAIN = 0.2
-_HALF_GAIN_TRIALS = 6
-"""A turn is expected to gain `_FIRST_GAIN` after no trials, and half of that after this many."""
+_FADING_TRIALS = 6
+"""A turn is expected to gain `_FIRST_GAIN` after no trials, and a quarter of it after these."""
 
 
 @dataclass(eq=False)
 class Account:
-    """What a job has spent on a workload, which it was given `copies` times.
+    """What a job has spent on a workload, its `part`, which it was given `copies` times.
 
     `gain` is the share of its time that its last turn saved.
     """
 
     workload: Workload
+    part: Part
     copies: int = 1
-    trials: int = 0
-    failed: int = 0
-    seconds: float = 0.0
     best: float | None = None
     gain: float = 0.0
     settled: bool = False
 
-    def charge(self, budget: Budget, best: float | None, exhausted: bool) -> None:
-        self.trials += budget.done
-        self.failed += budget.failed
-        self.seconds += budget.elapsed
+    def budget(self, seconds: float | None, trials: int | None, most: float = math.inf) -> Budget:
+        """What is left of these limits, and at `most` so many seconds."""
+        left = min(most, (seconds or math.inf) - self.part.seconds)
+        trials = trials and trials - self.part.trials
+        return Budget(max(left, 1e-3) if left < math.inf else None, trials)
+
+    def charge(self, part: Part, best: float | None) -> None:
         self.gain = max(0, 1 - best / self.best) if best and self.best else 0
-        self.best, self.settled = best or self.best, exhausted or not best
+        self.part, self.best = part, best or self.best
+        self.settled = part.stopped == EXHAUSTED or not best
 
     @property
     def expected_saving(self) -> float:
         """Seconds off the kernel's time, for each second of further search."""
-        share = _FIRST_GAIN / (1 + self.trials / _HALF_GAIN_TRIALS) ** 2 + self.gain / 2
+        share = _FIRST_GAIN / (1 + self.part.trials / _FADING_TRIALS) ** 2 + self.gain / 2
         saving = self.copies * (self.best or 0) * share
-        return saving * math.sqrt((self.trials + 1) / self.seconds)
+        return saving * math.sqrt((self.part.trials + 1) / self.part.seconds)
 
 
 @dataclass
@@ -57,15 +60,19 @@ class SharedBudget:
     trials: int | None
     started: float = field(default_factory=time.monotonic)
 
+    def __post_init__(self) -> None:
+        self.started -= sum(account.part.seconds for account in self.accounts)
+
     @property
     def left(self) -> float:
         return self.total - (time.monotonic() - self.started)
 
     def turns(self) -> Iterator[tuple[Account, Budget]]:
         """Charge each account before asking for the next."""
-        for done, account in enumerate(self.accounts):
+        unopened = [account for account in self.accounts if not account.part.stopped]
+        for done, account in enumerate(unopened):
             later = (1 - _OPENING_SHARE) * self.total * (len(self.accounts) > 1)
-            yield account, self._budget(account, (self.left - later) / (len(self.accounts) - done))
+            yield account, self._budget(account, (self.left - later) / (len(unopened) - done))
         while self.left > _SHORTEST_TURN and (live := list(filter(self._is_live, self.accounts))):
             account = max(live, key=lambda each: each.expected_saving)
             fair = min(max(2 * _SHORTEST_TURN, self.total / len(self.accounts) / 2), _LONGEST_TURN)
@@ -73,9 +80,8 @@ class SharedBudget:
             yield account, self._budget(account, self.left if is_last else fair)
 
     def _is_live(self, account: Account) -> bool:
-        has_time = (self.seconds or math.inf) - account.seconds > _SHORTEST_TURN
-        return not account.settled and has_time and account.trials < (self.trials or math.inf)
+        left = account.budget(self.seconds, self.trials, self.total)
+        return not account.settled and left.time_limit > _SHORTEST_TURN and left.trials_left > 0
 
     def _budget(self, account: Account, seconds: float) -> Budget:
-        seconds = min(seconds, (self.seconds or math.inf) - account.seconds)
-        return Budget(max(seconds, 1e-3), self.trials and self.trials - account.trials)
+        return account.budget(self.seconds, self.trials, seconds)

@@ -1,11 +1,9 @@
 """The trials of a search that go on to its final race."""
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from database import TrialRecord
-from runners.worker import Build
 from tuner.search.budget import FINALISTS
 
 
@@ -15,7 +13,6 @@ class Entry(NamedTuple):
     measured: float
     usual: float
     record: TrialRecord
-    build: Build
 
 
 @dataclass
@@ -27,13 +24,10 @@ class Shortlist:
     entries: list[Entry] = field(default_factory=list)
 
     @property
-    def to_beat(self) -> float:
-        """The usual time under which a trial would lead."""
-        return min((entry.usual for entry in self.entries), default=math.inf)
+    def records(self) -> list[TrialRecord]:
+        return [entry.record for entry in self.entries]
 
-    def add(self, entry: Entry) -> Entry | None:
-        """Gives the one that drops out, if any does."""
+    def add(self, entry: Entry) -> None:
         ranked = sorted([*self.entries, entry], key=lambda each: each.measured)
         sure, rest = ranked[: FINALISTS // 2], ranked[FINALISTS // 2 :]
-        self.entries = sure + sorted(rest, key=lambda each: each.usual)
-        return self.entries.pop() if len(self.entries) > FINALISTS else None
+        self.entries = (sure + sorted(rest, key=lambda each: each.usual))[:FINALISTS]

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cost_model.features import Features, features
-from runners.cpu.source import Source, loadable_source
+from runners.cpu.source import Source
 from runners.plugins import users_error
+from runners.worker import candidate_source
 from search_space.errors import InputError, ScheduleError
 from search_space.records import Params
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.templates import TEMPLATES, Choices, RecordedChoices, Template
-from search_space.templates.staging import too_much_scratch
 from search_space.validation import validate
 from search_space.workload import Workload
 from tuner.search.choices import SteadyChoices
@@ -50,7 +50,7 @@ class Space:
             self.reject(error)
             return None
         except (Exception, SystemExit) as error:
-            if self.template in TEMPLATES.values():
+            if self.is_built_in:
                 raise
             raise users_error(f"The template '{name}' failed", error) from error
         if not isinstance(schedule := getattr(made, "schedule", made), Schedule):
@@ -75,18 +75,17 @@ class Space:
             return None
         return Point(schedule, params, features(plans), sum(plan.unrolled for plan in plans))
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.template in TEMPLATES.values()
+
     def source(self, schedule: Schedule) -> Source | None:
-        """None if it does not lower, or if the built-in template has asked for too much memory."""
+        """None if no worker would build it."""
         try:
-            source = loadable_source(self.workload, schedule, self.target)
+            return candidate_source(self.workload, schedule, self.target, self.is_built_in)
         except ScheduleError as error:
             self.reject(error)
             return None
-        needed, most = source.signature.scratch_bytes, self.target.scratch_limit(self.workload)
-        if needed > most and self.template in TEMPLATES.values():
-            self.reject(too_much_scratch(needed, most))
-            return None
-        return source
 
     def draw(
         self,

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from runners import worker as worker_module
+from runners.cpu import harness as harness_module
+from runners.cpu.harness import Harness, check_size
 from runners.cpu.source import loadable_source
 from runners.turns import machine_turn
-from runners.worker import Worker, check_size
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Status
@@ -28,7 +28,7 @@ def candidate(body):
 
 
 def test_each_failure_has_its_kind_and_reason_and_harms_no_other(monkeypatch):
-    monkeypatch.setattr(worker_module, "_BASE_MEMORY", 300 << 20)
+    monkeypatch.setattr(harness_module, "_BASE_MEMORY", 300 << 20)
     cases = [
         (
             "for (int i = 0; i < 500; i++) y[i] = x[i];",
@@ -43,27 +43,35 @@ def test_each_failure_has_its_kind_and_reason_and_harms_no_other(monkeypatch):
         (HOG, Status.OUT_OF_MEMORY, "MiB"),
         ("oops();", Status.BUILD_FAILED, "oops"),
     ]
-    with Worker(COPY) as worker:
-        good = worker.build(GOOD)
+    with Harness(COPY) as harness:
+        good = harness.build(GOOD)
         for body, status, words in cases:
-            assert worker.measure(good).seconds > 0
-            outcome = worker.measure(worker.build(candidate(body)))
+            assert harness.measure(good).seconds > 0
+            outcome = harness.measure(harness.build(candidate(body)))
             assert (outcome.status, outcome.seconds) == (status, None)
             assert words in outcome.reason
-        assert worker.vet(good).status is Status.OK
+        assert harness.vet(good).status is Status.OK
+
+
+def test_a_sandbox_that_is_killed_from_outside_is_not_the_kernels_fault():
+    with Harness(COPY) as harness:
+        build = harness.build(GOOD)
+        for _ in range(2):
+            harness._sandbox._process.kill()
+            assert harness.measure(build).status is Status.OK
 
 
 def test_a_winner_may_not_read_before_its_tensors():
-    with Worker(COPY) as worker:
-        build = worker.build(candidate("RUN kept = (void *)(long)*(volatile float *)&x[-1];"))
-        assert worker.vet(build).status is Status.CRASHED
+    with Harness(COPY) as harness:
+        build = harness.build(candidate("RUN kept = (void *)(long)*(volatile float *)&x[-1];"))
+        assert harness.vet(build).status is Status.CRASHED
 
 
 def test_a_crash_in_a_race_is_blamed_on_the_right_kernel():
-    with Worker(COPY) as worker:
-        builds = [worker.build(GOOD), worker.build(candidate("__builtin_trap();"))]
+    with Harness(COPY) as harness:
+        builds = [harness.build(GOOD), harness.build(candidate("__builtin_trap();"))]
         assert [build.error.result() for build in builds] == [None, None]
-        good, bad = worker.race(builds, 0.02)
+        good, bad = harness.race(builds, 0.02)
     assert (good.status, bad.status) == (Status.OK, Status.CRASHED)
     assert good.spread >= 0
 
@@ -71,8 +79,8 @@ def test_a_crash_in_a_race_is_blamed_on_the_right_kernel():
 def test_a_worker_leaves_no_process_and_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     descriptors = len(list(Path("/proc/self/fd").iterdir()))
-    with Worker(COPY) as worker:
-        worker.measure(worker.build(GOOD))
+    with Harness(COPY) as harness:
+        harness.measure(harness.build(GOOD))
     assert not list(tmp_path.iterdir())
     assert len(list(Path("/proc/self/fd").iterdir())) == descriptors
     with pytest.raises(ChildProcessError):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runners.worker import Build, Worker
+from runners.cpu.harness import Build, Harness
 
 _DISTURBED = 1.25
 _TRIES = 4
@@ -14,7 +14,7 @@ _OUTDATED = 0.85
 class Drift:
     """Times one kernel, the `anchor`, before each batch. It took `seconds` at the usual speed."""
 
-    worker: Worker
+    harness: Harness
     anchor: Build | None = None
     seconds: float = 0.0
     slowdown: float = 1.0
@@ -37,5 +37,5 @@ class Drift:
         return usual
 
     def _measure(self) -> float:
-        now = self.anchor and self.worker.measure(self.anchor, self.seconds).seconds
+        now = self.anchor and self.harness.measure(self.anchor, self.seconds).seconds
         return now / self.seconds if now else 1.0

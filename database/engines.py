@@ -1,0 +1,134 @@
+"""The little that differs between SQLite and PostgreSQL."""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, cast
+
+import msgspec
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    StaticPool,
+    Table,
+    create_engine,
+    event,
+    literal_column,
+)
+
+from search_space.errors import missing_extra
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects.sqlite import Insert
+
+BUSY_SECONDS = 60
+_KEPT_ENGINES = 8
+_JSON: dict[str, Any] = {
+    "json_serializer": lambda value: msgspec.json.encode(value).decode(),
+    "json_deserializer": msgspec.json.decode,
+}
+_SERVER_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "tcp_user_timeout": 30_000,
+    "client_encoding": "utf8",
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The statements that begin each kind of transaction, and the database's clock in seconds."""
+
+    writing: str
+    snapshot: str
+    changing_tables: str
+    clock: str
+
+
+_DIALECTS = {
+    "sqlite": Dialect(
+        writing="BEGIN IMMEDIATE",
+        snapshot="BEGIN",
+        changing_tables="BEGIN IMMEDIATE",
+        clock="((julianday('now') - 2440587.5) * 86400)",
+    ),
+    "postgresql": Dialect(
+        # A driver that freezes in a transaction must not keep its job's row locked.
+        writing="BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'",
+        snapshot="BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        changing_tables="BEGIN; SELECT pg_advisory_xact_lock(hashtext('tensor-tuner'))",
+        clock="date_part('epoch', clock_timestamp())",
+    ),
+}
+_engines: dict[URL, Engine] = {}
+
+
+def dialect_of(connection: Connection) -> Dialect:
+    return _DIALECTS[connection.dialect.name]
+
+
+def clock(connection: Connection) -> ColumnElement[float]:
+    """Leases go by this, so that machines' own clocks need not agree."""
+    return literal_column(dialect_of(connection).clock, Double)
+
+
+def inserting(connection: Connection, table: Table) -> "Insert":
+    """An insert that takes `on_conflict_*`, which the two spell alike."""
+    module = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    return cast("Insert", module.insert(table))
+
+
+def upserting(
+    connection: Connection, table: Table, key: Iterable[str], **values: object
+) -> "Insert":
+    key = list(key)
+    changed = {name: value for name, value in values.items() if name not in key}
+    statement = inserting(connection, table).values(values)
+    return statement.on_conflict_do_update(index_elements=key, set_=changed)
+
+
+def engine_for(url: URL) -> Engine:
+    """Kept for the process, with its compiled statements. Its driver begins no transactions."""
+    engine = _engines[url] = _engines.pop(url) if url in _engines else _new_engine(url)
+    for oldest in list(_engines)[:-_KEPT_ENGINES]:
+        _engines.pop(oldest, engine).dispose()
+    return engine
+
+
+def scratch_engine(original: Engine | None = None) -> Engine:
+    """A private SQLite database that is empty, or a copy."""
+    scratch = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    if original:
+        with original.connect() as connection:
+            cast(sqlite3.Connection, connection.connection.driver_connection).backup(scratch)
+    return create_engine("sqlite://", creator=lambda: scratch, poolclass=StaticPool, **_JSON)
+
+
+def _new_engine(url: URL) -> Engine:
+    if url.drivername != "sqlite":
+        defaults = {name: v for name, v in _SERVER_DEFAULTS.items() if name not in url.query}
+        try:
+            return create_engine(url, connect_args={**defaults, "autocommit": True}, **_JSON)
+        except ImportError:
+            raise missing_extra("PostgreSQL", "postgres") from None
+    options = {"timeout": BUSY_SECONDS, "isolation_level": None}
+    engine = create_engine(url, connect_args=options, **_JSON)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _forget_connections() -> None:
+    for engine in _engines.values():
+        engine.dispose(close=False)
+
+
+os.register_at_fork(after_in_child=_forget_connections)

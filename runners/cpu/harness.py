@@ -1,0 +1,196 @@
+"""Builds one workload's kernels on all cores, then checks and times them one by one."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+from runners.children import temporary_folder
+from runners.cpu import cache
+from runners.cpu.compiler import BuildError, Compiler, find_compiler
+from runners.cpu.hardware import usable_cores, usable_memory
+from runners.cpu.source import Source
+from runners.sandbox import Sandbox, SandboxFailure, SandboxKilled
+from search_space.errors import InputError, TunerError
+from search_space.records import Outcome, Status
+from search_space.workload import Workload
+
+MAX_POINTS = 2**40
+MEMORY_FACTOR = 12
+"""Checking holds a workload's tensors this many times over, at most."""
+
+_BASE_MEMORY = 1 << 30
+_BASE_SECONDS = 2.0
+_SLOWEST_OPERATION_SECONDS = 1e-7
+_SLOWEST_RATIO = 500
+"""Once a kernel has been timed, a trial is hung if it lasts this many times as long."""
+_SETUP_SECONDS = 60.0
+_VET_SECONDS = 10.0
+
+# The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
+_BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+
+
+def check_size(workload: Workload, memory: float | None = None) -> None:
+    """Refuses a workload that cannot be tuned with that much memory, by default this machine's."""
+    size = sum(tensor.nbytes for tensor in workload.tensors)
+    room = (memory or usable_memory()) / MEMORY_FACTOR
+    if size > room:
+        raise InputError(
+            f"The tensors take {size / 2**30:.3g} GiB. The limit on the machine is "
+            f"{room / 2**30:.3g} GiB: 1/{MEMORY_FACTOR} of its memory, since checks keep copies."
+        )
+    if (points := sum(statement.points for statement in workload.statements)) > MAX_POINTS:
+        raise InputError(
+            f"One call would evaluate {points:.3g} terms. The limit is 2^40 ({MAX_POINTS:.2g}), "
+            "past which no budget is enough: tune a slice of the workload."
+        )
+
+
+def runtime_library(compiler: Compiler) -> bytes:
+    code = files(__package__).joinpath("runtime.c").read_text()
+    with cache.built_once((code, compiler), partial(compiler.build_runtime, code)) as path:
+        return path.read_bytes()
+
+
+@dataclass(frozen=True)
+class Build:
+    """A library on its way. `error` becomes None, or what the compiler said."""
+
+    source: Source
+    path: Path
+    error: Future[str | None]
+
+
+class Harness:
+    """Measures kernels of one workload on this machine. Use it in a `with` block."""
+
+    def __init__(self, workload: Workload, cores: int | None = None):
+        self.workload, self.compiler = workload, find_compiler()
+        self.cores = cores or usable_cores()
+        self._held = ExitStack()
+        self._numbers = itertools.count()
+        self._builders = ThreadPoolExecutor(self.cores)
+        self._sandbox: Sandbox | None = None
+        self._ready = False
+        self.vet_seconds = 0.0
+        size = sum(tensor.nbytes for tensor in workload.tensors)
+        self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
+        self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + size)
+
+    def __enter__(self) -> Self:
+        self._folder = self._held.enter_context(temporary_folder())
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+        self._builders.shutdown(cancel_futures=True)
+        self._held.close()
+
+    def build(self, source: Source) -> Build:
+        """Starts a build and returns at once."""
+        path = self._folder / f"{next(self._numbers)}.so"
+
+        def run() -> str | None:
+            try:
+                self.compiler.build(
+                    source.code, source.flags, path, source.link, source.generated_only
+                )
+            except BuildError as error:
+                return str(error)
+            return None
+
+        return Build(source, path, self._builders.submit(run))
+
+    def wait_for(self, builds: Iterable[Build]) -> None:
+        wait([build.error for build in builds])
+
+    def measure(self, build: Build, best: float | None = None) -> Outcome:
+        """Checks and times a build. Every other build should have finished first."""
+        if error := build.error.result():
+            return Outcome(Status.BUILD_FAILED, reason=error)
+        seconds = min(self._slowest, _SLOWEST_RATIO * best) if best else self._slowest
+        return self._outcome(_BASE_SECONDS + seconds, "trial", _built(build), best)
+
+    def vet(self, build: Build) -> Outcome:
+        """The full check, without timing, unless this very code has passed it before."""
+        if error := build.error.result():
+            return Outcome(Status.BUILD_FAILED, reason=error)
+        if cache.find(cache.vetted(self.workload, build.source, self.compiler)):
+            return Outcome(Status.OK)
+        return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", _built(build))
+
+    def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:
+        """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
+        limit = _BASE_SECONDS + 2 * seconds + self._slowest * len(builds)
+        try:
+            return list(self._call(limit, "race", [_built(build) for build in builds], seconds))
+        except SandboxFailure as failure:
+            if len(builds) == 1:
+                return [failure.outcome]
+            return [self.race([build], seconds / len(builds))[0] for build in builds]
+
+    def keep(self, build: Build) -> None:
+        """Caches a build that has been vetted."""
+        cache.keep(cache.vetted(self.workload, build.source, self.compiler), build.path)
+
+    def discard(self, build: Build) -> None:
+        build.path.unlink(missing_ok=True)
+
+    def _start(self) -> Sandbox:
+        """Starts a sandbox, which works out the reference while the first candidates build."""
+        environment = _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self.cores)}
+        self._sandbox, self._ready = Sandbox(self._folder, environment), False
+        runtime = self._folder / "runtime.so"
+        if not runtime.exists():
+            runtime.write_bytes(runtime_library(self.compiler))
+        self._sandbox.send("runners.cpu.bench:Bench", self.workload, runtime)
+        return self._sandbox
+
+    def _call(self, seconds: float, method: str, *arguments: object) -> Any:
+        """A sandbox that is killed from outside says nothing of the kernel, so that goes again."""
+        try:
+            return self._call_once(seconds, method, *arguments)
+        except SandboxKilled:
+            return self._call_once(seconds, method, *arguments)
+
+    def _call_once(self, seconds: float, method: str, *arguments: object) -> Any:
+        sandbox = self._sandbox or self._start()
+        try:
+            if not self._ready:
+                sandbox.receive(_SETUP_SECONDS + 10 * self._slowest, self._memory)
+                sandbox.send("vet_seconds")
+                self.vet_seconds, self._ready = sandbox.receive(_SETUP_SECONDS, self._memory), True
+            sandbox.send(method, *arguments)
+            return sandbox.receive(seconds, self._memory)
+        except SandboxFailure as failure:
+            self._sandbox = None
+            if self._ready or isinstance(failure, SandboxKilled):
+                raise
+            raise TunerError(f"The reference could not be worked out: {failure}") from None
+
+    def _outcome(self, seconds: float, method: str, *arguments: object) -> Outcome:
+        try:
+            outcome: Outcome = self._call(seconds, method, *arguments)
+        except SandboxFailure as failure:
+            return failure.outcome
+        if outcome.status is Status.WRONG and self._sandbox:
+            # A wrong kernel may have written anywhere, the reference included.
+            self._sandbox.close()
+            self._sandbox = None
+        return outcome
+
+
+def _built(build: Build) -> tuple[Path, object]:
+    return build.path, build.source.signature

@@ -1,0 +1,118 @@
+"""The workers of a fleet that can serve one job, all of one hardware and one compiler."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeVar
+
+from runners.cpu.harness import check_size
+from runners.fleet import Call, Fleet, Link, WorkerLost
+from runners.shipment import Shipment
+from runners.turns import LONGEST_WAIT_SECONDS
+from search_space.errors import InputError, Outage, TunerError
+from search_space.workload import Workload
+from tuner import __version__
+from tuner.job import Job
+from tuner.placement import place, serves
+
+VACANCY_SECONDS = 60.0
+"""How long a job that has lost all its workers waits for another."""
+
+Result = TypeVar("Result")
+
+
+class Crew:
+    """Raises `InputError`, naming what is missing, if no worker can serve the job."""
+
+    def __init__(self, fleet: Fleet, job: Job):
+        self.fleet = fleet
+        self.setting, able = place(fleet, job.target, job.threads, job.hardware)
+        self._memory = max(link.machine.memory for link in able)
+        for workload in job.workloads:
+            check_size(workload, self._memory)
+        self._workloads = job.workloads
+        [(self._compiler, _)] = Counter(link.machine.compiler for link in able).most_common(1)
+        self.toolchain = f"{self._compiler}; tensor-tuner {__version__}"
+        self.target = job.target_in(self.setting)
+        shipment = Shipment.pack(job.extensions.intrinsics) if fleet.is_remote else Shipment()
+        self._preparation, self._opening = (self.target, shipment), tuple[object, ...]()
+        self._setup: dict[Link, list[Call]] = {}
+        self._dismissed: set[Link] = set()
+        self._error: TunerError | None = None
+        self.members(required=True)
+
+    def __enter__(self) -> "Crew":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(TunerError):
+            for link in self._setup:
+                link.call("close")
+
+    def open(self, workload: Workload, frugal: bool, settled: Collection[str]) -> None:
+        """Turns all workers, and those that join later, to a workload."""
+        self._opening = workload, frugal, settled
+        for link, calls in self._setup.items():
+            calls.append(link.call("open", *self._opening))
+
+    def members(self, *, required: bool = False) -> list[Link]:
+        """Those that are ready for work. If one is `required`, it is waited for."""
+        end = time.monotonic() + VACANCY_SECONDS
+        while (
+            not (ready := [link for link in self.fleet.links[:] if self._is_ready(link)])
+            and required
+        ):
+            self._setup = {link: c for link, c in self._setup.items() if link in self.fleet.links}
+            if self._setup:
+                end = time.monotonic() + VACANCY_SECONDS
+            elif self._error:
+                raise self._error
+            elif time.monotonic() > end:
+                raise Outage(f"{self.fleet.name} has had no worker for {VACANCY_SECONDS:.0f} s.")
+            self.fleet.wait(0.25)
+        return ready
+
+    def dismiss(self, link: Link, lost: WorkerLost) -> None:
+        self._dismissed.add(link)
+        self._setup.pop(link, None)
+        self._error = lost.error
+        if lost.error and not isinstance(lost.error, InputError):
+            self._error = TunerError(f"On {link.name}: {lost.error}")
+
+    def on_one_worker(self, work: Callable[[Link], Result]) -> Result:
+        """In that worker's turn. If it is lost, another does the work."""
+        while True:
+            link = self.members(required=True)[0]
+            try:
+                link.call("begin", LONGEST_WAIT_SECONDS).result()
+                result = work(link)
+                link.call("end", ()).result()
+            except WorkerLost as lost:
+                self.dismiss(link, lost)
+            else:
+                return result
+
+    def _is_ready(self, link: Link) -> bool:
+        if link not in self._setup:
+            if link in self._dismissed or not self._fits(link):
+                self._dismissed.add(link)
+                return False
+            self._setup[link] = [link.call("prepare", *self._preparation)]
+            if self._opening:
+                self._setup[link].append(link.call("open", *self._opening))
+        calls = self._setup[link]
+        while calls and calls[0].done:
+            if lost := calls.pop(0).lost:
+                self.dismiss(link, lost)
+                return False
+        return not calls
+
+    def _fits(self, link: Link) -> bool:
+        machine, setting = link.machine, self.setting
+        try:
+            for workload in self._workloads if machine.memory < self._memory else ():
+                check_size(workload, machine.memory)
+        except InputError:
+            return False
+        return machine.compiler == self._compiler and serves(machine, setting)

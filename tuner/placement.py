@@ -1,0 +1,50 @@
+"""Which of a fleet's kinds of hardware a job runs on, and with how many threads."""
+
+from collections import defaultdict
+
+from runners.cpu.hardware import detect
+from runners.fleet import Fleet, Link
+from runners.worker import Machine
+from search_space.errors import InputError
+from search_space.records import Hardware, Setting
+from tuner.settings import choose_setting, require_runnable
+
+
+def serves(machine: Machine, setting: Setting) -> bool:
+    return machine.hardware == setting.hardware and machine.cores >= setting.threads
+
+
+def place(
+    fleet: Fleet, target: str, threads: int | None, hardware: str | None
+) -> tuple[Setting, list[Link]]:
+    """The setting, and the workers that serve it. Among several kinds, this machine's is first."""
+    kinds: dict[Hardware, list[Link]] = defaultdict(list)
+    for link in fleet.links:
+        kinds[link.machine.hardware].append(link)
+    problems = "".join(f"\n  {problem}" for problem in fleet.problems)
+    if not kinds:
+        raise InputError(f"{fleet.name} has no node with a CPU that can run a worker.{problems}")
+    if hardware not in (None, *(names := [kind.name for kind in kinds])):
+        hint = f"It has {', '.join(names)}."
+        hint += " Reach other machines with --ray, or by the queue." * (not fleet.is_remote)
+        raise InputError(f"{fleet.name} has no hardware '{hardware}'. {hint}{problems}")
+    able, refusals = {}, []
+    for kind in (kind for kind in kinds if hardware in (None, kind.name)):
+        cores = [link.machine.cores for link in kinds[kind]]
+        setting = choose_setting(kind, target, threads or min(cores))
+        try:
+            require_runnable(setting, kind)
+            if setting.threads > max(cores):
+                found = f"{setting.threads} threads cannot be timed"
+                raise InputError(f"{found} on the {max(cores)} core(s) in reach.")
+            able[kind] = setting
+        except InputError as error:
+            refusals.append(f"\n  {kind.name}: {error}" if fleet.is_remote else str(error))
+    if not able:
+        lead = f"{fleet.name} cannot serve the job." * fleet.is_remote
+        raise InputError(f"{lead}{''.join(refusals)}{problems}")
+    if len(able) > 1 and detect() not in able:
+        listed = ", ".join(kind.name for kind in able)
+        raise InputError(f"{fleet.name} has several kinds: {listed}. Choose one with --hardware.")
+    setting = able.get(detect()) or next(iter(able.values()))
+    return setting, [link for link in fleet.links if serves(link.machine, setting)]

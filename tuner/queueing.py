@@ -1,0 +1,76 @@
+"""Jobs that wait in the database: submitting them, and going on with one in the foreground."""
+
+import time
+from collections.abc import Callable
+from typing import Unpack
+
+from database import JobRecord, JobState, Location, Store
+from runners.fleet import open_fleet
+from search_space.errors import InputError
+from tuner.crew import Crew
+from tuner.drivers import HeldJob, current_state, new_token, this_machine
+from tuner.extensions import Extensions, Plugins
+from tuner.job import Job, TuneOptions
+from tuner.job_records import find_job
+from tuner.results import TuneResult
+from tuner.running import Report, Results, Run
+from tuner.settings import choose_setting, find_hardware, require_runnable
+from tuner.workloads import Arguments
+
+_POLL_SECONDS = 0.25
+
+
+def submit(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOptions]) -> int:
+    """Queues a job for `serve`, and gives its number. The options are those of `tune`."""
+    job = Job.plan(workload, **options)
+    with Store(db) as store:
+        hardware = find_hardware(job.hardware, store)
+    setting = choose_setting(hardware, job.target, job.threads or 1)
+    if job.hardware:
+        require_runnable(setting, hardware)
+    job.target_in(setting)
+    with Store(db, writable=True) as store:
+        return store.queue.add(new_token(), job.parts, job.options)
+
+
+def resume(
+    job: int, *, plugin: Plugins = None, ray: str | None = None, db: Location = None
+) -> list[TuneResult]:
+    """Runs what is left of a job's budget. It needs the plugins that the job was started with."""
+    return list(resumed(job, plugin, ray, db))
+
+
+def resumed(
+    number: int,
+    plugin: Plugins,
+    ray: str | None,
+    db: Location,
+    report: Report = lambda _: None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Results:
+    extensions = Extensions.gather(plugin)
+    with Store(db) as store:
+        record = _once_free(store, find_job(store, number), say)
+        try:
+            job = Job.stored(store.queue.parts(number), record.options, extensions)
+        except InputError as error:
+            raise InputError(f"Job {number} cannot be resumed. {error}") from None
+    with open_fleet(ray) as fleet, Crew(fleet, job) as crew, Store(db, writable=True) as store:
+        if not (held := HeldJob.claim(store, record, job.pinned(crew.setting).options)):
+            raise InputError(f"Another driver has just taken job {number}.")
+        with held.running():
+            yield from Run(job, held, crew, report).results()
+
+
+def _once_free(store: Store, job: JobRecord, say: Callable[[str], None]) -> JobRecord:
+    """Only its lease can show whether a driver on another machine is alive."""
+    if current_state(job) is JobState.RUNNING and not job.driver.startswith(this_machine()):
+        say(f"waiting up to {job.lease_left:.0f} s to see whether job {job.id}'s driver has died")
+        while current_state(job) is JobState.RUNNING:
+            time.sleep(_POLL_SECONDS)
+            before, job = job, find_job(store, job.id)
+            if job.lease_left > before.lease_left - _POLL_SECONDS / 2:
+                break
+    if current_state(job) is JobState.RUNNING:
+        raise InputError(f"Job {job.id} is running. To stop it: tuner cancel {job.id}")
+    return job

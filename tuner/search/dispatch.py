@@ -1,0 +1,33 @@
+"""Keeps each of a job's workers on a round of its own, so that none waits for another."""
+
+from collections.abc import Callable, Generator
+
+from runners.fleet import Call, Link, WorkerLost
+from tuner.crew import Crew
+
+Round = Generator[Call, None, None]
+"""It yields each call that it cannot go on without."""
+
+_POLL_SECONDS = 0.25
+
+
+def dispatch(crew: Crew, wanted: Callable[[], bool], start: Callable[[Link], Round]) -> None:
+    """Starts rounds while they are `wanted`, and returns when the last has ended."""
+    rounds: dict[Link, tuple[Round, Call | None]] = {}
+    try:
+        while rounds or wanted():
+            for link in crew.members(required=not rounds):
+                if link not in rounds and wanted():
+                    rounds[link] = start(link), None
+            ready = [link for link, (_, call) in rounds.items() if not call or call.done]
+            for link in ready:
+                steps, _ = rounds.pop(link)
+                try:
+                    if call := next(steps, None):
+                        rounds[link] = steps, call
+                except WorkerLost as lost:
+                    crew.dismiss(link, lost)
+            crew.fleet.wait(0 if ready else _POLL_SECONDS)
+    finally:
+        for steps, _ in rounds.values():
+            steps.close()

@@ -1,0 +1,127 @@
+"""A server: it runs the queue's jobs, oldest first, with the plugins that it was started with."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+
+from database import DatabaseError, JobRecord, JobState, Location, Store
+from runners.fleet import Fleet, open_fleet
+from search_space.errors import InputError, TunerError
+from tuner.crew import Crew
+from tuner.drivers import LEASE_SECONDS, HeldJob, current_state, this_machine
+from tuner.extensions import Extensions, Plugins
+from tuner.job import Job, duration
+from tuner.results import TuneResult
+from tuner.running import Report, Results, Run
+
+_POLL_SECONDS = 0.5
+_LEAST_LEASE_SECONDS = 1.0
+_MOST_LAPSES = 3
+"""A job that has lost this many servers in a row without a trial may be what ends them."""
+
+Say = Callable[[str], None]
+
+
+def serve(
+    *,
+    until_idle: bool = False,
+    lease: float | None = None,
+    plugin: Plugins = None,
+    ray: str | None = None,
+    db: Location = None,
+) -> list[TuneResult]:
+    """Runs queued jobs for ever, or `until_idle`: until none is left that it can run."""
+    return list(served(until_idle, lease, plugin, ray, db))
+
+
+def served(
+    until_idle: bool,
+    lease: float | None,
+    plugin: Plugins,
+    ray: str | None,
+    db: Location,
+    report: Report = lambda _: None,
+    say: Say = lambda _: None,
+) -> Results:
+    if (seconds := duration("lease", lease) or LEASE_SECONDS) < _LEAST_LEASE_SECONDS:
+        raise InputError(f"A lease lasts at least {_LEAST_LEASE_SECONDS:.0f} s, not {lease}.")
+    extensions = Extensions.gather(plugin)
+    with Store(db, writable=True) as store, open_fleet(ray) as fleet:
+        say(f"serving {store.name}")
+        server = _Server(store, fleet, extensions, seconds, report, say)
+        while True:
+            try:
+                if (yield from server.run_next()):
+                    continue
+            except DatabaseError as error:
+                if until_idle:
+                    raise
+                say(str(error))
+            if until_idle:
+                return
+            time.sleep(_POLL_SECONDS)
+
+
+class _Server:
+    def __init__(
+        self,
+        store: Store,
+        fleet: Fleet,
+        extensions: Extensions,
+        lease: float,
+        report: Report,
+        say: Say,
+    ):
+        self._store, self._fleet, self._extensions, self._lease = store, fleet, extensions, lease
+        self._report, self._say = report, say
+        self._links: list[object] = []
+        self._passed_over: set[int] = set()
+
+    def run_next(self) -> Generator[TuneResult, None, bool]:
+        """Whether there was a job that it could run."""
+        for record in self._candidates():
+            try:
+                job = Job.stored(
+                    self._store.queue.parts(record.id), record.options, self._extensions
+                )
+                crew = Crew(self._fleet, job)
+            except DatabaseError:
+                raise
+            except TunerError as error:
+                self._passed_over.add(record.id)
+                self._say(f"job {record.id} is left for another server. {error}")
+                continue
+            with crew:
+                options = job.pinned(crew.setting).options
+                if held := HeldJob.claim(self._store, record, options, self._lease):
+                    yield from self._run(record, Run(job, held, crew, self._report))
+            return True
+        return False
+
+    def _candidates(self) -> Iterator[JobRecord]:
+        """A job that was passed over gets another look when the workers change."""
+        self._fleet.wait(0)
+        if self._links != self._fleet.links:
+            for hardware in {link.machine.hardware for link in self._fleet.links}:
+                self._store.add_hardware(hardware)
+            self._links, self._passed_over = [*self._fleet.links], set()
+        for record in self._store.queue.waiting(this_machine()):
+            if record.id not in self._passed_over and current_state(record) is not JobState.RUNNING:
+                yield record
+
+    def _run(self, record: JobRecord, run: Run) -> Results:
+        self._say(f"job {record.id} {'taken over' if record.holder else 'started'}")
+        try:
+            with (
+                run.held.running(if_interrupted=JobState.QUEUED),
+                closing(run.results()) as results,
+            ):
+                if record.holder and record.lapses + 1 >= _MOST_LAPSES:
+                    raise TunerError(f"{_MOST_LAPSES} servers died on it before storing a trial.")
+                yield from results
+        except DatabaseError:
+            raise
+        except Exception as error:  # One job's fault must not end the service.
+            self._say(f"job {record.id} stopped: {error}")
+        else:
+            self._say(f"job {record.id} done")
