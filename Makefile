@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint bench bench-search metaschedule
+.PHONY: install demo test test-slow lint bench bench-service bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
@@ -32,6 +32,9 @@ bench: install
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.answering
 	$(BIN)/python -m benchmarks.matching
+
+bench-service: install
+	$(BIN)/python -m benchmarks.service
 
 bench-search: metaschedule
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -65,6 +65,7 @@ class TrialLine(Tagged, tag="trial"):
     feature_version: Number
     seconds: Seconds | None = None
     reason: Text | None = None
+    details: dict[Text, int] | None = None
     won: Race | None = None
 
 

@@ -105,6 +105,7 @@ trials = Table(
     Column("toolchain", String, nullable=False),
     Column("source", String, nullable=False),
     Column("created", DateTime, nullable=False),
+    Column("details", JSON(none_as_null=True)),
     Index(None, "task", "variant", "seconds"),
     Index("ix_trials_identity", *TRIAL_IDENTITY, unique=True),
 )

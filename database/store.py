@@ -279,7 +279,12 @@ def _newest(query: Select[Any], task: Task, count: int) -> Select[Any]:
 
 def _outcome(outcome: Outcome) -> dict[str, object]:
     reason = outcome.reason and outcome.reason.replace("\0", " ")  # PostgreSQL stores no NUL.
-    return {"status": outcome.status, "reason": reason, "seconds": outcome.seconds}
+    return {
+        "status": outcome.status,
+        "reason": reason,
+        "seconds": outcome.seconds,
+        "details": outcome.details,
+    }
 
 
 def _readable(rows: Sequence[Row[Any]]) -> list[TrialRecord]:
@@ -299,7 +304,7 @@ def _trial(row: Row[Any]) -> TrialRecord | None:
         return None
     trial = Trial(
         schedule=schedule,
-        outcome=Outcome(Status(row.status), row.seconds, row.reason),
+        outcome=Outcome(Status(row.status), row.seconds, row.reason, details=row.details),
         params=row.params,
         features=tuple(row.features),
         feature_version=row.feature_version,

@@ -54,14 +54,15 @@ class Status(StrEnum):
 class Outcome:
     """A failure has a reason and no time. `spread` is the interquartile range over the median.
 
-    For a wrong result, `witness` shows the values that one wrong element was made from, and
-    `inputs` holds the arrays, if they are small. Neither is stored.
+    `details` are a simulator's counts. For a wrong result, `witness` shows the values that one
+    wrong element was made from, and `inputs` holds the arrays, if small. Those two are not stored.
     """
 
     status: Status
     seconds: float | None = None
     reason: str | None = None
     spread: float | None = None
+    details: dict[str, int] | None = field(default=None, hash=False)
     witness: tuple[str, ...] = field(default=(), compare=False)
     inputs: dict[str, object] | None = field(default=None, compare=False, repr=False)
 

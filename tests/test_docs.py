@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import tuner
 from search_space.schedule import Schedule
 from tests.support import ROOT, assert_right, workload
 
@@ -34,6 +35,19 @@ def test_a_pages_programs_run(page, last, capsys):
         if kind == "json":
             assert_right(workload("matmul m=9 n=70 k=5"), [Schedule.from_json(code)])
     assert capsys.readouterr().out.splitlines()[-1].startswith(last)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["service"])
+def test_a_guides_commands_run(page, tmp_path):
+    commands = "".join(
+        code for kind, code in blocks(ROOT / f"docs/guide/{page}.md") if kind == "sh"
+    )
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    subprocess.run(
+        ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
+    )
+    assert {job.state for job in tuner.jobs()} == {"done"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -81,7 +81,7 @@ def test_a_worker_leaves_no_process_and_no_file(tmp_path, monkeypatch):
     descriptors = len(list(Path("/proc/self/fd").iterdir()))
     with Harness(COPY) as harness:
         harness.measure(harness.build(GOOD))
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
     assert len(list(Path("/proc/self/fd").iterdir())) == descriptors
     with pytest.raises(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)

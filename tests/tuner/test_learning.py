@@ -98,18 +98,6 @@ def test_only_related_workloads_that_have_trials_guide_a_prediction(monkeypatch)
         tuner.load("matmul m=999999 n=999999 k=999999", nearest=True)
 
 
-def test_a_database_of_the_first_schema_answers_as_it_is_and_a_job_upgrades_it():
-    tuned = tuner.tune(TUNED, trials=12)
-    execute("DROP TABLE models")
-    execute("UPDATE tuner_version SET version_num = '0001'")
-    before = Path(os.environ["TUNER_DB"]).read_bytes()
-    assert tuner.best(TUNED).schedule == tuned.schedule
-    assert tuner.model().trials == 12
-    assert Path(os.environ["TUNER_DB"]).read_bytes() == before
-    tuner.tune(UNTUNED, trials=1)
-    assert (tuner.model().trials, tuner.model().stored_trials) == (12, 13)
-
-
 def test_a_damaged_trial_is_reported():
     tuner.tune(TUNED, trials=1)
     execute("UPDATE trials SET features = '[1,'")

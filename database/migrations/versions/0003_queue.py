@@ -1,4 +1,4 @@
-"""The queue and its leases, and identities by which rows are merged."""
+"""The queue and its leases, identities by which rows are merged, and a simulator's counts."""
 
 import hashlib
 
@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text),
     ]:
         op.add_column("jobs", column)  # type: ignore[arg-type]
+    op.add_column("trials", sa.Column("details", sa.JSON))
     connection = op.get_bind()
     for number, *marks in connection.execute(sa.text("SELECT id, started, driver FROM jobs")).all():
         # The same in every copy of the file, so that copies merge.
