@@ -23,10 +23,8 @@ NAMES = (
     *(f"{role}_{name}" for role in ("vector_operand", "broadcast_operand") for name in _OPERAND),
 )
 
-Features = tuple[float, ...]
 
-
-def features(plans: Sequence[Plan]) -> Features:
+def features(plans: Sequence[Plan]) -> tuple[float, ...]:
     """One for each of `NAMES`. After the estimate and its parts, they are of the costliest nest."""
     costs: dict[int, Estimate] = {}
     for plan in reversed(plans):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cost_model.features import NAMES, VERSION, Features
 from cost_model.forest import Forest, Table, grow
+from cost_model.kinds import Features, FeatureSet
 
 LEAST_EXAMPLES = 12
 _FAILURE = math.log(4)
@@ -39,19 +39,23 @@ class Model:
     def seconds(self, row: Features) -> float:
         return math.exp(self.scores([row])[0]) * self.cycle_seconds
 
-    def to_json(self) -> str:
+    def to_json(self, features: FeatureSet) -> str:
         fields = vars(self) | {"forest": self.forest and self.forest.to_data()}
-        return json.dumps(fields | {"version": VERSION})
+        return json.dumps(fields | {"version": features.version})
 
     @staticmethod
-    def from_json(text: str | bytes) -> "Model | None":
+    def from_json(text: str | bytes, features: FeatureSet) -> "Model | None":
         """None if it is damaged, or is for other features."""
         try:
             data = json.loads(text)
-            forest = data["forest"] and Forest.from_data(data["forest"], len(NAMES))
+            forest = data["forest"] and Forest.from_data(data["forest"], len(features.names))
             counts = int(data["trials"]), int(data["workloads"])
             model = Model(forest or None, float(data["cycle_seconds"]), *counts)
-            return model if data["version"] == VERSION and 0 < model.cycle_seconds < 1 else None
+            return (
+                model
+                if data["version"] == features.version and 0 < model.cycle_seconds < 1
+                else None
+            )
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cost_model.features import Features
 from cost_model.forest import Forest, grow
+from cost_model.kinds import Features
 from cost_model.model import LEAST_EXAMPLES, Example, Model, errors
 
 _TREES = 24

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runners.cpu.harness import Build, Harness
+from runners.backends import Harness
 
 _DISTURBED = 1.25
 _TRIES = 4
@@ -15,7 +15,7 @@ class Drift:
     """Times one kernel, the `anchor`, before each batch. It took `seconds` at the usual speed."""
 
     harness: Harness
-    anchor: Build | None = None
+    anchor: object = None
     seconds: float = 0.0
     slowdown: float = 1.0
 
@@ -26,7 +26,7 @@ class Drift:
             if self.slowdown < _DISTURBED:
                 break
 
-    def usual(self, build: Build, seconds: float, to_beat: float) -> float:
+    def usual(self, build: object, seconds: float, to_beat: float) -> float:
         """What a kernel that just took `seconds` would take at the usual speed."""
         if seconds / self.slowdown < to_beat < seconds:
             # It ranks well only if the machine is still slow, so that must be shown again.
@@ -37,5 +37,5 @@ class Drift:
         return usual
 
     def _measure(self) -> float:
-        now = self.anchor and self.harness.measure(self.anchor, self.seconds).seconds
+        now = self.harness.measure(self.anchor, self.seconds).seconds if self.anchor else None
         return now / self.seconds if now else 1.0

@@ -10,9 +10,9 @@ import numpy as np
 
 from runners.arguments import as_array
 from runners.arrays import Array, aligned_bytes, aligned_copy, numpy_type
+from runners.backends import Library
 from runners.c.memory import ALIGNMENT
-from runners.cpu.fast_call import FastCall
-from runners.cpu.library import Library, addresses
+from runners.cpu.library import addresses
 from search_space.errors import InputError, suggest
 from search_space.expr import Tensor
 from search_space.workload import Workload
@@ -47,8 +47,9 @@ class Kernel:
             (t, parameters.index(t), self._alignments[t])
             for t in (*self._inputs, *workload.outputs)
         ]
-        self._fast = FastCall(library, free, len(workload.outputs), fixed, not prepared_once)
-        self._run_as_they_are = self._fast.call
+        self._run_as_they_are = library.fast_call(
+            free, len(workload.outputs), fixed, not prepared_once
+        )
         self._new = [_maker(tensor, self._alignments[tensor]) for tensor in workload.outputs]
         if prepared_once:
             self._prepared = memory[0]

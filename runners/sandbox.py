@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.children import start_child
+from search_space.errors import TunerError
 from search_space.records import Outcome, Status
 
 _POLL_SECONDS = 0.02
@@ -30,16 +31,14 @@ class SandboxKilled(SandboxFailure):
 class Sandbox:
     """Holds one object, and calls its methods. After a `SandboxFailure` the process is gone.
 
-    The child ends when this process does, however that comes about. Its errors leave out `folder`.
+    The child ends when this process does, however that comes about.
     """
 
-    def __init__(self, folder: Path, environment: Mapping[str, str]):
+    def __init__(self, environment: Mapping[str, str]):
         self._channel, far_end = Pipe()
         lifeline, self._lifeline = os.pipe()
         descriptors, variables = (far_end.fileno(), lifeline), {**os.environ, **environment}
-        self._process = start_child(
-            "runners.sandbox_child", (*descriptors, folder), descriptors, variables
-        )
+        self._process = start_child("runners.sandbox_child", descriptors, descriptors, variables)
         far_end.close()
         os.close(lifeline)
 
@@ -68,6 +67,9 @@ class Sandbox:
             raise self._ended(*result)
         return result
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         if not self._channel.closed:
             self._process.kill()
@@ -88,3 +90,59 @@ class Sandbox:
             return SandboxKilled()
         how = f"{signal.Signals(-code).name}: {signal.strsignal(-code)}" if code < 0 else None
         return self._ended(Status.CRASHED, how or f"the process exited with status {code}")
+
+
+class Resident:
+    """A bench in a sandbox, made again after each failure. `maker` is its class and arguments.
+
+    Making it may take `seconds`, and it may use `memory` bytes.
+    """
+
+    def __init__(
+        self, maker: tuple[Any, ...], environment: Mapping[str, str], seconds: float, memory: int
+    ):
+        self._maker, self._environment = maker, environment
+        self._seconds, self._memory = seconds, memory
+        self.sandbox: Sandbox | None = None
+        self.vet_seconds, self._ready, self._retired = 0.0, False, False
+
+    def start(self) -> Sandbox:
+        """It works out the reference while the first candidates are made."""
+        self.sandbox, self._ready = Sandbox(self._environment), False
+        self.sandbox.send(*self._maker)
+        return self.sandbox
+
+    def call(self, seconds: float, method: str, *arguments: object) -> Any:
+        """A sandbox that is killed from outside says nothing of the kernel, so that goes again."""
+        try:
+            return self._call_once(seconds, method, *arguments)
+        except SandboxKilled:
+            if self._retired:
+                raise
+            return self._call_once(seconds, method, *arguments)
+
+    def retire(self) -> None:
+        """Ends a call that another thread is in."""
+        self._retired = True
+        if sandbox := self.sandbox:
+            sandbox.kill()
+
+    def close(self) -> None:
+        if self.sandbox:
+            self.sandbox.close()
+            self.sandbox = None
+
+    def _call_once(self, seconds: float, method: str, *arguments: object) -> Any:
+        sandbox = self.sandbox or self.start()
+        try:
+            if not self._ready:
+                sandbox.receive(self._seconds, self._memory)
+                sandbox.send("vet_seconds")
+                self.vet_seconds, self._ready = sandbox.receive(self._seconds, self._memory), True
+            sandbox.send(method, *arguments)
+            return sandbox.receive(seconds, self._memory)
+        except SandboxFailure as failure:
+            self.sandbox = None
+            if self._ready or isinstance(failure, SandboxKilled):
+                raise
+            raise TunerError(f"The reference could not be worked out: {failure}") from None

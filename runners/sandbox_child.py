@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import resource
 import sys
 import threading
@@ -13,7 +14,7 @@ from search_space.records import Status
 
 
 def serve() -> None:
-    channel, lifeline, folder = Connection(int(sys.argv[1])), int(sys.argv[2]), sys.argv[3]
+    channel, lifeline = Connection(int(sys.argv[1])), int(sys.argv[2])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     def outlive_nothing() -> NoReturn:
@@ -34,7 +35,7 @@ def serve() -> None:
             except MemoryError as error:
                 reply = False, (Status.OUT_OF_MEMORY, str(error) or "out of memory")
             except Exception as error:
-                reason = f"{type(error).__name__}: {error}".replace(f"{folder}/", "")
+                reason = re.sub(r"/\S*tensor-tuner-\w+/", "", f"{type(error).__name__}: {error}")
                 reply = False, (Status.CRASHED, reason)
             channel.send(reply)
     outlive_nothing()

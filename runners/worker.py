@@ -6,19 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from runners.backends import Source, backend_of
 from runners.cpu.compiler import find_compiler
 from runners.cpu.hardware import detect, usable_cores, usable_memory
-from runners.cpu.harness import Build, Harness, runtime_library
-from runners.cpu.source import Source, loadable_source
 from runners.drift import Drift
 from runners.shipment import Shipment
 from runners.turns import machine_turn
-from runners.verification import verify_intrinsics
-from search_space.errors import ScheduleError
+from search_space.errors import InputError, ScheduleError
 from search_space.records import Hardware, Outcome
 from search_space.schedule import Schedule
 from search_space.target import Target
-from search_space.templates.staging import too_much_scratch
 from search_space.workload import Workload
 
 
@@ -30,6 +27,7 @@ class Machine:
     cores: int
     memory: int
     compiler: str
+    cannot_build: str | None = None
     needs_quiet: bool = True
 
 
@@ -42,16 +40,6 @@ class Measurement:
     vet_seconds: float
 
 
-def candidate_source(
-    workload: Workload, schedule: Schedule, target: Target, frugal: bool
-) -> Source:
-    """A `frugal` one keeps to the built-in template's limit on scratch memory."""
-    source = loadable_source(workload, schedule, target)
-    if frugal and (needed := source.signature.scratch_bytes) > target.scratch_limit(workload):
-        raise too_much_scratch(needed, target.scratch_limit(workload))
-    return source
-
-
 class Worker:
     """`prepare` for a job and `open` a workload. Then, between `begin` and `end`: `offer` a batch,
     `settle`, and `measure` each; or `race` and `vet`.
@@ -60,23 +48,24 @@ class Worker:
     def __init__(self, cores: int | None = None):
         self._cores = min(usable_cores(), cores or math.inf)
         self._opened, self._turn = ExitStack(), ExitStack()
-        self._builds: dict[Schedule, Build] = {}
+        self._builds: dict[Schedule, object] = {}
 
     def describe(self) -> Machine:
-        return Machine(detect(), int(self._cores), usable_memory(), find_compiler().version)
+        machine = Machine(detect(), int(self._cores), usable_memory(), "")
+        try:
+            return replace(machine, compiler=find_compiler().version)
+        except InputError as error:
+            return replace(machine, cannot_build=str(error))
 
     def prepare(self, target: Target, shipment: Shipment) -> None:
-        """Raises if the compiler is broken, or a user's intrinsic disagrees with its pattern."""
-        self._target, self._shipment = target, shipment
-        shipment.unpack()
-        runtime_library(find_compiler())
-        names = [target.required] if target.required else target.intrinsics
-        verify_intrinsics(target, names, shipment.relocated)
+        self._target, self._shipment, self._backend = target, shipment, backend_of(target)
+        self._backend.prepare(target, shipment)
 
     def open(self, workload: Workload, frugal: bool, settled: Collection[str]) -> None:
         """Code whose digest is `settled` has been measured, and is not worth building."""
         self.close()
-        self._harness = self._opened.enter_context(Harness(workload, int(self._cores)))
+        harness = self._backend.harness(workload, self._target, int(self._cores), self._shipment)
+        self._workload, self._harness = workload, self._opened.enter_context(harness)
         self._frugal, self._seen, self._drift = frugal, set(settled), Drift(self._harness)
         self._best = self._deadline = math.inf
 
@@ -97,7 +86,7 @@ class Worker:
     def offer(self, schedule: Schedule) -> str | ScheduleError:
         """The digest of its code, whose build starts if that is new; or why it has none."""
         try:
-            source = candidate_source(self._harness.workload, schedule, self._target, self._frugal)
+            source = self._backend.source(self._workload, schedule, self._target, self._frugal)
         except ScheduleError as error:
             return ScheduleError(error.reason, error.message)
         if source.digest not in self._seen:
@@ -133,7 +122,9 @@ class Worker:
                 builds[schedule] = self._build(schedule)
             except ScheduleError:
                 continue
-        ready = {schedule: build for schedule, build in builds.items() if not build.error.result()}
+        ready = {
+            schedule: build for schedule, build in builds.items() if self._harness.is_built(build)
+        }
         timings = self._harness.race(list(ready.values()), seconds) if ready else []
         return dict(zip(ready, timings, strict=True))
 
@@ -144,8 +135,8 @@ class Worker:
             self._harness.keep(build)
         return replace(outcome, inputs=None)
 
-    def _build(self, schedule: Schedule, source: Source | None = None) -> Build:
+    def _build(self, schedule: Schedule, source: Source | None = None) -> object:
         if schedule not in self._builds:
-            source = source or loadable_source(self._harness.workload, schedule, self._target)
-            self._builds[schedule] = self._harness.build(self._shipment.relocated(source))
+            source = source or self._backend.source(self._workload, schedule, self._target)
+            self._builds[schedule] = self._harness.build(source)
         return self._builds[schedule]

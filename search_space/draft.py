@@ -169,15 +169,18 @@ class Draft:
         scope: str | Scope = MEMORY,
         form: Literal["packed", "region"] | None = None,
         layout: Layout | None = None,
+        buffers: int = 1,
     ) -> Draft:
         """Keeps the tile of an operand or the output in `scope`, inside loop `at` or outside all.
 
         It is `packed` in the order of the loops, or is the `region` that they touch. A `layout`
-        rearranges a region.
+        rearranges a region. With several `buffers`, a DMA fills the next while one is used.
         """
         nest, statement = self._nest, self._plan.statement
         if form not in (None, "packed", "region") or not isinstance(layout, Layout | None):
             raise _refuse("the form is 'packed' or 'region', and the layout is a Layout.")
+        if not isinstance(buffers, Integral):
+            raise _refuse("the buffers are a whole number.")
         target = self.target.extended(scopes=[scope] if isinstance(scope, Scope) else [])
         stage = Stage(
             depth=0 if at is None else self._position(at) + 1,
@@ -185,6 +188,7 @@ class Draft:
             form=form or ("region" if layout else "packed"),
             layout=layout.expressions if layout else (),
             shape=layout.shape if layout else (),
+            buffers=int(buffers),
             copy=Copy(self._plan.lanes),
         )
         if tensor == statement.output.name:

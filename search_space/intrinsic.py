@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from string import Template
 from textwrap import dedent
 
 from search_space.errors import InputError, suggest
@@ -14,6 +15,8 @@ from search_space.mismatch import addend_inside
 from search_space.pattern import Pattern, read_pattern
 from search_space.scope import Scope, check_alignment, check_holes, check_name
 from search_space.workload import Statement
+
+ACCUMULATE = "accumulate"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class Intrinsic:
     of the pattern's tensors and sizes, and for each named stride.
 
     `body` overwrites the output with the pattern's value. Otherwise `reset` zeroes the output, or
-    `preload` sets it to the pattern's addend, and `update` adds the pattern's sum to it.
+    `preload` sets it to the pattern's addend, and `update` adds the pattern's sum to it. An update
+    that overwrites when `$accumulate` is 0 needs no reset. `hold` comes before a body or an update,
+    but is left out while the tiles that it names stay the same, like an array's stationary operand.
 
     `source` goes at the top of the file, `flags` to the compiler, and `link` (files and `-l`
     options) to the linker. Unless it is `thread_safe`, the code is called by one thread at a time.
@@ -57,6 +62,7 @@ class Intrinsic:
     reset: str | None = None
     preload: str | None = None
     update: str | None = None
+    hold: str | None = None
     source: str = ""
     flags: Sequence[str] = ()
     link: Sequence[object] = field(default=(), repr=False)
@@ -128,6 +134,11 @@ class Intrinsic:
         definition = f"{self!r}{self.revision}".encode()
         return "" if self.built_in else hashlib.sha256(definition).hexdigest()[:12]
 
+    @cached_property
+    def has_accumulate_flag(self) -> bool:
+        own = [*self.sizes.values(), *self._holes([access.tensor for access in self.accesses])]
+        return ACCUMULATE not in own and ACCUMULATE in Template(self.update or "").get_identifiers()
+
     def masks(self, role: Var) -> bool:
         """Whether `role` may be cut short by a mask: all that lies along it is in registers."""
         along = (access.tensor for access in self.accesses if role in access.variables)
@@ -193,7 +204,8 @@ class Intrinsic:
         spatial = [name for axis, name in self.sizes.items() if axis in statement.spatial]
         for phase, tensors, sizes in [
             ("body", [*terms, *addend], self.sizes.values()),
-            ("update", terms, self.sizes.values()),
+            ("update", terms, [*self.sizes.values(), ACCUMULATE]),
+            ("hold", terms, self.sizes.values()),
             ("reset", [], spatial),
             ("preload", addend, spatial),
         ]:

@@ -114,7 +114,7 @@ def check_operands(plan: Plan) -> None:
             "a sum that takes several steps",
             "give the intrinsic a reset and an update, or let it cover the whole reduction",
         )
-    if is_device(scope) and not plan.starting_phase:
+    if is_device(scope) and not (plan.starting_phase or plan.starts_by_flag):
         has = [p for p in ("preload", "reset", "update") if getattr(intrinsic, p)]
         raise Mismatch(
             intrinsic,

@@ -11,7 +11,7 @@ from search_space.expr import REGISTER, Expr, Load, loads, replace_node, walk
 from search_space.index import ZERO, Index, Var
 from search_space.intrinsic import Intrinsic
 from search_space.schedule import Copy, Kind, Nest, Stage, Tail
-from search_space.scope import is_device
+from search_space.scope import DmaScope, is_device
 from search_space.target import Target
 from search_space.workload import Statement, Workload
 
@@ -154,6 +154,15 @@ class Plan:
             else None
         )
 
+    @property
+    def starts_by_flag(self) -> bool:
+        """Whether the first update overwrites, so that nothing need start the sum."""
+        flagged = self.intrinsic and self.intrinsic.has_accumulate_flag
+        return bool(flagged) and not self.nest.preload
+
+    def has_dma(self, scope: str) -> bool:
+        return isinstance(self.target.scopes.get(scope), DmaScope)
+
     @cached_property
     def device_scopes(self) -> list[str]:
         stages = (*self.nest.writes, *(stage for read in self.nest.reads for stage in read.stages))
@@ -178,7 +187,8 @@ class Plan:
         stages, reduction = self.nest.writes, self.statement.reduction
         if not reduction:
             return stages
-        if stages and is_device(stages[0].scope) and self.epilogue(reduction) is not reduction:
+        is_raw = stages and is_device(stages[0].scope) and not self.has_dma(stages[0].scope)
+        if is_raw and self.epilogue(reduction) is not reduction:
             # A device copies its sums out as they are, so the epilogue needs them in memory.
             stages = (Stage(stages[0].depth, copy=Copy(self.lanes)), *stages)
         if self.vector and self.vector.reduces and not (stages and stages[-1].scope == REGISTER):

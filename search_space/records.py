@@ -8,6 +8,8 @@ from functools import cached_property
 from search_space.schedule import Schedule
 
 Params = dict[str, bool | int | float | str | None]
+SIMULATED = "sim"
+"""The vendor of simulated hardware, whose features are its description's keys."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Hardware:
     model: str
     features: tuple[str, ...]
     caches: tuple[int, int, int]
+
+    @property
+    def kind(self) -> str:
+        """That of its targets."""
+        return SIMULATED if self.vendor == SIMULATED else "cpu"
 
     @cached_property
     def name(self) -> str:

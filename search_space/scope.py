@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from string import Template
 
+from search_space.dtypes import DType
 from search_space.errors import InputError, suggest
 from search_space.expr import MEMORY, REGISTER
 
@@ -45,6 +46,19 @@ class Scope:
         check_holes(f"{owner}'s copy_out", self.copy_out, _COPY_HOLES)
         check_holes(f"{owner}'s allocate", self.allocate, ("offset", "bytes"))
         check_holes(f"{owner}'s release", self.release, ("tile", "bytes"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DmaScope(Scope):
+    """One that a DMA fills with rectangles, of up to `request_bytes` a row, or with zeros. On the
+    way out, it can scale sums to the `narrow` type. Its moves overlap the intrinsic's work.
+    """
+
+    move_in: str
+    move_zeros: str
+    move_out: str
+    request_bytes: int
+    narrow: DType
 
 
 def is_device(scope: str) -> bool:

@@ -1,7 +1,10 @@
 """What a machine offers a schedule, as data."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from search_space.dtypes import DType
 from search_space.errors import InputError, suggest
@@ -11,13 +14,17 @@ from search_space.schedule import Schedule
 from search_space.scope import Scope
 from search_space.workload import Workload
 
+if TYPE_CHECKING:
+    from search_space.systolic import Design
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
     """`caches` are data-cache sizes in bytes, nearest first. `levels` are the parallel levels that
     loops can be bound to, and `copies` the instructions that can fill a stage ahead of its use.
 
-    With a `required` intrinsic, only schedules that use it count.
+    With a `required` intrinsic, only schedules that use it count. A `fence` is C that follows each
+    nest, and waits for the device. A simulated array has a `design`.
     """
 
     name: str
@@ -30,6 +37,12 @@ class Target:
     levels: tuple[str, ...] = ()
     copies: tuple[str, ...] = ()
     required: str | None = None
+    fence: str | None = None
+    design: Design | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
 
     def lanes(self, dtype: DType) -> int:
         """Elements in a vector register when arithmetic is done on `dtype`."""
@@ -46,7 +59,7 @@ class Target:
 
     def extended(
         self, intrinsics: Iterable[Intrinsic] = (), scopes: Iterable[Scope] = ()
-    ) -> "Target":
+    ) -> Target:
         """With more intrinsics, the scopes that they use, and further `scopes`."""
         known, places = dict(self.intrinsics), dict(self.scopes)
         for intrinsic in intrinsics:
@@ -58,7 +71,7 @@ class Target:
         unchanged = (len(known), len(places)) == (len(self.intrinsics), len(self.scopes))
         return self if unchanged else replace(self, intrinsics=known, scopes=places)
 
-    def requiring(self, name: str) -> "Target":
+    def requiring(self, name: str) -> Target:
         if name not in self.intrinsics:
             hint = suggest(name, self.intrinsics)
             raise InputError(f"Neither {self.name} nor a plugin has an intrinsic '{name}'. {hint}")

@@ -17,6 +17,7 @@ from search_space.workload import Statement, Workload
 
 MAX_UNROLLED = 512
 MAX_LOOPS = 64
+MAX_BUFFERS = 4096
 MAX_STEP = 2**40
 
 
@@ -184,7 +185,7 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
     target = plan.target
     deepest = min(plan.call_depth, len(plan.pieces) - bool(plan.vector))
     for stage in stages:
-        problem = None
+        problem, overlaps = None, stage.copy.intrinsic or plan.has_dma(stage.scope)
         if stage.scope not in target.scopes:
             hint = suggest(stage.scope, target.scopes, "Use memory, register, or a Scope itself.")
             problem = f"is in the unknown scope '{stage.scope}'. {hint}"
@@ -194,8 +195,8 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
             problem = "is copied by a power of two of lanes, up to 64."
         elif stage.copy.intrinsic not in (None, *target.copies):
             problem = f"asks for '{stage.copy.intrinsic}', a copy that {target.name} does not have."
-        elif stage.buffers < 1 or (stage.buffers > 1 and not stage.copy.intrinsic):
-            problem = "has one buffer, or several that an asynchronous copy fills."
+        elif not 1 <= stage.buffers <= (MAX_BUFFERS if overlaps else 1):
+            problem = f"has one buffer, or up to {MAX_BUFFERS} if a DMA or the like fills them."
         elif not set(stage.copy.levels) <= set(target.levels):
             problem = f"is copied by levels that {target.name} does not have."
         elif stage.copy.parallel and (

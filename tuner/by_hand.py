@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from msgspec.structs import replace as replace_field
 
-from cost_model.features import VERSION, features
+from cost_model.kinds import feature_set, features
 from database import Best, Location, Store
+from runners.backends import backend_of
 from runners.cpu.hardware import detect
 from runners.cpu.harness import check_size
-from runners.cpu.source import loadable_source, own_intrinsics
+from runners.cpu.source import own_intrinsics
 from runners.fleet import Link, LocalFleet
 from runners.kernel import Kernel
 from runners.linking import pinned
+from runners.simulator.description import hardware_of
 from runners.verification import verify_intrinsics
 from search_space.draft import Draft
 from search_space.errors import InputError, NotFoundError
@@ -66,9 +68,14 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
     finished, setting = _ready(finished)
     workload, schedule = finished.workload, finished.schedule
     plans = validate(workload, schedule, finished.target)
-    source = loadable_source(workload, schedule, finished.target)
+    source = backend_of(finished.target).source(workload, schedule, finished.target)
     own = own_intrinsics(schedule, finished.target)
-    job = Job.plan(workload, target=setting.target, threads=setting.threads, plugin=own)
+
+    def just_this(*_: object) -> Schedule:
+        return schedule
+
+    target = setting.hardware if finished.target.design else setting.target
+    job = Job.plan(workload, target=target, threads=setting.threads, template=just_this, plugin=own)
     with LocalFleet() as fleet, Crew(fleet, job) as crew:
         crew.open(workload, False, ())
         with Store(db, writable=True) as store:
@@ -78,7 +85,12 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
             def check_and_race(worker: Link) -> Best:
                 if not (outcome := worker.call("vet", schedule).result()).reason:
                     outcome = worker.call("race", [schedule], _RACE_SECONDS).result()[schedule]
-                made = features(plans), VERSION, crew.toolchain, source.digest
+                made = (
+                    features(plans),
+                    feature_set(setting.hardware).version,
+                    crew.toolchain,
+                    source.digest,
+                )
                 record = held.add_trial(job.parts[0], task, Trial(schedule, outcome, {}, *made))
                 if not outcome.seconds:
                     raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
@@ -93,7 +105,8 @@ def _ready(finished: Draft) -> tuple[Draft, Setting]:
     if not isinstance(finished, Draft):
         raise InputError("Give a draft, as in tuner.draft(WORKLOAD, schedule=FILE).")
     check_size(finished.workload)
-    setting = Setting(detect(), finished.target.name, finished.target.threads)
+    hardware = hardware_of(design) if (design := finished.target.design) else detect()
+    setting = Setting(hardware, finished.target.name, finished.target.threads)
     return _pinned(finished, finished.schedule), setting
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
+from runners.backends import backend_of
 from runners.cpu.harness import check_size
 from runners.fleet import Call, Fleet, Link, WorkerLost
 from runners.shipment import Shipment
@@ -27,14 +28,13 @@ class Crew:
 
     def __init__(self, fleet: Fleet, job: Job):
         self.fleet = fleet
-        self.setting, able = place(fleet, job.target, job.threads, job.hardware)
+        self.setting, able = place(fleet, job)
         self._memory = max(link.machine.memory for link in able)
         for workload in job.workloads:
             check_size(workload, self._memory)
         self._workloads = job.workloads
-        [(self._compiler, _)] = Counter(link.machine.compiler for link in able).most_common(1)
-        self.toolchain = f"{self._compiler}; tensor-tuner {__version__}"
         self.target = job.target_in(self.setting)
+        [(self.toolchain, _)] = Counter(map(self._toolchain, able)).most_common(1)
         shipment = Shipment.pack(job.extensions.intrinsics) if fleet.is_remote else Shipment()
         self._preparation, self._opening = (self.target, shipment), tuple[object, ...]()
         self._setup: dict[Link, list[Call]] = {}
@@ -115,4 +115,9 @@ class Crew:
                 check_size(workload, machine.memory)
         except InputError:
             return False
-        return machine.compiler == self._compiler and serves(machine, setting)
+        return serves(machine, setting) and self._toolchain(link) == self.toolchain
+
+    def _toolchain(self, link: Link) -> str:
+        """Times from different ones are not compared."""
+        own = backend_of(self.target).toolchain(link.machine.compiler)
+        return f"{own}; tensor-tuner {__version__}"

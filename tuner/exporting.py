@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from runners.cpu.standalone import MARK, standalone
+from runners.backends import backend_of
+from runners.cpu.standalone import MARK
 from search_space.errors import InputError
 from search_space.workload import Workload
 from tuner.loading import check_if_runnable
@@ -16,6 +17,7 @@ from tuner.workloads import Arguments, read_workloads
 _LONGEST_STEM = 48
 _SYSTEM_HEADERS = (
     r"std\w+|assert|complex|ctype|errno|features|float|limits|math|omp|signal|string|time"
+    r"|systolic_driver"
 )
 """A header of one of these names would hide the system's."""
 
@@ -53,9 +55,13 @@ def export(
     files: dict[Path, str] = {}
     for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
         schedule, target = found.result.schedule, found.target
-        code, source = standalone(parsed, schedule, target, stem), folder / f"{stem}.c"
+        code, source = (
+            backend_of(target).standalone(parsed, schedule, target, stem),
+            folder / f"{stem}.c",
+        )
         header, checked = source.with_suffix(".h"), check_if_runnable(parsed, found)
         files |= {source: code.source, header: code.header}
+        files |= {folder / file: text for file, text in code.shared.items()}
         paths, predicted = (source, header), found.result.predicted
         exported.append(
             Exported(parsed.name, stem, *paths, code.flags, code.link, predicted, checked)

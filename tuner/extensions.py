@@ -52,7 +52,8 @@ class Extensions:
         return Extensions(tuple(map(pinned, dict.fromkeys(intrinsics))), templates, required)
 
     def apply(self, target: Target, *, require: bool = True) -> Target:
-        extended = target.extended(self.intrinsics)
+        """A simulator runs its own commands, and nobody's C."""
+        extended = target if target.design else target.extended(self.intrinsics)
         return extended.requiring(self.required) if self.required and require else extended
 
 

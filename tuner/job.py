@@ -6,24 +6,27 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import msgspec
 
 from database import Part
+from runners.backends import backend_of
 from runners.cpu.harness import check_size
 from search_space.errors import InputError, suggest
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
-from search_space.records import Setting
+from search_space.records import Hardware, Setting
+from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.templates import TEMPLATES, Template
 from search_space.templates.adapting import require_fit
+from search_space.templates.choices import FirstChoices
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
-from tuner.settings import MAX_THREADS, check_target, target_of, whole_number
+from tuner.settings import MAX_THREADS, choose_setting, simulated, target_of, whole_number
 from tuner.workloads import Arguments, read_workloads
 
 _PROBED_POINTS = 4
@@ -57,6 +60,7 @@ class _Stored(msgspec.Struct):
     template: str
     intrinsic: str | None
     plugins: dict[str, str]
+    simulated: Hardware | None = None
 
 
 def duration(name: str, value: object) -> float | None:
@@ -69,12 +73,16 @@ def duration(name: str, value: object) -> float | None:
 
 @dataclass(frozen=True)
 class Job:
-    """`target`, `threads` and `hardware` are as they were asked for, until it is `pinned`."""
+    """`target`, `threads` and `hardware` are as they were asked for, until it is `pinned`.
+
+    A job for a simulator carries the `simulated` hardware, so that no server needs its file.
+    """
 
     workloads: list[Workload]
     target: str
     threads: int | None
     hardware: str | None
+    simulated: Hardware | None
     extensions: Extensions
     seconds: float | None
     trials: int | None
@@ -96,7 +104,7 @@ class Job:
         template: str | Template | None = None,
         intrinsic: str | Intrinsic | None = None,
         plugin: Plugins | Extensions = None,
-        target: str = "cpu",
+        target: str | Hardware = "cpu",
         threads: int | None = None,
         hardware: str | None = None,
     ) -> "Job":
@@ -104,7 +112,9 @@ class Job:
         workloads = read_workloads(arguments)
         for workload in workloads:
             check_size(workload, math.inf)
-        check_target(target)
+        described = target if isinstance(target, Hardware) else simulated(target)
+        if described and hardware not in (None, described.name):
+            raise InputError("A simulator is its own hardware, so it takes no --hardware.")
         if sampler not in SAMPLERS:
             raise InputError(f"There is no sampler '{sampler}'. {suggest(str(sampler), SAMPLERS)}")
         extensions = (
@@ -116,9 +126,10 @@ class Job:
             raise InputError(f"There is no template '{template}'. {hint}")
         return Job(
             workloads,
-            target,
+            choose_setting(described, "sim", threads).target if described else str(target),
             None if threads is None else whole_number("threads", threads, 1, MAX_THREADS),
             hardware,
+            described,
             extensions,
             seconds=duration("seconds", seconds),
             total_seconds=duration("total_seconds", total_seconds),
@@ -148,6 +159,7 @@ class Job:
         if (template := row["template"]) not in TEMPLATES | at_hand.templates:
             raise InputError(f"It needs the template '{template}', which no --plugin defines.")
         intrinsics = tuple(known[name] for name in needed)
+        row["target"] = row.pop("simulated") or row["target"]
         return Job.plan(
             [parse(part.text, part.name, part.name) for part in parts],
             plugin=Extensions(intrinsics, at_hand.templates, row.pop("intrinsic")),
@@ -177,12 +189,15 @@ class Job:
         )
 
     def target_in(self, setting: Setting) -> Target:
-        """Raises if the user's template fails there, or the required intrinsic cannot fit."""
+        """Raises if the user's template fails there, or the workload does not suit the target."""
         target = self.extensions.apply(target_of(setting))
         for workload in self.workloads:
             if not (space := Space(workload, target, self.template)).is_built_in:
                 for seed in range(_PROBED_POINTS):
                     space.draw(random.Random(seed), set())
+            elif self.simulated or self.template is not TEMPLATES["tiled"]:
+                schedule = self.template(workload, target, FirstChoices())
+                backend_of(target).source(workload, cast(Schedule, schedule), target)
             elif target.required:
                 require_fit(workload, target, target.required)
         return target

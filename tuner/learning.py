@@ -7,19 +7,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
-from cost_model.features import NAMES, VERSION, Features, features
+from cost_model.kinds import Features, feature_set, features
 from cost_model.model import LEAST_EXAMPLES, Example, Group, Model, learn
 from cost_model.similarity import distance
 from database import Store, Task, TrialRecord
 from runners.turns import machine_turn
-from search_space.cpu import INSTRUCTION_SETS
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Hardware, Params, Setting
 from search_space.schedule import Schedule
 from search_space.validation import validate
 from search_space.workload import Workload
-from tuner.settings import target_of
+from tuner.settings import is_known, target_of
 
 _MOST_EXAMPLES = 10_000
 _MOST_RENEWED = 1000
@@ -51,11 +50,12 @@ def _recent_tasks(store: Store, hardware: Hardware) -> dict[Task, int]:
     """Those that have trials, each with how many, the most recently tuned first."""
     tasks = {task.id: task for task in store.tasks(machine=hardware)}
     counted = ((tasks.get(number), count) for number, count in store.trial_counts(hardware).items())
-    return {task: n for task, n in counted if task and task.setting.target in INSTRUCTION_SETS}
+    return {task: n for task, n in counted if task and is_known(task.setting)}
 
 
-def _is_current(version: int, row: Features) -> bool:
-    return version == VERSION and len(row) == len(NAMES)
+def _is_current(task: Task, version: int, row: Features) -> bool:
+    current = feature_set(task.setting.hardware)
+    return version == current.version and len(row) == len(current.names)
 
 
 def _renewed(task: Task, schedule: Schedule | str) -> Features | None:
@@ -69,7 +69,7 @@ def _renewed(task: Task, schedule: Schedule | str) -> Features | None:
 
 def example_of(task: Task, record: TrialRecord) -> Example | None:
     trial = record.trial
-    is_current = _is_current(trial.feature_version, trial.features)
+    is_current = _is_current(task, trial.feature_version, trial.features)
     row = trial.features if is_current else _renewed(task, trial.schedule)
     return (row, trial.outcome.seconds) if row else None
 
@@ -88,7 +88,7 @@ def examples(
         groups: dict[str, list[Example]] = defaultdict(list)
         allowance = (_MOST_RENEWED - len(renewed)) // (len(sizes) - done)
         for sample in store.samples(task, room // (len(sizes) - done)):
-            if not _is_current(sample.feature_version, sample.features):
+            if not _is_current(task, sample.feature_version, sample.features):
                 allowance -= 1
                 if allowance < 0 or not (row := _renewed(task, sample.schedule)):
                     continue
@@ -108,7 +108,7 @@ def _learn(by_workload: dict[str, list[Group]]) -> Model:
 def stored_model(store: Store, hardware: Hardware) -> Model | None:
     """None if there is none that this release can use."""
     stored = store.model(hardware)
-    return Model.from_json(stored.data) if stored else None
+    return Model.from_json(stored.data, feature_set(hardware)) if stored else None
 
 
 def current_model(store: Store, hardware: Hardware) -> Model:
@@ -127,15 +127,15 @@ def refreshed_model(store: Store, hardware: Hardware) -> Model:
     The caller holds the machine's turn.
     """
     stored = store.model(hardware)
-    model = Model.from_json(stored.data) if stored else None
+    model = Model.from_json(stored.data, feature_set(hardware)) if stored else None
     new, last = store.trials_after(hardware, stored.last_trial if stored and model else 0)
     if new < max(LEAST_EXAMPLES, _STALE_SHARE * (model.trials if model else 0)):
         return model or Model()
     renewed: dict[int, Features] = {}
     model = _learn(examples(store, hardware, renewed))
     if renewed:
-        store.set_features(VERSION, renewed)
-    store.set_model(hardware, model.to_json(), last)
+        store.set_features(feature_set(hardware).version, renewed)
+    store.set_model(hardware, model.to_json(feature_set(hardware)), last)
     return model
 
 

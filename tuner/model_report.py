@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cost_model.evaluation import rank_correlations
-from cost_model.features import NAMES
+from cost_model.kinds import feature_set
 from database import Location, Store
 from runners.turns import machine_turn
 from search_space.errors import NotFoundError
@@ -42,7 +42,9 @@ def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
         with machine_turn():
             learned, analytic = rank_correlations(examples(store, machine)) or (None, None)
     gains = learnt.forest.gains if learnt.forest else ()
-    ranked = sorted(zip(gains, NAMES, strict=False), reverse=True)[:_SHOWN_FEATURES]
+    ranked = sorted(zip(gains, feature_set(machine).names, strict=False), reverse=True)[
+        :_SHOWN_FEATURES
+    ]
     shares = {name: gain / sum(gains) for gain, name in ranked if gain > 0}
     return ModelReport(
         machine.name, learnt.trials, stored, learnt.workloads, learned, analytic, shares

@@ -6,22 +6,39 @@ from runners.cpu.hardware import detect
 from runners.fleet import Fleet, Link
 from runners.worker import Machine
 from search_space.errors import InputError
-from search_space.records import Hardware, Setting
+from search_space.records import SIMULATED, Hardware, Setting
+from tuner.job import Job
 from tuner.settings import choose_setting, require_runnable
 
 
 def serves(machine: Machine, setting: Setting) -> bool:
-    return machine.hardware == setting.hardware and machine.cores >= setting.threads
+    if setting.hardware.kind == SIMULATED:
+        return True
+    return (
+        not machine.cannot_build
+        and machine.hardware == setting.hardware
+        and machine.cores >= setting.threads
+    )
 
 
-def place(
-    fleet: Fleet, target: str, threads: int | None, hardware: str | None
-) -> tuple[Setting, list[Link]]:
+def all_problems(fleet: Fleet) -> list[str]:
+    """Why some nodes cannot build kernels."""
+    unable = (link for link in fleet.links if link.machine.cannot_build)
+    return [*fleet.problems, *(f"{link.name}: {link.machine.cannot_build}" for link in unable)]
+
+
+def place(fleet: Fleet, job: Job) -> tuple[Setting, list[Link]]:
     """The setting, and the workers that serve it. Among several kinds, this machine's is first."""
+    if job.simulated and fleet.links:
+        return choose_setting(job.simulated, job.target, job.threads), fleet.links
+    target, threads, hardware = job.target, job.threads, job.hardware
     kinds: dict[Hardware, list[Link]] = defaultdict(list)
     for link in fleet.links:
-        kinds[link.machine.hardware].append(link)
-    problems = "".join(f"\n  {problem}" for problem in fleet.problems)
+        if not link.machine.cannot_build:
+            kinds[link.machine.hardware].append(link)
+        elif not fleet.is_remote:
+            raise InputError(link.machine.cannot_build)
+    problems = "".join(f"\n  {problem}" for problem in all_problems(fleet))
     if not kinds:
         raise InputError(f"{fleet.name} has no node with a CPU that can run a worker.{problems}")
     if hardware not in (None, *(names := [kind.name for kind in kinds])):

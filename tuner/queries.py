@@ -9,7 +9,7 @@ from database import Best, Location, Store, Task
 from search_space.errors import InputError, NotFoundError
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
-from search_space.records import Setting
+from search_space.records import SIMULATED, Setting
 from search_space.target import Target
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
@@ -42,7 +42,7 @@ class Answer:
 def best(workload: Arguments | None = None, **query: Unpack[Query]) -> Any:
     """The best stored `Result` for a workload; a list of them for a folder or a list.
 
-    Without a workload: a list of all on this hardware, narrowed by `target` and `threads` if given.
+    Without a workload: a list of all on this hardware and on simulators, narrowed by the options.
     Raises `NotFoundError` if a workload has none.
     """
     if workload is None:
@@ -102,8 +102,11 @@ def _all_results(
         setting = choose_setting(find_hardware(hardware, store), target or "cpu", threads)
         return [
             result_of(parse(task.text, name=task.name), task.setting, found)
-            for task in store.tasks(machine=setting.hardware)
-            if (target is None or task.setting.target == setting.target)
+            for task in store.tasks(machine=setting.hardware if target or hardware else None)
+            if (
+                task.setting.hardware == setting.hardware or task.setting.hardware.kind == SIMULATED
+            )
+            and (target is None or task.setting.target == setting.target)
             and (threads is None or task.setting.threads == setting.threads)
             and (found := _best_served(store, task, extensions))
         ]
@@ -157,4 +160,6 @@ def _find_best(
 
 
 def describe(setting: Setting | Result) -> str:
+    if setting.target.startswith(SIMULATED):
+        return setting.target
     return f"{setting.target} with {setting.threads} thread{'s' * (setting.threads > 1)}"

@@ -24,7 +24,7 @@ def submit(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOp
     """Queues a job for `serve`, and gives its number. The options are those of `tune`."""
     job = Job.plan(workload, **options)
     with Store(db) as store:
-        hardware = find_hardware(job.hardware, store)
+        hardware = job.simulated or find_hardware(job.hardware, store)
     setting = choose_setting(hardware, job.target, job.threads or 1)
     if job.hardware:
         require_runnable(setting, hardware)

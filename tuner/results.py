@@ -4,9 +4,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from database import Best
-from search_space.records import Setting
+from runners.simulator.description import design_of
+from search_space.records import SIMULATED, Setting
 from search_space.schedule import Schedule
 from search_space.workload import Workload
+
+_SIMULATED = ("cycles", "utilisation", "profile")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class Result:
 
     A `predicted` schedule was never timed: its figures are the cost model's, it has no `job`, and
     `nearest` names the most similar tuned workload, if there is one.
+
+    A simulator's result has `cycles`, and times at the design's clock. Unless it is predicted,
+    it has the array's `utilisation`, and a `profile` of the simulator's counts.
     """
 
     workload: str
@@ -33,10 +39,15 @@ class Result:
     predicted: bool
     nearest: str | None
     schedule: Schedule
+    cycles: int | None
+    utilisation: float | None
+    profile: dict[str, int] | None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in _SIMULATED * (self.cycles is None):
+            del values[name]
         return values | {"schedule": self.schedule.to_dict()}
 
 
@@ -63,7 +74,14 @@ def result_for(
     spread: float | None,
     job: int | None,
     nearest: str | None = None,
+    profile: dict[str, int] | None = None,
 ) -> Result:
+    cycles = utilisation = None
+    if setting.hardware.kind == SIMULATED:
+        design = design_of(setting.hardware)
+        cycles = round(seconds * design.host.clock_ghz * 1e9)
+        peak = cycles * design.array.rows * design.array.columns
+        utilisation = profile["multiply_adds"] / peak if profile else None
     return Result(
         workload=workload.name,
         target=setting.target,
@@ -77,11 +95,13 @@ def result_for(
         predicted=job is None,
         nearest=nearest,
         schedule=schedule,
+        cycles=cycles,
+        utilisation=utilisation,
+        profile=profile,
     )
 
 
 def result_of(workload: Workload, setting: Setting, best: Best) -> Result:
-    record = best.record
-    return result_for(
-        workload, setting, record.trial.schedule, best.seconds, best.spread, record.job
-    )
+    job, trial = best.record.job, best.record.trial
+    figures = best.seconds, best.spread, job
+    return result_for(workload, setting, trial.schedule, *figures, profile=trial.outcome.details)

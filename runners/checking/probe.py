@@ -27,6 +27,20 @@ class Probe:
     arrays: Arrays
     expected: dict[Tensor, Expected]
 
+    def fill(self, arrays: Arrays) -> None:
+        """With the inputs, and in each other element, a value that the check would reject."""
+        for tensor, array in arrays.items():
+            array[...] = self.arrays[tensor] if tensor in self.arrays else self._poison(tensor)
+
+    def _poison(self, tensor: Tensor) -> Array:
+        expected = self.expected[tensor].bounds.low
+        if expected.shape != tensor.shape:
+            return np.asarray(np.nan if tensor.dtype.is_float else 0x55)
+        if not tensor.dtype.is_float:
+            return np.asarray(expected ^ 0x55)
+        nan = np.isnan(expected)
+        return np.where(nan, 0, np.nan) if nan.any() else np.asarray(np.nan)
+
     def fault(self, outputs: Arrays) -> Outcome | None:
         """What is wrong with a kernel's outputs, if anything."""
         for tensor, expected in self.expected.items():

@@ -127,10 +127,7 @@ class Bench:
                 region.reset_margins()
             for region in extra:
                 region.bytes[:] = 0xFF
-            for tensor, array in arrays.items():
-                array[...] = (
-                    probe.arrays[tensor] if tensor in probe.arrays else _poison(tensor, probe)
-                )
+            probe.fill(arrays)
             arguments = addresses([region.address for region in regions])
             library.prepare(arguments)
             library.run(arguments)
@@ -179,17 +176,6 @@ def _enough(samples: list[float], best: float | None, spent: float) -> bool:
         # One short sample may only show that two threads met on a core.
         return len(samples) > 1 or samples[0] > _LONG_CALL_SECONDS
     return len(samples) >= 3 and (behind > _LIKELY_LOSER or spent > _TRIAL_SECONDS)
-
-
-def _poison(tensor: Tensor, probe: Probe) -> Array:
-    """For each element of an output, a value that the check would reject."""
-    expected = probe.expected[tensor].bounds.low
-    if expected.shape != tensor.shape:
-        return np.asarray(np.nan if tensor.dtype.is_float else 0x55)
-    if not tensor.dtype.is_float:
-        return np.asarray(expected ^ 0x55)
-    nan = np.isnan(expected)
-    return np.where(nan, 0, np.nan) if nan.any() else np.asarray(np.nan)
 
 
 def _same_bytes(first: Array, second: Array) -> bool:

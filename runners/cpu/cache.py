@@ -28,9 +28,8 @@ def find(identity: object) -> Path | None:
     return next((path for path in libraries if _digest(path.read_bytes()) == path.stem), None)
 
 
-def keep(identity: object, library: Path) -> None:
+def keep(identity: object, content: bytes) -> None:
     """A cache that cannot be written only costs a build next time."""
-    content = library.read_bytes()
     with suppress(OSError):
         write(_folder(identity) / f"{_digest(content)}.so", content)
 
@@ -42,7 +41,7 @@ def built_once(identity: object, build: Callable[[Path], None]) -> Iterator[Path
         return
     with tempfile.TemporaryDirectory(prefix="tensor-tuner-") as folder:
         build(path := Path(folder, "library.so"))
-        keep(identity, path)
+        keep(identity, path.read_bytes())
         yield path
 
 

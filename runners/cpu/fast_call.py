@@ -28,31 +28,40 @@ def caller_library() -> ctypes.PyDLL:
         return ctypes.PyDLL(str(path))
 
 
-class FastCall:
-    """`call(inputs, out)` runs the kernel and gives True, or gives False and does nothing.
+def fast_call(
+    library: Library,
+    free: Sequence[tuple[Tensor, int, int]],
+    outputs: int,
+    fixed: Sequence[int],
+    prepares: bool,
+) -> Callable[[tuple[object, ...], Any], bool]:
+    """A function of the inputs and `out` that runs the kernel and gives True, or does nothing.
 
     `free` are the inputs that it takes and then the outputs, each with its position among the
     kernel's arguments and its alignment. `fixed` holds the addresses of the other arguments.
     """
+    table = []
+    for tensor, slot, alignment in free:
+        table += [slot, id(numpy_type(tensor.dtype)), tensor.nbytes, alignment]
+        table += [len(tensor.shape), *tensor.shape, *[0] * (MAX_INDICES - len(tensor.shape))]
+    tables, (prepare, run) = (addresses(table), addresses(fixed)), library.entry_points
+    words = [0, id(np.ndarray), id(tuple), prepare * prepares, run, library.signature.threads]
+    words += [
+        ctypes.addressof(FORKED),
+        len(free) - outputs,
+        outputs,
+        *map(ctypes.addressof, tables),
+    ]
+    plan = _Plan(struct.pack(f"{len(words)}P", *words))
+    plan.tables = tables
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+    call: Callable[[tuple[object, ...], Any], bool] = make(("tuner_fast_call", caller_library()))(
+        plan
+    )
+    return call
 
-    def __init__(
-        self,
-        library: Library,
-        free: Sequence[tuple[Tensor, int, int]],
-        outputs: int,
-        fixed: Sequence[int],
-        prepares: bool,
-    ):
-        table = []
-        for tensor, slot, alignment in free:
-            table += [slot, id(numpy_type(tensor.dtype)), tensor.nbytes, alignment]
-            table += [len(tensor.shape), *tensor.shape, *[0] * (MAX_INDICES - len(tensor.shape))]
-        self._tables = addresses(table), addresses(fixed)
-        prepare, run = library.entry_points
-        words = [0, id(np.ndarray), id(tuple), prepare * prepares, run, library.signature.threads]
-        words += [ctypes.addressof(FORKED), len(free) - outputs, outputs]
-        words += map(ctypes.addressof, self._tables)
-        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
-        plan = bytearray(struct.pack(f"{len(words)}P", *words))
-        self.call: Callable[[tuple[object, ...], Any], bool]
-        self.call = make(("tuner_fast_call", caller_library()))(plan)
+
+class _Plan(bytearray):
+    """It keeps alive the `tables` that it points to."""
+
+    tables: object

@@ -1,22 +1,22 @@
 """Builds one workload's kernels on all cores, then checks and times them one by one."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from runners.children import temporary_folder
 from runners.cpu import cache
 from runners.cpu.compiler import BuildError, Compiler, find_compiler
 from runners.cpu.hardware import usable_cores, usable_memory
 from runners.cpu.source import Source
-from runners.sandbox import Sandbox, SandboxFailure, SandboxKilled
-from search_space.errors import InputError, TunerError
+from runners.sandbox import Resident, SandboxFailure
+from search_space.errors import InputError
 from search_space.records import Outcome, Status
 from search_space.workload import Workload
 
@@ -70,37 +70,44 @@ class Build:
 class Harness:
     """Measures kernels of one workload on this machine. Use it in a `with` block."""
 
-    def __init__(self, workload: Workload, cores: int | None = None):
-        self.workload, self.compiler = workload, find_compiler()
-        self.cores = cores or usable_cores()
-        self._held = ExitStack()
-        self._numbers = itertools.count()
-        self._builders = ThreadPoolExecutor(self.cores)
-        self._sandbox: Sandbox | None = None
-        self._ready = False
-        self.vet_seconds = 0.0
-        size = sum(tensor.nbytes for tensor in workload.tensors)
-        self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
-        self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + size)
+    def __init__(
+        self,
+        workload: Workload,
+        cores: int | None = None,
+        relocated: Callable[[Source], Source] = lambda same: same,
+    ):
+        self.workload, self.compiler, self._relocated = workload, find_compiler(), relocated
+        self._cores, self._numbers = cores or usable_cores(), itertools.count()
+        self._size = sum(tensor.nbytes for tensor in workload.tensors)
+        self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + self._size)
 
     def __enter__(self) -> Self:
-        self._folder = self._held.enter_context(temporary_folder())
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
+        with ExitStack() as held:
+            self._folder = held.enter_context(temporary_folder())
+            (runtime := self._folder / "runtime.so").write_bytes(runtime_library(self.compiler))
+            self._builders = ThreadPoolExecutor(self._cores)
+            held.callback(self._builders.shutdown, cancel_futures=True)
+            self._bench = Resident(
+                ("runners.cpu.bench:Bench", self.workload, runtime),
+                _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self._cores)},
+                _SETUP_SECONDS + 10 * self._slowest,
+                _BASE_MEMORY + 2 * MEMORY_FACTOR * self._size,
+            )
+            held.callback(self._bench.close)
+            self._bench.start()
+            self._held = held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._sandbox:
-            self._sandbox.close()
-        self._builders.shutdown(cancel_futures=True)
         self._held.close()
+
+    @property
+    def vet_seconds(self) -> float:
+        return self._bench.vet_seconds
 
     def build(self, source: Source) -> Build:
         """Starts a build and returns at once."""
-        path = self._folder / f"{next(self._numbers)}.so"
+        source, path = self._relocated(source), self._folder / f"{next(self._numbers)}.so"
 
         def run() -> str | None:
             try:
@@ -115,6 +122,9 @@ class Harness:
 
     def wait_for(self, builds: Iterable[Build]) -> None:
         wait([build.error for build in builds])
+
+    def is_built(self, build: Build) -> bool:
+        return not build.error.result()
 
     def measure(self, build: Build, best: float | None = None) -> Outcome:
         """Checks and times a build. Every other build should have finished first."""
@@ -135,7 +145,9 @@ class Harness:
         """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
         limit = _BASE_SECONDS + 2 * seconds + self._slowest * len(builds)
         try:
-            return list(self._call(limit, "race", [_built(build) for build in builds], seconds))
+            return list(
+                self._bench.call(limit, "race", [_built(build) for build in builds], seconds)
+            )
         except SandboxFailure as failure:
             if len(builds) == 1:
                 return [failure.outcome]
@@ -143,52 +155,21 @@ class Harness:
 
     def keep(self, build: Build) -> None:
         """Caches a build that has been vetted."""
-        cache.keep(cache.vetted(self.workload, build.source, self.compiler), build.path)
+        cache.keep(
+            cache.vetted(self.workload, build.source, self.compiler), build.path.read_bytes()
+        )
 
     def discard(self, build: Build) -> None:
         build.path.unlink(missing_ok=True)
 
-    def _start(self) -> Sandbox:
-        """Starts a sandbox, which works out the reference while the first candidates build."""
-        environment = _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self.cores)}
-        self._sandbox, self._ready = Sandbox(self._folder, environment), False
-        runtime = self._folder / "runtime.so"
-        if not runtime.exists():
-            runtime.write_bytes(runtime_library(self.compiler))
-        self._sandbox.send("runners.cpu.bench:Bench", self.workload, runtime)
-        return self._sandbox
-
-    def _call(self, seconds: float, method: str, *arguments: object) -> Any:
-        """A sandbox that is killed from outside says nothing of the kernel, so that goes again."""
-        try:
-            return self._call_once(seconds, method, *arguments)
-        except SandboxKilled:
-            return self._call_once(seconds, method, *arguments)
-
-    def _call_once(self, seconds: float, method: str, *arguments: object) -> Any:
-        sandbox = self._sandbox or self._start()
-        try:
-            if not self._ready:
-                sandbox.receive(_SETUP_SECONDS + 10 * self._slowest, self._memory)
-                sandbox.send("vet_seconds")
-                self.vet_seconds, self._ready = sandbox.receive(_SETUP_SECONDS, self._memory), True
-            sandbox.send(method, *arguments)
-            return sandbox.receive(seconds, self._memory)
-        except SandboxFailure as failure:
-            self._sandbox = None
-            if self._ready or isinstance(failure, SandboxKilled):
-                raise
-            raise TunerError(f"The reference could not be worked out: {failure}") from None
-
     def _outcome(self, seconds: float, method: str, *arguments: object) -> Outcome:
         try:
-            outcome: Outcome = self._call(seconds, method, *arguments)
+            outcome: Outcome = self._bench.call(seconds, method, *arguments)
         except SandboxFailure as failure:
             return failure.outcome
-        if outcome.status is Status.WRONG and self._sandbox:
+        if outcome.status is Status.WRONG:
             # A wrong kernel may have written anywhere, the reference included.
-            self._sandbox.close()
-            self._sandbox = None
+            self._bench.close()
         return outcome
 
 

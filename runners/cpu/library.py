@@ -3,10 +3,12 @@
 import _ctypes
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from runners.cpu.source import Signature
+from search_space.expr import Tensor
 
 Addresses = ctypes.Array[ctypes.c_void_p]
 
@@ -47,6 +49,17 @@ class Library:
             ctypes.cast(f, ctypes.c_void_p).value or 0 for f in (self._prepare, self._run)
         )
         return prepare, run
+
+    def fast_call(
+        self,
+        free: Sequence[tuple[Tensor, int, int]],
+        outputs: int,
+        fixed: Sequence[int],
+        prepares: bool,
+    ) -> Callable[[tuple[object, ...], Any], bool]:
+        from runners.cpu.fast_call import fast_call
+
+        return fast_call(self, free, outputs, fixed, prepares)
 
     def prepare(self, arguments: Addresses) -> None:
         self._prepare(arguments, 1 if FORKED else self.signature.threads)

@@ -1,17 +1,22 @@
 """A kernel as a C file and a header that build without this project."""
 
-import json
 import re
-import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import wrap
 
 from runners.c.helpers import C_TYPES
 from runners.c.memory import ALIGNMENT, PAGE, round_up
 from runners.c.names import Names
-from runners.cpu.source import compiler_flags, emit_for, link_flags, own_intrinsics
-from search_space.cpu import AVX2, AVX512, INSTRUCTION_SETS, NEON
+from runners.cpu.source import (
+    commented,
+    compiler_flags,
+    emit_for,
+    host_of,
+    link_flags,
+    own_intrinsics,
+)
+from search_space.cpu import AVX2, AVX512, NEON
 from search_space.expr import Tensor
 from search_space.printing import Printer
 from search_space.schedule import Schedule
@@ -122,10 +127,13 @@ int {once} {{
 
 @dataclass(frozen=True)
 class Standalone:
+    """`shared` are further files, by name, that are the same for all of a target's kernels."""
+
     header: str
     source: str
     flags: tuple[str, ...]
     link: tuple[str, ...]
+    shared: dict[str, str] = field(default_factory=dict)
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
@@ -160,8 +168,8 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "notes": "".join(f"\n// {note}" for note in notes),
         "unread": f"\n// It does not read {', '.join(unread)}: pass NULL if you like."
         * bool(unread),
-        "flags": _commented(flags),
-        "link": _commented(("-fopenmp", *link)),
+        "flags": commented(flags),
+        "link": commented(("-fopenmp", *link)),
         "threads": target.threads,
         "alignment": max([ALIGNMENT, *emitted.alignments.values()]),
         "prepared": round_up(memory.prepared + 1, PAGE),
@@ -179,11 +187,6 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
     return Standalone(_HEADER.format_map(fields), _SOURCE.format_map(fields), flags, link)
 
 
-def _commented(words: Iterable[str]) -> str:
-    """A command's words, as text that cannot end or extend a comment."""
-    return json.dumps(shlex.join(words))[1:-1]
-
-
 def _description(workload: Workload) -> list[str]:
     printer = Printer(lambda item: re.sub(r"\W", "_", item.name, flags=re.ASCII))
     lines = [*map(printer.declaration, workload.tensors)]
@@ -194,7 +197,7 @@ def _description(workload: Workload) -> list[str]:
 def _requirement(schedule: Schedule, target: Target, flags: Sequence[str], name: str) -> str:
     """Stops a build whose flags lack what the code relies on."""
     needed = {flag: f"__{flag[2:].upper()}__" for flag in flags if flag in _FEATURE_FLAGS}
-    if INSTRUCTION_SETS[target.name] is NEON:
+    if host_of(target) is NEON:
         needed["a compiler for 64-bit Arm"] = "__aarch64__"
     if any(intrinsic.is_exclusive for intrinsic in own_intrinsics(schedule, target)):
         needed["-fopenmp"] = "_OPENMP"  # Its lock is OpenMP's.

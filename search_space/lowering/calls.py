@@ -1,14 +1,16 @@
 """A call of an intrinsic: its arguments, and the proof that each operand is as it needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from string import Template
 
 from search_space import expr
 from search_space.expr import REGISTER, Call, Cast, Load, Tensor
-from search_space.index import ZERO, Index, Var, flatten
+from search_space.index import ZERO, Index, Var, flatten, minimum
+from search_space.intrinsic import ACCUMULATE
 from search_space.lowering.arrangement import is_plain
 from search_space.lowering.cursor import Cursor
-from search_space.lowering.ir import Address, Block, For, Value, invoke
+from search_space.lowering.ir import Address, Block, For, Value, branch, invoke
 from search_space.lowering.storage import Storage
 from search_space.matcher import paired
 from search_space.mismatch import Mismatch
@@ -62,8 +64,8 @@ class IntrinsicCalls:
         arguments: Arguments = {}
         for role in roles:
             size = cursor.count(pieces[role]) if role in pieces else Index.of(1)
-            if name := self.intrinsic.sizes.get(role):
-                arguments[name] = size
+            if hole := self.intrinsic.sizes.get(role):
+                arguments[hole] = size
             elif size.value != role.extent and not self.intrinsic.masks(role):
                 raise self._ragged(role, pieces.get(role), cursor)
         terms = len(pattern.term_reads)
@@ -72,12 +74,32 @@ class IntrinsicCalls:
                 storage = result if operand < 0 else reads[operand]
                 arguments |= self._operand(operand, formal, storage, probe, steps)
 
-        call = (
-            invoke(f"{self.intrinsic.name}.{phase}", getattr(self.intrinsic, phase), arguments),
-        )
+        if self.intrinsic.has_accumulate_flag:
+            earlier = sum((at for piece, (at, _) in cursor.counters.items() if piece.reduces), ZERO)
+            arguments[ACCUMULATE] = minimum(earlier if self.plan.starts_by_flag else 1, 1)
+        name = self.intrinsic.name
+        call: Block = (invoke(f"{name}.{phase}", getattr(self.intrinsic, phase), arguments),)
+        if adds and self.intrinsic.hold:
+            hold = invoke(f"{name}.hold", self.intrinsic.hold, arguments)
+            call = branch((-cursor.counters[piece][0] for piece in self._holding()), (hold,)) + call
         if (lane := self.intrinsic.lane_axis) is None or lane not in pieces:
             return call
         return (For(steps[lane], cursor.count(pieces[lane]), call, "vectorized", self.plan.lanes),)
+
+    def _holding(self) -> Iterator[Piece]:
+        """The innermost loops that change nothing of what `hold` names."""
+        plan, intrinsic = self.plan, self.intrinsic
+        holes, depth = Template(intrinsic.hold or "").get_identifiers(), 0
+        moved = {p.axis for role, p in self.pieces.items() if intrinsic.sizes.get(role) in holes}
+        chains = {read.operand: read.stages for read in plan.nest.reads} | {-1: plan.writes}
+        for operand, (formal, actual) in zip(self.positions, self.pairs, strict=True):
+            if formal.tensor.name in holes:
+                moved.update(piece.axis for piece in plan.inner(0, actual))
+                depth = max([depth, *(stage.depth for stage in chains.get(operand, ()))])
+        for piece in reversed(plan.pieces[depth : plan.call_depth]):
+            if piece.kind == "parallel" or (piece.axis in moved and piece.count > 1):
+                break
+            yield piece
 
     def _ragged(self, role: Var, piece: Piece | None, cursor: Cursor) -> Mismatch:
         least = min(cursor.spans[piece.axis].sizes) if piece else 1

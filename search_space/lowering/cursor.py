@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from search_space.index import ZERO, Index, Var, minimum
+from search_space.index import ZERO, Index, Var, flatten, minimum
 from search_space.lowering.ir import Block, For, branch
 from search_space.plan import MAX_STRIPS, Piece
 from search_space.schedule import Kind
@@ -59,6 +59,12 @@ class Cursor:
     @property
     def point(self) -> dict[Var, Index]:
         return {axis: span.origin for axis, span in self.spans.items()}
+
+    @property
+    def visit(self) -> Index:
+        """It counts up through the open loops."""
+        counters = (counter for counter, _ in self.counters.values())
+        return flatten(counters, (piece.count for piece in self.counters))
 
     def real(self, axes: Iterable[Var]) -> list[Index]:
         """The conditions under which this point is not padding along `axes`."""

@@ -1,6 +1,6 @@
 """The statements at the root, split into those that run once and those that run in each call."""
 
-from search_space.lowering.ir import Allocate, Block, Program
+from search_space.lowering.ir import Allocate, Block, Program, invoke
 from search_space.lowering.nests import NestLowering, Shared
 from search_space.lowering.storage import Tensors
 from search_space.schedule import Place, Schedule
@@ -30,7 +30,7 @@ def lower(
             shared.prepared.append(output)
             shared.prepare += block
             continue
-        run += block
+        run += block + ((invoke("fence", target.fence, {}),) if target.fence else ())
         if output not in workload.outputs:
             temporaries.append(output)
     for temporary in reversed(temporaries):

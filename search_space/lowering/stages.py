@@ -36,8 +36,9 @@ class Tile:
 
 
 def _buffer(
-    stage: Stage, name: str, dtype: DType, shape: Sequence[int]
+    stage: Stage, name: str, dtype: DType, shape: Sequence[int], cursor: Cursor
 ) -> tuple[Tensor, Callable[[list[Index]], Load]]:
+    """Several buffers are used in turn, one for each visit."""
     shape = tuple(max(1, extent) for extent in shape)
     # A peeled tail has a smaller tile, which lies in a corner of the layout.
     if stage.shape and (len(shape) != len(stage.shape) or any(map(gt, shape, stage.shape))):
@@ -45,8 +46,11 @@ def _buffer(
         raise ScheduleError("layout", message)
     layout = prove(stage.layout, stage.shape or shape)
     suffix = stage.form if stage.scope == MEMORY else stage.scope
-    buffer = Tensor(f"{name}_{suffix}", dtype, layout.shape, scope=stage.scope)
-    return buffer, lambda coordinates: Load(buffer, layout(coordinates))
+    ring = [(stage.buffers, cursor.visit % stage.buffers)] if stage.buffers > 1 else []
+    buffer = Tensor(
+        f"{name}_{suffix}", dtype, (*(n for n, _ in ring), *layout.shape), scope=stage.scope
+    )
+    return buffer, lambda coordinates: Load(buffer, (*(at for _, at in ring), *layout(coordinates)))
 
 
 def _whole(name: str, axis: Var, span: Span) -> Piece:
@@ -91,7 +95,7 @@ def packed_tile(
     elif stage.scope == REGISTER and plan.vector in pieces:
         # An intrinsic's own loops may follow the vectorised one, but they do not move its output.
         shape[-1] += -shape[-1] % plan.lanes
-    buffer, address = _buffer(stage, element.name, element.dtype, shape)
+    buffer, address = _buffer(stage, element.name, element.dtype, shape, cursor)
 
     def locate(at: Cursor) -> Load:
         coordinates = [at.counters[piece][0] if piece else ZERO for piece, _ in dimensions]
@@ -108,7 +112,9 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
     rounded = _rounded_sums(plan, stage.depth, cursor, load)
     boxes = [box(index, {**cursor.spans, **rounded}) for index in load.indices]
     spans = {Var(f"d{n}", span.most): span for n, span in enumerate(boxes)}
-    buffer, address = _buffer(stage, load.tensor.name, load.dtype, [span.most for span in boxes])
+    buffer, address = _buffer(
+        stage, load.tensor.name, load.dtype, [span.most for span in boxes], cursor
+    )
 
     def by_coordinates(indices: tuple[Index, ...]) -> Load:
         return address([index - span.origin for index, span in zip(indices, boxes, strict=True)])
@@ -179,7 +185,7 @@ def write_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, dtype
     innermost = dict.fromkeys(p.axis for p in reversed(plan.pieces) if p.axis in outer.axes)
     spans = {axis: cursor.spans[axis] for axis in reversed(innermost)}
     shape = [span.most for span in spans.values()]
-    buffer, address = _buffer(stage, plan.statement.output.name, dtype, shape)
+    buffer, address = _buffer(stage, plan.statement.output.name, dtype, shape, cursor)
 
     def element(at: Cursor) -> Load:
         return address([at.spans[axis].origin - span.origin for axis, span in spans.items()])

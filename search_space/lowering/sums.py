@@ -8,13 +8,16 @@ from search_space.index import Index, Var
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, Span, nest
+from search_space.lowering.dma import Mover
 from search_space.lowering.ir import Allocate, Block, branch
+from search_space.lowering.requantising import requantising
 from search_space.lowering.stages import Tile, packed_tile
 from search_space.lowering.storage import Storage, Tensors
 from search_space.lowering.transfers import transfer
 from search_space.plan import Plan
+from search_space.printing import show
 from search_space.schedule import Copy, Stage
-from search_space.scope import is_device
+from search_space.scope import DmaScope, is_device
 
 
 class Sums:
@@ -70,6 +73,8 @@ class Sums:
         def plain() -> Block:
             return () if tile.inner is tile.outer else self._move(stage, tile, tile.outer, total)
 
+        if self.calls and self.plan.has_dma(stage.scope):
+            return self._move_out(self.calls, tile, to_output)
         if self.calls and is_device(stage.scope):
             return transfer(self.calls, -1, tile, "copy_out")
         marker = Load(tile.buffer, ())
@@ -77,6 +82,20 @@ class Sums:
             return plain()
         last = [counter - count + 1 for counter, count in self._reduction_counters(tile.cursor)]
         return branch(last, self._move(stage, tile, tile.outer, finished), plain() if last else ())
+
+    def _move_out(self, calls: IntrinsicCalls, tile: Tile, to_output: bool) -> Block:
+        scope, sums = self.plan.target.scopes[tile.buffer.scope], self.reduction
+        assert isinstance(scope, DmaScope) and sums
+        epilogue = self.plan.epilogue(sums) if to_output else sums
+        if not (finish := requantising(epilogue, sums, scope.narrow)):
+            scaled = f"scaled by one f32, through ReLU or not, into {scope.narrow}"
+            total = Load(Tensor("sums", sums.dtype, ()), ())
+            found = f"{show(self.plan.epilogue(total))}, as {epilogue.dtype}"
+            fix = "leave the rest to a kernel for another target"
+            raise calls.mismatch(
+                -1, f"sums and any {sums.dtype} bias: raw, or {scaled}", found, fix
+            )
+        return Mover(calls, -1, tile, (finish, lambda x, at: self._evaluate(x, at, {}))).block()
 
     def _add_body(self, calls: IntrinsicCalls, cursor: Cursor, result: Storage) -> Block:
         """An intrinsic that can only overwrite does so in a tile, which is then added on."""
@@ -94,6 +113,8 @@ class Sums:
 
     def _start(self, stage: Stage, tile: Tile) -> Block:
         plan, calls = self.plan, self.calls
+        if plan.starts_by_flag:
+            return ()
         if not (calls and (phase := plan.starting_phase)):
             return self._move(stage, tile, tile.inner, self._initial)
         outer = [piece for piece in plan.pieces[stage.depth : plan.call_depth] if not piece.reduces]

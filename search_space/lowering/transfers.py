@@ -4,15 +4,19 @@ from search_space.expr import MEMORY, Load, substitute
 from search_space.index import ZERO, Index, flatten
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.cursor import Cursor, nest
+from search_space.lowering.dma import Mover
 from search_space.lowering.ir import Address, Block, invoke
 from search_space.lowering.stages import Tile
 from search_space.plan import Piece
 from search_space.printing import show
+from search_space.scope import DmaScope
 
 
 def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Block:
     """The scope's `copy_in` or `copy_out`, called on the largest blocks of rows that there are."""
     scope = calls.plan.target.scopes[tile.buffer.scope]
+    if isinstance(scope, DmaScope):
+        return Mover(calls, operand, tile).block()
     formal, actual = calls.pair(operand)
     name = actual.tensor.name
     if not (code := getattr(scope, phase)):

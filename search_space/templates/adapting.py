@@ -15,6 +15,7 @@ from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
 from search_space.schedule import Binding, Offset, Rewrite, Widen, ZeroPoint
 from search_space.target import Target
+from search_space.templates.array_mappings import products, ungrouped
 from search_space.templates.tensorized import Fit, largest_fit, repairs
 from search_space.workload import Workload
 
@@ -87,6 +88,9 @@ def attempts(
     workload: Workload, number: int, target: Target, name: str
 ) -> Iterator[Workable | ScheduleError]:
     """For each mapping of a statement: what makes it work, or why nothing would."""
+    if target.design:
+        yield from _attempts_on_array(workload, number, target, name)
+        return
     if isinstance(adaptation := adapt(workload, number, target.intrinsics[name]), Mismatch):
         yield adaptation
         return
@@ -98,6 +102,18 @@ def attempts(
             if isinstance(staged, ScheduleError)
             else Workable(adaptation.rewrites, fit, staged)
         )
+
+
+def _attempts_on_array(
+    workload: Workload, number: int, target: Target, name: str
+) -> Iterator[Workable | ScheduleError]:
+    workload, rewrites = ungrouped(workload)
+    for way in products(workload, number, target, name):
+        if isinstance(way, ScheduleError):
+            yield way
+        else:
+            fit = Fit(workload, number, target, way.binding, tuple(map(way.unit, range(3))))
+            yield Workable(rewrites, fit, frozenset(way.binding.operands[n] for n in way.repacked))
 
 
 @lru_cache(maxsize=1024)

@@ -3,14 +3,14 @@
 import math
 from functools import lru_cache
 
-from search_space.index import Op
 from search_space.matcher import match
 from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
-from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitAxis, SplitReduction, Widen
+from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitReduction, Widen
 from search_space.target import Target
 from search_space.templates.adapting import Adaptation, adapt, refusal
 from search_space.templates.choices import Choices, FirstChoices, Picker
+from search_space.templates.groups import ungrouping
 from search_space.templates.lanes import depth_of, lane_options
 from search_space.templates.plain import inlined
 from search_space.templates.register_tile import register_core
@@ -24,7 +24,7 @@ _LONG_REDUCTION = 1024
 _PLAIN = "(built in)"
 
 
-def tiled(workload: Workload, target: Target, choices: Choices) -> Schedule:
+def tiled_cpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
     """Register tiles or a user's intrinsic inside cache tiles, with packing and fusion."""
     rewrites: list[Rewrite] = []
     # For each statement after rewriting: the prefix of its choices, and the route that it takes.
@@ -73,7 +73,7 @@ def _routes(workload: Workload, number: int, target: Target) -> tuple[str, ...]:
         if not intrinsic.built_in or name == target.required:
             custom += [name] * (not refusal(workload, number, target, name))
         elif not (intrinsic.fused and number in workload.quantised):
-            ungrouped = rewritten(workload, _ungrouping(workload, number))
+            ungrouped = rewritten(workload, ungrouping(workload, number))
             if isinstance(found := adapt(ungrouped, number, intrinsic), Adaptation):
                 statement = found.workload.statements[found.number]
                 dots += [name] * _is_tiled_dot(statement, target, name)
@@ -92,19 +92,6 @@ def _mappings(statement: Statement, target: Target, name: str) -> dict[str, Bind
     return {f"{binding.operands}{binding.axes}".replace(" ", ""): binding for binding in bindings}
 
 
-@lru_cache(maxsize=1024)
-def _ungrouping(workload: Workload, number: int) -> tuple[Rewrite, ...]:
-    """Splits a spatial axis that a reduction divides, as a grouped convolution does."""
-    statement = workload.statements[number]
-    atoms = (a for read in statement.term_reads for index in read.indices for a in index.terms)
-    for atom in atoms if statement.reduction else ():
-        if not (isinstance(atom, Op) and (axis := atom.left.bare) and axis in statement.spatial):
-            continue
-        if axis.extent % atom.right.constant == 0:
-            return (SplitAxis(number, statement.spatial.index(axis), atom.right.constant),)
-    return ()
-
-
 def _rewrites(
     workload: Workload, number: int, target: Target, route: str, pick: Picker
 ) -> tuple[tuple[Rewrite, ...], int]:
@@ -113,7 +100,7 @@ def _rewrites(
         adaptation = adapt(workload, number, target.intrinsics[route])
         assert isinstance(adaptation, Adaptation)
         return adaptation.rewrites, adaptation.number
-    chosen, main = _ungrouping(workload, number), number
+    chosen, main = ungrouping(workload, number), number
     reads = workload.statements[number].term_reads
     if not workload.statements[number].reduction:
         return chosen, main

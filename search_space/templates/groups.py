@@ -7,9 +7,10 @@ from functools import lru_cache
 from itertools import pairwise
 
 from search_space.expr import Load
-from search_space.index import Index
+from search_space.index import Index, Op, flatten
 from search_space.matcher import stride_of
-from search_space.workload import Statement
+from search_space.schedule import Rewrite, SplitAxis
+from search_space.workload import Statement, Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,35 @@ def slide_together(statement: Statement, reads: Sequence[Load], *groups: Group) 
     """Whether the groups share a dimension of one of `reads`, and overlap in it."""
     axes = {statement.axes[group.axes[-1]] for group in groups}
     return any(axes <= i.variables and _overlaps(i) for read in reads for i in read.indices)
+
+
+@lru_cache(maxsize=1024)
+def ungrouping(workload: Workload, number: int) -> tuple[Rewrite, ...]:
+    """Splits a spatial axis that a reduction divides, as a grouped convolution does."""
+    statement = workload.statements[number]
+    atoms = (a for read in statement.term_reads for index in read.indices for a in index.terms)
+    for atom in atoms if statement.reduction else ():
+        if not (isinstance(atom, Op) and (axis := atom.left.bare) and axis in statement.spatial):
+            continue
+        if axis.extent % atom.right.constant == 0:
+            return (SplitAxis(number, statement.spatial.index(axis), atom.right.constant),)
+    return ()
+
+
+@lru_cache(maxsize=1024)
+def contiguous_run(statement: Statement, access: Load, group: tuple[int, ...]) -> tuple[int, int]:
+    """How many elements along these fused axes lie side by side, and the power of two of bytes
+    that such runs start at a multiple of.
+    """
+    length, rest = 1, list(statement.axes)
+    for axis in (statement.axes[n] for n in reversed(group)):
+        if stride_of(access, axis) != length:
+            break
+        length *= axis.extent
+        rest.remove(axis)
+    strides = (stride_of(access, axis) or 0 for axis in rest if axis.extent > 1)
+    start = flatten(access.indices, access.tensor.shape).constant
+    return length, math.gcd(4096, access.dtype.size * math.gcd(start, *strides))
 
 
 def balanced(extent: int, unit: int, parts: int) -> int:

@@ -12,14 +12,18 @@ from cost_model.estimate import PRICES
 from cost_model.evaluation import rank_correlations
 from cost_model.features import NAMES, features
 from cost_model.forest import grow
+from cost_model.kinds import feature_set
 from cost_model.model import Model, learn
 from cost_model.ranker import Ranker
 from cost_model.similarity import distance
+from runners.cpu.hardware import detect
 from search_space.templates import TEMPLATES
 from search_space.validation import validate
 from tests.generators import random_workload
 from tests.support import AVX2_TARGET, SUITE, examples, sampled, suite, workload
 from tuner.search.space import Space
+
+CPU = feature_set(detect())
 
 
 def points(parsed, count):
@@ -93,7 +97,7 @@ def test_the_model_learns_from_other_workloads_what_the_estimate_misses():
     assert after > max(0.85, before + 0.1)
     assert model.workloads == 2
     assert "unrolled_terms" in [NAMES[n] for n in np.argsort(model.forest.gains)[-3:]]
-    assert np.array_equal(Model.from_json(model.to_json()).scores(rows), model.scores(rows))
+    assert np.array_equal(Model.from_json(model.to_json(CPU), CPU).scores(rows), model.scores(rows))
 
 
 def test_a_search_corrects_the_model_by_its_own_trials():

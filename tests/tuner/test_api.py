@@ -12,7 +12,7 @@ import pytest
 import tuner
 from cost_model.features import VERSION
 from database import Store
-from runners import worker
+from runners.cpu import backend
 from runners.cpu.hardware import detect
 from runners.cpu.harness import Harness
 from search_space.errors import ScheduleError
@@ -195,13 +195,13 @@ def test_however_short_the_time_one_kernel_passes():
 
 def spoil(monkeypatch, change):
     """Passes each candidate's code through `change`, with its number."""
-    real, numbers = worker.loadable_source, iter(range(1000))
+    real, numbers = backend.loadable_source, iter(range(1000))
 
     def spoiled(*arguments):
         source = real(*arguments)
         return replace(source, code=change(source.code, next(numbers)))
 
-    monkeypatch.setattr(worker, "loadable_source", spoiled)
+    monkeypatch.setattr(backend, "loadable_source", spoiled)
 
 
 def test_failures_are_stored_with_their_reasons(monkeypatch):

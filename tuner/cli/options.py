@@ -9,7 +9,10 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def target(command: Command) -> Command:
-    text = "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable."
+    text = (
+        "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable; "
+        "or a systolic array: sim, sim:gemmini, sim:FILE.toml."
+    )
     return click.option("--target", metavar="NAME", help=text)(command)
 
 
@@ -42,7 +45,12 @@ def job(command: Command) -> Command:
     """The workloads and options that make a job."""
     command = intrinsic(plugin(target(threads(hardware(command)))))
     for name, kind, metavar, text in [
-        ("--template", str, "NAME", "The space to search. The default is tiled."),
+        (
+            "--template",
+            str,
+            "NAME",
+            "The space to search. tiled (the default), or stock on a simulator.",
+        ),
         ("--sampler", str, "NAME", "model (the default), tpe or random."),
         ("--seed", int, "N", "Seeds the sampler."),
         ("--total-seconds", float, "S", "Time for all, shared by expected gain."),

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 
+from search_space.profile import STALLS
 from tuner.queries import describe
 from tuner.results import Result
 
@@ -51,14 +52,36 @@ def rate(gflops: float) -> str:
     return f"{gflops:.0f}" if gflops >= 100 else f"{gflops:.3g}"
 
 
+def cost(result: Result) -> str:
+    return (
+        duration(result.latency_us / 1e6) if result.cycles is None else f"{result.cycles:,} cycles"
+    )
+
+
 def headline(result: Result) -> str:
     spread = "not raced" if result.spread is None else f"spread {result.spread:.1%}"
-    spread = "predicted" if result.predicted else spread
+    figures = f"({'predicted' if result.predicted else spread}), {rate(result.gflops)} GFLOP/s"
+    if result.profile:
+        figures = f"({result.utilisation:.1%} of the array's rate)"
     through = f", through {result.intrinsic}" if result.intrinsic else ""
-    return (
-        f"{plain(result.workload)}: {duration(result.latency_us / 1e6)} ({spread}), "
-        f"{rate(result.gflops)} GFLOP/s\n  on {describe(result)}{through}"
-    )
+    lines = [
+        f"{plain(result.workload)}: {cost(result)} {figures}",
+        f"on {describe(result)}{through}",
+    ]
+    return "\n  ".join([*lines, *(_profile(result.profile) if result.profile else ())])
+
+
+def _profile(counts: Mapping[str, int]) -> list[str]:
+    def share(name: str) -> str:
+        return f"{counts[name] / counts['cycles']:.1%}"
+
+    traffic = f"{counts['bytes_read']:,} bytes read, {counts['bytes_written']:,} written"
+    waits = sorted((name for name in STALLS if counts[name]), key=lambda name: -counts[name])
+    return [
+        f"DRAM: {traffic}; the DMA is busy for {share('dma_cycles')}",
+        f"the array streams tiles for {share('streaming')}, and waits",
+        *(f"  {share(name):>6} for {STALLS[name]}" for name in waits),
+    ]
 
 
 def origin(result: Result) -> str:

@@ -7,7 +7,16 @@ from typing import Any
 
 from database import Store
 from search_space.errors import NotFoundError
-from tuner.cli.output import duration, headline, origin, print_json, print_table, quiet_users, rate
+from tuner.cli.output import (
+    cost,
+    duration,
+    headline,
+    origin,
+    print_json,
+    print_table,
+    quiet_users,
+    rate,
+)
 from tuner.job_records import find_job
 from tuner.job_records import jobs as all_jobs
 from tuner.queries import answers, best
@@ -34,7 +43,7 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
                     r.workload,
                     r.target,
                     r.threads,
-                    duration(r.latency_us / 1e6),
+                    cost(r),
                     rate(r.gflops),
                     r.job or "predicted",
                     r.intrinsic,
@@ -45,7 +54,7 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
 
 
 def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: bool) -> None:
-    from runners.cpu.source import readable_source
+    from runners.backends import backend_of
     from search_space.lowering import format_loops, lower
 
     workload = read_workload(argument)
@@ -58,7 +67,7 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
         print(json.dumps(schedule.to_dict()) if as_json else schedule.to_text())
         return
     if view == "source":
-        text = readable_source(workload, schedule, target)
+        text = backend_of(target).readable(workload, schedule, target)
     else:
         text = format_loops(lower(workload, schedule, target, expand=False), tiles=view == "tiles")
     if as_json:
@@ -129,8 +138,10 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
             schedule, outcome = record.trial.schedule, record.trial.outcome
             row = {"trial": record.id, "workload": names.get(record.task), "status": outcome.status}
             cause = {"intrinsic": schedule.intrinsic, "reason": outcome.reason}
+            cycles = outcome.details and outcome.details.get("cycles")
             if as_json:
-                time = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
+                time: dict[str, object] = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
+                time |= {"cycles": cycles} if cycles else {}
                 made = {
                     "job": job,
                     "created": record.created.isoformat(),
@@ -139,8 +150,11 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
                 }
                 print_json(row | time | cause | made)
             else:
-                table.append(
-                    (*row.values(), outcome.seconds and duration(outcome.seconds), *cause.values())
+                shown = (
+                    f"{cycles:,} cycles"
+                    if cycles
+                    else outcome.seconds and duration(outcome.seconds)
                 )
+                table.append((*row.values(), shown, *cause.values()))
     if not as_json:
         print_table(("trial", "workload", "status", "time", "intrinsic", "reason"), table)

@@ -4,27 +4,31 @@ import sys
 from dataclasses import asdict
 
 from database import Store
-from runners.cpu.hardware import detect, runnable, usable_cores
-from search_space.records import Hardware, Setting
+from runners.cpu.hardware import detect, usable_cores
+from runners.simulator.description import hardware_of
+from search_space.records import SIMULATED, Hardware
+from search_space.systolic import DESIGNS
 from tuner.cli.output import plain, print_json, print_table
-from tuner.settings import target_of
+from tuner.settings import settings_of, target_of
 
 
 def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
     with Store(db) as store:
         stored = store.hardware()
     here, cluster, table = detect(), _cores_by_kind(ray) if ray else {}, []
-    for hardware in dict.fromkeys([here, *cluster, *stored]):
+    built_in = [hardware_of(design) for design in DESIGNS.values()]
+    for hardware in dict.fromkeys([here, *cluster, *built_in, *stored]):
         local, cores = hardware == here, cluster.get(hardware, [])
         threads = min(cores, default=usable_cores() if local else None)
-        for rank, isa in enumerate(runnable(hardware)):
-            row = {"target": isa.target_name, "hardware": hardware.name, "threads": threads}
+        for rank, setting in enumerate(settings_of(hardware)):
+            row = {"target": setting.target, "hardware": hardware.name, "threads": threads}
             default = local and rank == 0
             places = ["this machine"] * local + ["the default"] * default
             places += [f"{len(cores)} worker(s) of the cluster"] * bool(cores)
+            places += ["simulated"] * (hardware.kind == SIMULATED)
             table.append((*row.values(), ", ".join(places) or "the database"))
             if as_json:
-                intrinsics = list(target_of(Setting(hardware, isa.target_name, 1)).intrinsics)
+                intrinsics = list(target_of(setting).intrinsics)
                 row |= {"local": local, "default": default, "workers": len(cores)}
                 print_json(row | {"intrinsics": intrinsics} | asdict(hardware))
     if not as_json:
@@ -33,11 +37,12 @@ def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
 
 def _cores_by_kind(ray: str) -> dict[Hardware, list[int]]:
     from runners.fleet import open_fleet
+    from tuner.placement import all_problems
 
     kinds: dict[Hardware, list[int]] = {}
     with open_fleet(ray) as fleet:
-        for link in fleet.links:
+        for link in (link for link in fleet.links if not link.machine.cannot_build):
             kinds.setdefault(link.machine.hardware, []).append(link.machine.cores)
-        for problem in fleet.problems:
+        for problem in all_problems(fleet):
             print(f"tuner: no worker on {plain(problem)}", file=sys.stderr)
     return kinds

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from cost_model.features import VERSION
+from cost_model.kinds import feature_set
 from cost_model.model import Model
 from cost_model.ranker import Ranker
 from database import Best, Part, Task
@@ -180,6 +180,9 @@ class Search:
             self._explored = True
             self.pool.explore(_FIRST_DRAWS, min(0.5, _EXPLORING_SHARE * self.budget.time_limit))
         candidate = self.proposer.ask() if self.budget.done else self.proposer.opening()
+        self._returned += self.proposer.baseline()
+        if not candidate and self._returned:
+            return self._returned.popleft()
         self._exhausted = not candidate
         return candidate
 
@@ -193,6 +196,7 @@ class Search:
     def _time(self, link: Link, batch: list[Candidate]) -> Round:
         """A worker elsewhere is sent all its work at once. One beside the driver gets silence."""
         budget, in_step = self.budget, link.beside and link.machine.needs_quiet
+        in_step &= not self.space.target.design
         settled = link.call("settle", budget.seconds_left + budget.race_seconds)
         calls: Iterable[tuple[Candidate, Call]] = (
             (candidate, link.call("measure", candidate.point.schedule, budget.best))
@@ -226,9 +230,10 @@ class Search:
 
     def _record(self, batch: list[Candidate], candidate: Candidate, found: Measurement) -> None:
         point, (outcome, usual) = candidate.point, (found.outcome, found.usual)
+        version = feature_set(self.task.setting.hardware).version
         toolchain, source = self.crew.toolchain, candidate.source or ""
         trial = Trial(
-            point.schedule, outcome, point.params, point.features, VERSION, toolchain, source
+            point.schedule, outcome, point.params, point.features, version, toolchain, source
         )
         batch.remove(candidate)
         self.budget.record(usual)

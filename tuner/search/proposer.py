@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from search_space.errors import ScheduleError
 from search_space.records import Trial
 from search_space.schedule import Schedule
+from search_space.templates import baseline
 from search_space.templates.choices import EveryChoice, RecordedChoices
 from tuner.search.pool import Pool
 from tuner.search.space import Point, Space
@@ -55,7 +56,7 @@ class Proposer:
         self._earlier: list[Trial] = []
         self._times: dict[Schedule, float | None] = {}
         self._stale: set[Schedule] = set()
-        self.has_valid_points = False
+        self.has_valid_points, self._baseline = False, baseline(space.template, space.target)
         self._every, self._more, self._fruitless = EveryChoice(), True, 0
 
     def remember(self, trial: Trial) -> None:
@@ -74,6 +75,12 @@ class Proposer:
                 self._stale.add(point.schedule)
                 return Candidate(point, None)
         return self.ask()
+
+    def baseline(self) -> list[Candidate]:
+        """The template's, if it has one that has not been proposed."""
+        given, self._baseline = self._baseline, None
+        point = given and self._space.draw(None, self._stale, given)
+        return [Candidate(point, None)] if point else []
 
     def ask(self) -> Candidate | None:
         """None once the space is exhausted."""

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cost_model.features import Features, features
-from runners.cpu.source import Source
+from cost_model.kinds import Features, features
+from runners.backends import Source, backend_of
 from runners.plugins import users_error
-from runners.worker import candidate_source
 from search_space.errors import InputError, ScheduleError
 from search_space.records import Params
 from search_space.schedule import Schedule
@@ -82,7 +81,9 @@ class Space:
     def source(self, schedule: Schedule) -> Source | None:
         """None if no worker would build it."""
         try:
-            return candidate_source(self.workload, schedule, self.target, self.is_built_in)
+            return backend_of(self.target).source(
+                self.workload, schedule, self.target, self.is_built_in
+            )
         except ScheduleError as error:
             self.reject(error)
             return None

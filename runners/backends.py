@@ -1,0 +1,100 @@
+"""What a kind of target must provide. Each kind is a module, imported on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from search_space.expr import Tensor
+from search_space.records import Outcome
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
+
+if TYPE_CHECKING:
+    from runners.cpu.library import Addresses
+    from runners.cpu.source import Signature
+    from runners.cpu.standalone import Standalone
+    from runners.shipment import Shipment
+
+_MODULES = {"cpu": "runners.cpu.backend", "sim": "runners.simulator.backend"}
+
+
+class Source(Protocol):
+    @property
+    def digest(self) -> str: ...
+
+
+class Harness(Protocol):
+    """Measures one workload's kernels. A build starts at once, and is known only to its harness."""
+
+    @property
+    def vet_seconds(self) -> float: ...
+
+    def build(self, source: Any) -> Any: ...
+
+    def wait_for(self, builds: Iterable[Any]) -> None: ...
+
+    def is_built(self, build: Any) -> bool: ...
+
+    def measure(self, build: Any, best: float | None = None) -> Outcome: ...
+
+    def race(self, builds: Sequence[Any], seconds: float) -> list[Outcome]: ...
+
+    def vet(self, build: Any) -> Outcome: ...
+
+    def keep(self, build: Any) -> None: ...
+
+    def discard(self, build: Any) -> None: ...
+
+
+class Library(Protocol):
+    """Each call takes the addresses of the parameters, the prepared constants and the scratch."""
+
+    signature: Signature
+
+    def prepare(self, arguments: Addresses) -> None: ...
+
+    def run(self, arguments: Addresses) -> None: ...
+
+    def fast_call(
+        self,
+        free: Sequence[tuple[Tensor, int, int]],
+        outputs: int,
+        fixed: Sequence[int],
+        prepares: bool,
+        /,
+    ) -> Callable[[tuple[object, ...], Any], bool]:
+        """Runs the kernel on arrays that are just right and gives True, or does nothing."""
+
+
+class Backend(Protocol):
+    def toolchain(self, compiler: str) -> str:
+        """What a time depends on, beside the hardware."""
+
+    def prepare(self, target: Target, shipment: Shipment) -> None:
+        """Raises if this machine cannot build, or a user's intrinsic disagrees with its pattern."""
+
+    def source(
+        self, workload: Workload, schedule: Schedule, target: Target, frugal: bool = False
+    ) -> Source:
+        """A `frugal` one keeps to the built-in template's limit on scratch memory."""
+
+    def harness(
+        self, workload: Workload, target: Target, cores: int, shipment: Shipment
+    ) -> AbstractContextManager[Harness]: ...
+
+    def checked_library(self, workload: Workload, schedule: Schedule, target: Target) -> Library:
+        """Unless this very code has passed the full check, it faces it now."""
+
+    def readable(self, workload: Workload, schedule: Schedule, target: Target) -> str: ...
+
+    def standalone(
+        self, workload: Workload, schedule: Schedule, target: Target, name: str
+    ) -> Standalone: ...
+
+
+def backend_of(target: Target) -> Backend:
+    return cast(Backend, import_module(_MODULES[target.kind]))

@@ -1,0 +1,73 @@
+"""This machine's processor as a `Backend`. Loading a cached kernel imports little."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runners.cpu import cache
+from runners.cpu.compiler import find_compiler
+from runners.cpu.library import Library
+from runners.cpu.source import Source, loadable_source, own_intrinsics, readable_source
+from runners.linking import note_loading
+from search_space.errors import TunerError
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
+
+if TYPE_CHECKING:
+    from runners.cpu.harness import Harness
+    from runners.cpu.standalone import Standalone
+    from runners.shipment import Shipment
+
+readable = readable_source
+
+
+def toolchain(compiler: str) -> str:
+    return compiler
+
+
+def prepare(target: Target, shipment: Shipment) -> None:
+    from runners.cpu.harness import runtime_library
+    from runners.verification import verify_intrinsics
+
+    shipment.unpack()
+    runtime_library(find_compiler())
+    names = [target.required] if target.required else target.intrinsics
+    verify_intrinsics(target, names, shipment.relocated)
+
+
+def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
+    from search_space.templates.staging import too_much_scratch
+
+    made = loadable_source(workload, schedule, target)
+    if frugal and (needed := made.signature.scratch_bytes) > target.scratch_limit(workload):
+        raise too_much_scratch(needed, target.scratch_limit(workload))
+    return made
+
+
+def harness(workload: Workload, target: Target, cores: int, shipment: Shipment) -> Harness:
+    from runners.cpu.harness import Harness
+
+    return Harness(workload, cores, shipment.relocated)
+
+
+def checked_library(workload: Workload, schedule: Schedule, target: Target) -> Library:
+    made = loadable_source(workload, schedule, target)
+    note_loading(own_intrinsics(schedule, target))
+    if path := cache.find(cache.vetted(workload, made, find_compiler())):
+        return Library(path, made.signature)
+    from runners.cpu.harness import Harness, check_size
+    from runners.turns import machine_turn
+
+    check_size(workload)
+    with machine_turn(), Harness(workload) as bench:
+        if reason := bench.vet(build := bench.build(made)).reason:
+            raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
+        bench.keep(build)
+        return Library(build.path, made.signature)
+
+
+def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
+    from runners.cpu.standalone import standalone
+
+    return standalone(workload, schedule, target, name)

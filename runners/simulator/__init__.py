@@ -1,0 +1,1 @@
+"""A systolic array in software: its command stream, what that computes, and how long it takes."""

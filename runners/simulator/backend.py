@@ -1,0 +1,60 @@
+"""The simulator as a `Backend`."""
+
+from dataclasses import replace
+from importlib.resources import files
+
+from runners.cpu import cache
+from runners.cpu import standalone as c_files
+from runners.cpu.standalone import Standalone
+from runners.shipment import Shipment
+from runners.simulator.bench import Bench
+from runners.simulator.harness import Harness
+from runners.simulator.library import Library
+from runners.simulator.source import VERSION, Source, source_of, vetted
+from runners.simulator.unrolling import unroll
+from search_space.errors import TunerError
+from search_space.schedule import Schedule
+from search_space.systolic import DRIVER_HEADER, Design
+from search_space.target import Target
+from search_space.workload import Workload
+
+
+def _design(target: Target) -> Design:
+    assert target.design
+    return target.design
+
+
+def toolchain(compiler: str) -> str:
+    return f"simulator {VERSION}"
+
+
+def prepare(target: Target, shipment: Shipment) -> None:
+    """It needs nothing of the machine."""
+
+
+def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
+    return source_of(workload, schedule, target)
+
+
+def harness(workload: Workload, target: Target, cores: int, shipment: Shipment) -> Harness:
+    return Harness(workload, _design(target), cores)
+
+
+def checked_library(workload: Workload, schedule: Schedule, target: Target) -> Library:
+    made, design = source_of(workload, schedule, target), _design(target)
+    if not cache.find(identity := vetted(workload, design, made)):
+        if reason := Bench(workload, design).vet(made.program).reason:
+            raise TunerError(f"The kernel for '{workload.name}' fails on the simulator: {reason}")
+        cache.keep(identity, b"passed")
+    return Library(made, design)
+
+
+def readable(workload: Workload, schedule: Schedule, target: Target) -> str:
+    stream = unroll(source_of(workload, schedule, target).program, _design(target))
+    return "".join(f"{line}\n" for line in stream.lines())
+
+
+def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
+    source_of(workload, schedule, target)
+    driver = {DRIVER_HEADER: files(__package__).joinpath(DRIVER_HEADER).read_text()}
+    return replace(c_files.standalone(workload, schedule, target, name), shared=driver)

@@ -1,0 +1,72 @@
+"""Checks and times programs of one workload on the simulator."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import numpy as np
+
+from runners.arrays import numpy_type
+from runners.checking.probe import Probe
+from runners.checking.probes import search_probes, stress_probes
+from runners.simulator.accesses import Hazards
+from runners.simulator.commands import CommandError
+from runners.simulator.functional import Simulator
+from runners.simulator.timing import profile
+from runners.simulator.unrolling import copy_constants, unroll
+from search_space.lowering.ir import Program
+from search_space.records import Outcome, Status
+from search_space.systolic import Design
+from search_space.workload import Workload
+
+_STRESS_COST = 4
+
+
+class Bench:
+    def __init__(self, workload: Workload, design: Design):
+        self._workload, self._design, start = workload, design, time.perf_counter()
+        self._probes = search_probes(workload)
+        self._setup_seconds = time.perf_counter() - start
+
+    def vet_seconds(self) -> float:
+        return _STRESS_COST * self._setup_seconds
+
+    def trial(self, program: Program) -> Outcome:
+        hazards = Hazards(unroll(program, self._design))
+        if fault := self._fault(program, hazards, self._probes):
+            return fault
+        counts = profile(hazards)
+        seconds = counts.cycles / (self._design.host.clock_ghz * 1e9)
+        return Outcome(Status.OK, seconds, spread=0.0, details=asdict(counts))
+
+    def vet(self, program: Program) -> Outcome:
+        """The full check that a winner faces."""
+        hazards = Hazards(unroll(program, self._design))
+        fault = self._fault(program, hazards, self._probes)
+        return (
+            fault
+            or self._fault(program, hazards, stress_probes(self._workload))
+            or Outcome(Status.OK)
+        )
+
+    def _fault(self, program: Program, hazards: Hazards, probes: Iterable[Probe]) -> Outcome | None:
+        try:
+            simulator = Simulator(hazards)
+        except CommandError as error:
+            return Outcome(Status.WRONG, reason=str(error))
+        tensors, workload = hazards.stream.tensors, self._workload
+        memory = {tensor: np.empty(tensor.nbytes, np.uint8) for tensor in tensors}
+        # The program's tensors are those of its own copy of the workload.
+        pairs = zip(
+            workload.inputs + workload.outputs, program.inputs + program.outputs, strict=True
+        )
+        arrays = {ours: memory[t].view(numpy_type(t.dtype)).reshape(t.shape) for ours, t in pairs}
+        for probe in probes:
+            for region in memory.values():
+                region[:] = 0xFF
+            probe.fill(arrays)
+            copy_constants(program, memory)
+            simulator.run(list(memory.values()))
+            if fault := probe.fault(arrays):
+                return fault
+        return None

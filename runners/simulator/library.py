@@ -1,0 +1,43 @@
+"""A program that is called as a built kernel is, on raw addresses, and runs on the simulator."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from runners.arrays import Array
+from runners.cpu.library import Addresses
+from runners.simulator.accesses import Hazards
+from runners.simulator.functional import Simulator
+from runners.simulator.source import Source
+from runners.simulator.unrolling import copy_constants, unroll
+from search_space.expr import Tensor
+from search_space.systolic import Design
+
+
+class Library:
+    def __init__(self, source: Source, design: Design):
+        self.signature, self._source = source.signature, source
+        self._stream = unroll(source.program, design)
+        self._simulator = Simulator(Hazards(self._stream))
+
+    def fast_call(self, *_: object) -> Callable[[tuple[object, ...], Any], bool]:
+        return lambda inputs, out: False
+
+    def prepare(self, arguments: Addresses) -> None:
+        copy_constants(self._source.program, self._memory(arguments))
+
+    def run(self, arguments: Addresses) -> None:
+        self._simulator.run(list(self._memory(arguments).values()))
+
+    def _memory(self, arguments: Addresses) -> dict[Tensor, Array]:
+        program, (*given, prepared, scratch) = self._source.program, (a or 0 for a in arguments)
+        places = dict(zip(program.inputs + program.outputs, given, strict=True))
+        for tensor, offset in self._source.memory.offsets.items():
+            places[tensor] = offset + (prepared if tensor in program.prepared else scratch)
+        return {tensor: _bytes_at(places[tensor], tensor.nbytes) for tensor in self._stream.tensors}
+
+
+def _bytes_at(address: int, size: int) -> Array:
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))

@@ -1,0 +1,40 @@
+"""A schedule as a program of the array's commands."""
+
+import hashlib
+from dataclasses import dataclass
+
+from runners.c.emitter import emit
+from runners.c.memory import MemoryPlan
+from runners.cpu.source import Signature, signature_of
+from runners.simulator.unrolling import require_commands
+from search_space.lowering import lower
+from search_space.lowering.ir import Program
+from search_space.schedule import Schedule
+from search_space.systolic import Design
+from search_space.target import Target
+from search_space.workload import Workload
+
+VERSION = 1
+"""Raise it when the models change. Cycles from different versions are not compared."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """`digest` is that of the C which issues its commands."""
+
+    program: Program
+    memory: MemoryPlan
+    signature: Signature
+    digest: str
+
+
+def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
+    require_commands(program := lower(workload, schedule, target))
+    emitted = emit(program, "portable", ("prepare", "run"), readable=False)
+    digest = hashlib.sha256(emitted.code.encode()).hexdigest()[:32]
+    return Source(program, emitted.memory, signature_of(emitted, 1), digest)
+
+
+def vetted(workload: Workload, design: Design, source: Source) -> object:
+    """The identity of a program that has passed the full check."""
+    return workload.key, source.digest, design, VERSION
