@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint bench bench-service bench-search metaschedule
+.PHONY: install demo test test-slow lint bench bench-service bench-simulator bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
@@ -36,6 +36,9 @@ bench: install
 bench-service: install
 	$(BIN)/python -m benchmarks.service
 
+bench-simulator: install build/scalesim
+	$(BIN)/python -m benchmarks.simulator
+
 bench-search: metaschedule
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.search
@@ -48,3 +51,7 @@ build/tvm:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1 \
 		cloudpickle msgspec psutil pytest scipy tornado xgboost-cpu
+
+build/scalesim:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet scalesim==3.0.0 'numpy<2.4'
