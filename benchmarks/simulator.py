@@ -45,9 +45,8 @@ def timed(text: str, design: Design = GEMMINI, template: str = "stock", **given)
 def beside_the_rtl() -> None:
     for shape, runs in RTL_CYCLES.items():
         cycles, median = timed(product(*shape)).cycles, statistics.median(runs)
-        print(
-            f"| {' x '.join(map(str, shape))} | {median:,.0f} | {cycles:,} | {cycles / median - 1:+.0%} |"
-        )
+        figures = f"{median:,.0f} | {cycles:,} | {cycles / median - 1:+.0%}"
+        print(f"| {' x '.join(map(str, shape))} | {figures} |")
 
 
 def beside_scalesim() -> None:
@@ -73,7 +72,8 @@ def two_hundred_trials(db: str) -> None:
         "tune", product(128, 768, 768), "--target", "sim:gemmini", "--trials", 200, "--db", db
     )
     print(
-        f"{done.rows[0]['trials']} checked trials, {done.rows[0]['failed']} failed: {done.seconds:.0f} s"
+        "{trials} checked trials, {failed} failed:".format_map(done.rows[0]),
+        f"{done.seconds:.0f} s",
     )
 
 
@@ -116,9 +116,8 @@ def model(name: str, texts: list[str], db: str) -> list[Layer]:
         for r in done.rows
     ]
     for layer in layers:
-        print(
-            f"  {layer.tuned / layer.limit:5.2f} {layer.stock / layer.tuned:5.2f}x {layer.tuned:9,} {layer.text[:60]}"
-        )
+        ratios = f"{layer.tuned / layer.limit:5.2f} {layer.stock / layer.tuned:5.2f}x"
+        print(f"  {ratios} {layer.tuned:9,} {layer.text[:60]}")
     summarise(f"{name}, tuned in {done.seconds:.0f} s", layers)
     return layers
 

@@ -38,7 +38,7 @@ def test_a_pages_programs_run(page, last, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["service"])
+@pytest.mark.parametrize("page", ["service", "simulator"])
 def test_a_guides_commands_run(page, tmp_path):
     commands = "".join(
         code for kind, code in blocks(ROOT / f"docs/guide/{page}.md") if kind == "sh"

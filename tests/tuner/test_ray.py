@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import tuner
 from runners.cpu.hardware import detect
 from tests.cluster import ADDRESS, CLIENT_ADDRESS, Cluster, closed_network
 from tests.commands import (
@@ -104,6 +105,25 @@ def test_the_clusters_token_is_required(cluster):
 def test_a_client_outside_the_cluster_tunes_on_it(cluster):
     run("tune", SMALL, "--trials", 6, "--ray", CLIENT_ADDRESS, within=cluster.within)
     assert_whole(1, 6)
+
+
+def test_any_node_simulates_and_gives_the_same_cycles(cluster, tmp_path):
+    text, file = "matmul m=40 n=50 k=70 dtype=i8", cluster.folder / "mine.toml"
+    file.write_text("[array]\nrows = 8")
+    run(
+        "tune",
+        text,
+        "--target",
+        f"sim:{file}",
+        "--trials",
+        8,
+        "--ray",
+        ADDRESS,
+        within=cluster.within,
+    )
+    for record in trials_of(1):
+        here = tuner.draft(text, record.trial.schedule, target=f"sim:{file}")
+        assert tuner.measure(here, db=tmp_path / "here.db").profile == record.trial.outcome.details
 
 
 def test_a_plugin_and_its_files_travel(cluster):
