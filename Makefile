@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint bench bench-service bench-simulator bench-search metaschedule
+.PHONY: install demo test test-slow lint gpu bench bench-service bench-simulator bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
@@ -19,13 +19,18 @@ test: install
 	$(BIN)/pytest
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow and not gpu'
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It needs a GPU, compute-sanitizer, and in .venv, PyTorch for CUDA with its Triton.
+gpu: install
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

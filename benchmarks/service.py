@@ -47,7 +47,7 @@ def ray_beside_local(folder: Path) -> None:
 def feeding(folder: Path, workers: int) -> None:
     """The share of the whole search, its start and its final included, that workers are busy."""
     job, db = Job.plan(LAYER, seconds=_FEEDING_SECONDS), folder / f"{workers}.db"
-    with RayFleet("local", "benchmarks.stand_in:SleepingWorker", workers) as fleet:
+    with RayFleet("local", False, "benchmarks.stand_in:SleepingWorker", workers) as fleet:
         while len(fleet.links) < workers:
             fleet.wait(1)
         with Crew(fleet, job) as crew, Store(db, writable=True) as store:
@@ -69,7 +69,7 @@ def write_trials(folder: Path, count: int) -> Path:
     seed, file = folder / "seed.db", folder / "trials.jsonl"
     tuner("tune", LAYER, "--trials", 40, "--db", seed)
     tuner("db", "export", file, "--db", seed)
-    header, task, job, *trials = map(json.loads, file.read_text().splitlines())
+    header, task, job, *trials, end = map(json.loads, file.read_text().splitlines())
     rng, start = random.Random(0), datetime.now(UTC)
     with file.open("w") as lines:
         tasks = [
@@ -87,6 +87,7 @@ def write_trials(folder: Path, count: int) -> Path:
             own["created"] = (start + timedelta(milliseconds=n)).isoformat()
             own |= {"won": {"seconds": 1e-3, "spread": 0.01}} if n % 2 and n < 2000 else {}
             lines.write(f"{json.dumps(own)[:-1]},{rng.choice(rests)}\n")
+        lines.write(f"{json.dumps(end)}\n")
     return file
 
 

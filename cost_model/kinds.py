@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cost_model import features as cpu
-from cost_model import systolic
+from cost_model import gpu, systolic
 from search_space.plan import Plan
 from search_space.records import Hardware
 
@@ -22,6 +22,7 @@ class FeatureSet:
 
 _SETS = {
     "cpu": FeatureSet(cpu.VERSION, cpu.NAMES, cpu.features),
+    "cuda": FeatureSet(gpu.VERSION, gpu.NAMES, gpu.features),
     "sim": FeatureSet(systolic.VERSION, systolic.NAMES, systolic.features),
 }
 

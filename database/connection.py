@@ -17,6 +17,8 @@ from search_space.errors import InputError, Outage
 
 OUTAGE_SECONDS = 120.0
 _RETRY_SECONDS = 0.25
+_PASSING_STATES = ("08", "40", "53", "57P")
+"""PostgreSQL's codes for a lost connection, a deadlock, a lack of room, and a shutdown."""
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -75,9 +77,9 @@ class Database:
             raise kind(f"The database {self.name} cannot be used: {cause}.") from None
 
     def _is_outage(self, error: DBAPIError) -> bool:
-        return not self.file and (
-            error.connection_invalidated or isinstance(error, OperationalError)
-        )
+        state = getattr(error.orig, "sqlstate", None) or _PASSING_STATES[0]
+        may_pass = isinstance(error, OperationalError) and state.startswith(_PASSING_STATES)
+        return not self.file and (error.connection_invalidated or may_pass)
 
     def _waits_out(self, error: DBAPIError) -> bool:
         # A kept connection may have gone stale before the first answer.

@@ -20,8 +20,9 @@ from sqlalchemy import (
     event,
     literal_column,
 )
+from sqlalchemy.exc import ArgumentError
 
-from search_space.errors import missing_extra
+from search_space.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
@@ -116,6 +117,8 @@ def _new_engine(url: URL) -> Engine:
             return create_engine(url, connect_args={**defaults, "autocommit": True}, **_JSON)
         except ImportError:
             raise missing_extra("PostgreSQL", "postgres") from None
+        except ArgumentError:
+            raise InputError("The database URL has a host or a port that cannot be read.") from None
     options = {"timeout": BUSY_SECONDS, "isolation_level": None}
     engine = create_engine(url, connect_args=options, **_JSON)
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import msgspec
 from sqlalchemy import Connection, Text, cast, select
 
-from database.lines import FORMAT_VERSION, Header, JobLine, Line, Race, TaskLine, TrialLine
+from database.lines import FORMAT_VERSION, End, Header, JobLine, Line, Race, TaskLine, TrialLine
 from database.schema import hardware, jobs, tasks, trials, winners
 from database.store import Store
 
@@ -37,6 +37,7 @@ def _lines(db: Connection) -> Iterator[Line]:
         times = (time and time.replace(tzinfo=UTC) for time in (row.started, row.ended))
         yield JobLine(row.id, row.uid, row.state, row.workloads, row.options, *times)
     yield from _trials(db)
+    yield End()
 
 
 def _trials(db: Connection) -> Iterator[TrialLine]:

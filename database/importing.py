@@ -11,7 +11,17 @@ from sqlalchemy import Connection, select, update
 
 from database.connection import writes
 from database.engines import inserting, upserting
-from database.lines import FORMAT_VERSION, Header, JobLine, Line, Race, TaskLine, TrialLine
+from database.lines import (
+    FORMAT_VERSION,
+    MAX_KEY,
+    End,
+    Header,
+    JobLine,
+    Line,
+    Race,
+    TaskLine,
+    TrialLine,
+)
 from database.records import JobState
 from database.schema import TRIAL_IDENTITY, jobs, tasks, trials, winners
 from database.store import TASK_IDENTITY, Store, add_hardware, task_values
@@ -23,6 +33,7 @@ from search_space.schedule import Schedule
 MAX_LINE_BYTES = 16 << 20
 _BATCH, _BATCH_BYTES = 1000, 16 << 20
 _NAMED_LINES = 10
+_UNREADABLE = (UnicodeError, RecursionError, OverflowError)
 _LINE = msgspec.json.Decoder(Line)
 _PARAMS, _FEATURES = msgspec.json.Decoder(Params), msgspec.json.Decoder(list[float])
 
@@ -70,17 +81,16 @@ class Importer:
         self._tasks: dict[int, int] = {}
         self._jobs: dict[int, int] = {}
         self._batch: list[tuple[dict[str, Any], Race | None]] = []
+        self._may_end = False
 
     def merge(self, lines: Iterator[tuple[int, bytes]]) -> Imported:
         """A line that cannot be used is left out, and the rest are kept."""
-        size = 0
-        for number, text in lines:
+        size = self._number = 0
+        for self._number, text in lines:
             try:
                 line = self._read(text)
-            except (msgspec.DecodeError, InputError, UnicodeError, RecursionError) as error:
-                self._result.refused += 1
-                if len(self._result.problems) < _NAMED_LINES:
-                    self._result.problems.append(f"line {number}: {error}".partition("\n")[0])
+            except (msgspec.DecodeError, InputError, *_UNREADABLE) as error:
+                self._refuse(str(error))
                 continue
             if isinstance(line, tuple):
                 self._tasks[line[0].task] = self._add_task(*line)
@@ -91,24 +101,39 @@ class Importer:
                 self._flush()
                 size = 0
         self._flush()
+        self._end_of_export()
         return self._result
+
+    def _refuse(self, problem: str) -> None:
+        self._result.refused += 1
+        self._may_end = True
+        if len(self._result.problems) < _NAMED_LINES:
+            self._result.problems.append(f"line {self._number}: {problem}".partition("\n")[0])
+
+    def _end_of_export(self) -> None:
+        if not self._may_end:
+            self._refuse("the export is cut short here, before its closing line")
 
     def _read(self, text: bytes) -> tuple[TaskLine, dict[str, object]] | JobLine | None:
         """Checks a line. A trial joins the batch; a task comes back with its row."""
-        match line := _LINE.decode(text.removeprefix(codecs.BOM_UTF8)):
+        if isinstance(line := _LINE.decode(text.removeprefix(codecs.BOM_UTF8)), Header):
+            self._end_of_export()
+        self._may_end = isinstance(line, End)
+        match line:
             case Header():
                 # Another export follows, with numbers of its own.
                 self._tasks, self._jobs = {}, {}
                 _check_version(line)
             case TaskLine():
-                if not line.hardware.name.isprintable():
+                if not line.hardware.name.isprintable() or len(line.hardware.name) > MAX_KEY:
                     raise InputError("its hardware has no usable name")
                 workload = parse(line.text, "its workload", line.name)
                 return line, task_values(
                     workload, Setting(line.hardware, line.target, line.threads)
                 )
             case JobLine():
-                return line
+                ended = line.ended and _stored(line.ended)
+                return msgspec.structs.replace(line, started=_stored(line.started), ended=ended)
             case TrialLine():
                 self._batch.append((self._trial_values(line), line.won))
         return None
@@ -139,13 +164,10 @@ class Importer:
     def _add_job(self, db: Connection, line: JobLine) -> int:
         """As history: no server runs it."""
         is_open = line.state in (JobState.QUEUED, JobState.RUNNING)
-        ending = {"state": JobState.INTERRUPTED if is_open else line.state}
-        ending |= {"ended": line.ended and _stored(line.ended)}  # type: ignore[dict-item]
+        ending = {"state": JobState.INTERRUPTED if is_open else line.state, "ended": line.ended}
         values = {"uid": line.uid, "workloads": line.workloads, "options": line.options}
         statement = inserting(db, jobs).values(values | ending)
-        db.execute(
-            statement.values(driver="", started=_stored(line.started)).on_conflict_do_nothing()
-        )
+        db.execute(statement.values(driver="", started=line.started).on_conflict_do_nothing())
         imported_unfinished = {"driver": "", "state": JobState.INTERRUPTED, "submitted": False}
         db.execute(update(jobs).filter_by(uid=line.uid, **imported_unfinished).values(ending))
         return int(db.execute(select(jobs.c.id).filter_by(uid=line.uid)).scalar_one())

@@ -10,8 +10,11 @@ from database.records import JobState
 from search_space.records import Hardware, Status
 
 FORMAT_VERSION = 1
+MAX_KEY = 300
+"""Characters in a field that is indexed, since an index's rows are short."""
 
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
+Key = Annotated[Text, Meta(max_length=MAX_KEY)]
 Number = Annotated[int, Meta(ge=0, lt=2**31)]
 Seconds = Annotated[float, Meta(gt=0)]
 Time = Annotated[datetime, Meta(tz=True)]
@@ -30,13 +33,13 @@ class TaskLine(Tagged, tag="task"):
     name: Text
     text: Text
     hardware: Hardware
-    target: Text
+    target: Key
     threads: Annotated[int, Meta(ge=1, lt=2**31)]
 
 
 class JobLine(Tagged, tag="job"):
     job: int
-    uid: Text
+    uid: Key
     state: JobState
     workloads: list[Text]
     options: dict[str, Any]
@@ -57,8 +60,8 @@ class TrialLine(Tagged, tag="trial"):
     created: Time
     status: Status
     toolchain: Text
-    source: Text
-    variant: Text
+    source: Key
+    variant: Key
     schedule: msgspec.Raw
     params: msgspec.Raw
     features: msgspec.Raw
@@ -69,4 +72,8 @@ class TrialLine(Tagged, tag="trial"):
     won: Race | None = None
 
 
-Line = Header | TaskLine | JobLine | TrialLine
+class End(Tagged, tag="end"):
+    """Without it, the file was cut short."""
+
+
+Line = Header | TaskLine | JobLine | TrialLine | End

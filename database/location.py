@@ -54,6 +54,7 @@ def _url(text: str) -> URL:
     if (kind := url.get_backend_name()) not in ("sqlite", "postgres", "postgresql"):
         raise InputError(f"'{kind}' databases are not supported. {_FORMS}")
     # The rest of such a password would be taken for the host, and shown as that.
-    if url.password and text.partition("://")[2].partition(":")[2].count("@") > 1:
-        raise InputError("The database URL has a second '@'. In a password, write it as %40.")
+    is_second = url.password and text.partition("://")[2].partition(":")[2].count("@") > 1
+    if is_second or re.search(r"(?i)password=[^&]*@", text):
+        raise InputError("The database URL has a stray '@'. In a password, write it as %40.")
     return url

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -17,9 +18,24 @@ if TYPE_CHECKING:
     from runners.cpu.library import Addresses
     from runners.cpu.source import Signature
     from runners.cpu.standalone import Standalone
+    from runners.cuda.hardware import Card
+    from runners.kernel import Kernel
     from runners.shipment import Shipment
 
-_MODULES = {"cpu": "runners.cpu.backend", "sim": "runners.simulator.backend"}
+_MODULES = {
+    "cpu": "runners.cpu.backend",
+    "sim": "runners.simulator.backend",
+    "cuda": "runners.cuda.backend",
+}
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a worker has for a job: cores, the plugins' files, and perhaps a GPU."""
+
+    cores: int
+    shipment: Shipment
+    card: Card | None
 
 
 class Source(Protocol):
@@ -74,7 +90,7 @@ class Backend(Protocol):
     def toolchain(self, compiler: str) -> str:
         """What a time depends on, beside the hardware."""
 
-    def prepare(self, target: Target, shipment: Shipment) -> None:
+    def prepare(self, target: Target, place: Workplace) -> None:
         """Raises if this machine cannot build, or a user's intrinsic disagrees with its pattern."""
 
     def source(
@@ -83,10 +99,10 @@ class Backend(Protocol):
         """A `frugal` one keeps to the built-in template's limit on scratch memory."""
 
     def harness(
-        self, workload: Workload, target: Target, cores: int, shipment: Shipment
+        self, workload: Workload, target: Target, place: Workplace
     ) -> AbstractContextManager[Harness]: ...
 
-    def checked_library(self, workload: Workload, schedule: Schedule, target: Target) -> Library:
+    def checked_kernel(self, workload: Workload, schedule: Schedule, target: Target) -> Kernel:
         """Unless this very code has passed the full check, it faces it now."""
 
     def readable(self, workload: Workload, schedule: Schedule, target: Target) -> str: ...

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from runners.worker import Machine, Worker
-from search_space.errors import TunerError
+from search_space.errors import InputError, TunerError
 
 
 class WorkerLost(Exception):
@@ -71,24 +72,33 @@ class Fleet(ABC):
 class LocalFleet(Fleet):
     name, is_remote = "This machine", False
 
-    def __init__(self) -> None:
-        self._worker, self.problems = Worker(), []
-        self.links = [Link(self.name, self._worker.describe(), True, self._call)]
+    def __init__(self, gpus: bool = False):
+        """With `gpus`, it has a worker on the first GPU too."""
+        self._workers, self.links, self.problems = [Worker(), *[Worker(gpu=0)] * gpus], [], []
+        for worker in self._workers:
+            try:
+                self.links.append(
+                    Link(self.name, worker.describe(), True, partial(self._call, worker))
+                )
+            except InputError as error:
+                self.problems.append(str(error))
 
     def wait(self, seconds: float) -> None:
         """Each call is done by the time that it returns."""
 
     def close(self) -> None:
-        self._worker.close()
+        for worker in self._workers:
+            worker.close()
 
-    def _call(self, method: str, *arguments: object) -> Call:
+    def _call(self, worker: Worker, method: str, *arguments: object) -> Call:
         arguments += (self.on_wait,) * (method == "begin")
-        return Call(self, True, getattr(self._worker, method)(*arguments))
+        return Call(self, True, getattr(worker, method)(*arguments))
 
 
-def open_fleet(ray: str | None) -> Fleet:
+def open_fleet(ray: str | None, gpus: bool) -> Fleet:
+    """Without `gpus`, none is looked for, which saves a second."""
     if ray is None:
-        return LocalFleet()
+        return LocalFleet(gpus)
     from runners.cluster.fleet import RayFleet
 
-    return RayFleet(ray)
+    return RayFleet(ray, gpus)

@@ -2,11 +2,12 @@
 
 import mmap
 import os
+import queue
 import signal
 from collections.abc import Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from runners.children import start_child
 from search_space.errors import TunerError
@@ -117,8 +118,6 @@ class Resident:
         try:
             return self._call_once(seconds, method, *arguments)
         except SandboxKilled:
-            if self._retired:
-                raise
             return self._call_once(seconds, method, *arguments)
 
     def retire(self) -> None:
@@ -133,6 +132,8 @@ class Resident:
             self.sandbox = None
 
     def _call_once(self, seconds: float, method: str, *arguments: object) -> Any:
+        if self._retired:
+            raise SandboxKilled
         sandbox = self.sandbox or self.start()
         try:
             if not self._ready:
@@ -146,3 +147,33 @@ class Resident:
             if self._ready or isinstance(failure, SandboxKilled):
                 raise
             raise TunerError(f"The reference could not be worked out: {failure}") from None
+
+
+class Residents:
+    """So many of them, each started when it is first needed, for as many threads to call."""
+
+    def __init__(self, count: int, maker: tuple[Any, ...], seconds: float, memory: int):
+        environment = {"OPENBLAS_NUM_THREADS": "1"}
+        self.all = [Resident(maker, environment, seconds, memory) for _ in range(count)]
+        self._idle: queue.LifoQueue[Resident] = queue.LifoQueue()
+        for resident in reversed(self.all):
+            self._idle.put(resident)
+
+    def __enter__(self) -> Self:
+        self.all[0].start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Calls that are under way fail, and so do later ones."""
+        for resident in self.all:
+            resident.retire()
+        for resident in [self._idle.get() for _ in self.all]:
+            resident.close()
+            self._idle.put(resident)
+
+    def call(self, seconds: float, method: str, *arguments: object) -> Any:
+        resident = self._idle.get()
+        try:
+            return resident.call(seconds, method, *arguments)
+        finally:
+            self._idle.put(resident)

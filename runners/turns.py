@@ -28,15 +28,20 @@ def _lock_file(name: str) -> Iterator[int]:
 
 @contextmanager
 def machine_turn(
-    most_seconds: float = LONGEST_WAIT_SECONDS, on_wait: Callable[[], None] = lambda: None
+    most_seconds: float = LONGEST_WAIT_SECONDS,
+    on_wait: Callable[[], None] = lambda: None,
+    device: str | None = None,
 ) -> Iterator[bool]:
-    """Holds the machine. Gives False, and holds nothing, if another job kept it for too long."""
+    """Holds the machine. Gives False if another job kept it for too long.
+
+    Jobs that time on a `device` hold that, and share the processor among themselves.
+    """
     end = time.monotonic() + most_seconds
 
-    def take(descriptor: int) -> bool:
+    def take(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
             except BlockingIOError:
                 if time.monotonic() > end:
                     return False
@@ -46,8 +51,15 @@ def machine_turn(
                 return True
 
     with ExitStack() as stack:
-        turn = stack.enter_context(_lock_file("turn"))
-        # Whoever is next holds the queue, so the job whose turn just ended cannot go again first.
-        with _lock_file("queue") as queue:
-            held = take(queue) and take(turn)
+        held = True
+        locks = (
+            [(f"{device}.", fcntl.LOCK_EX), ("", fcntl.LOCK_SH)]
+            if device
+            else [("", fcntl.LOCK_EX)]
+        )
+        for prefix, kind in locks:
+            turn = stack.enter_context(_lock_file(f"{prefix}turn"))
+            # Whoever is next holds the queue, so a job whose turn just ended cannot go again first.
+            with _lock_file(f"{prefix}queue") as queue:
+                held &= take(queue) and take(turn, kind)
         yield held

@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from runners.backends import Source, backend_of
+from runners.backends import Source, Workplace, backend_of
 from runners.cpu.compiler import find_compiler
 from runners.cpu.hardware import detect, usable_cores, usable_memory
+from runners.cuda import compiler as nvrtc
+from runners.cuda.hardware import Card, cards
 from runners.drift import Drift
 from runners.shipment import Shipment
 from runners.turns import machine_turn
@@ -17,6 +19,9 @@ from search_space.records import Hardware, Outcome
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
+
+_ROOM_ON_GPU = 4
+"""A check keeps fewer copies on a GPU than in main memory, by about this factor."""
 
 
 @dataclass(frozen=True)
@@ -45,26 +50,35 @@ class Worker:
     `settle`, and `measure` each; or `race` and `vet`.
     """
 
-    def __init__(self, cores: int | None = None):
-        self._cores = min(usable_cores(), cores or math.inf)
+    def __init__(self, cores: int | None = None, gpu: int | None = None):
+        """It times on the processor, or on the machine's GPU of that number."""
+        self._cores, self._gpu = min(usable_cores(), cores or usable_cores()), gpu
+        self._card: Card | None = None
         self._opened, self._turn = ExitStack(), ExitStack()
         self._builds: dict[Schedule, object] = {}
 
     def describe(self) -> Machine:
-        machine = Machine(detect(), int(self._cores), usable_memory(), "")
+        machine = Machine(detect(), self._cores, usable_memory(), "")
+        if self._gpu is not None:
+            if self._gpu >= len(cards()):
+                raise InputError(f"Found no GPU number {self._gpu} that can be used.")
+            card = self._card = cards()[self._gpu]
+            memory = min(machine.memory, _ROOM_ON_GPU * card.memory)
+            return Machine(card.hardware, self._cores, memory, nvrtc.version())
         try:
             return replace(machine, compiler=find_compiler().version)
         except InputError as error:
             return replace(machine, cannot_build=str(error))
 
     def prepare(self, target: Target, shipment: Shipment) -> None:
-        self._target, self._shipment, self._backend = target, shipment, backend_of(target)
-        self._backend.prepare(target, shipment)
+        self._target, self._backend = target, backend_of(target)
+        self._place = Workplace(self._cores, shipment, self._card)
+        self._backend.prepare(target, self._place)
 
     def open(self, workload: Workload, frugal: bool, settled: Collection[str]) -> None:
         """Code whose digest is `settled` has been measured, and is not worth building."""
         self.close()
-        harness = self._backend.harness(workload, self._target, int(self._cores), self._shipment)
+        harness = self._backend.harness(workload, self._target, self._place)
         self._workload, self._harness = workload, self._opened.enter_context(harness)
         self._frugal, self._seen, self._drift = frugal, set(settled), Drift(self._harness)
         self._best = self._deadline = math.inf
@@ -75,7 +89,9 @@ class Worker:
         self._turn.close()
 
     def begin(self, patience: float, on_wait: Callable[[], None] = lambda: None) -> None:
-        self._turn.enter_context(machine_turn(patience, on_wait))
+        self._turn.enter_context(
+            machine_turn(patience, on_wait, self._card.uuid if self._card else None)
+        )
 
     def end(self, finalists: Collection[Schedule]) -> None:
         self._turn.close()

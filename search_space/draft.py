@@ -10,8 +10,11 @@ from typing import Concatenate, Literal, ParamSpec, get_args
 
 from msgspec.structs import replace
 
-from search_space.errors import ScheduleError, suggest
+from search_space.banks import BankConflicts
+from search_space.cuda import ASYNC_COPY, LANE, LOAD_MATRIX, WARP
+from search_space.errors import InputError, ScheduleError, suggest
 from search_space.expr import MEMORY
+from search_space.fragment import FRAGMENT, SHARED
 from search_space.intrinsic import Intrinsic
 from search_space.lowering import format_loops, lower
 from search_space.plan import Plan
@@ -29,6 +32,7 @@ from search_space.schedule import (
     Tail,
 )
 from search_space.scope import Scope
+from search_space.shared_tile import VECTOR_BYTES, passage
 from search_space.target import Target
 from search_space.templates.plain import plain_nest
 from search_space.tensorizing import tensorize
@@ -174,7 +178,7 @@ class Draft:
         """Keeps the tile of an operand or the output in `scope`, inside loop `at` or outside all.
 
         It is `packed` in the order of the loops, or is the `region` that they touch. A `layout`
-        rearranges a region. With several `buffers`, a DMA fills the next while one is used.
+        rearranges a region. With several `buffers`, the next ones fill while one is used.
         """
         nest, statement = self._nest, self._plan.statement
         if form not in (None, "packed", "region") or not isinstance(layout, Layout | None):
@@ -189,7 +193,7 @@ class Draft:
             layout=layout.expressions if layout else (),
             shape=layout.shape if layout else (),
             buffers=int(buffers),
-            copy=Copy(self._plan.lanes),
+            copy=self._copy_to(scope),
         )
         if tensor == statement.output.name:
             return self._with(replace(nest, writes=_chain([*nest.writes, stage])), target)
@@ -266,6 +270,18 @@ class Draft:
         known, positions = target.intrinsics[intrinsic.name], list(map(self._position, loops))
         return self._with(tensorize(self._plan, known, positions, check), target)
 
+    def bank_conflicts(self) -> dict[str, BankConflicts]:
+        """For each factor that a tensorized draft takes through a GPU's shared memory."""
+        plan = self._plan
+        if not (self.target.gpu and plan.intrinsic):
+            raise InputError(
+                "Bank conflicts are those of a draft for a GPU, once it is tensorized."
+            )
+        operands = (read.operand for read in plan.nest.reads)
+        return {
+            plan.statement.operands[n].tensor.name: passage(plan, n).conflicts for n in operands
+        }
+
     @property
     def _nest(self) -> Nest:
         return self.schedule.nests[self._number]
@@ -273,6 +289,14 @@ class Draft:
     @property
     def _plan(self) -> Plan:
         return Plan(self._rewritten, self._number, self._nest, self.target)
+
+    def _copy_to(self, scope: str | Scope) -> Copy:
+        """The quickest that the target has."""
+        if self.target.gpu and scope == SHARED:
+            return Copy(VECTOR_BYTES, levels=(WARP, LANE), intrinsic=ASYNC_COPY)
+        if self.target.gpu:
+            return Copy(intrinsic=LOAD_MATRIX if scope == FRAGMENT else None)
+        return Copy(self._plan.lanes)
 
     def _producer(self, tensor: str) -> int:
         names = [statement.output.name for statement in self._rewritten.statements]

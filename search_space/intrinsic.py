@@ -10,6 +10,7 @@ from textwrap import dedent
 
 from search_space.errors import InputError, suggest
 from search_space.expr import MEMORY, REGISTER, Load, Tensor
+from search_space.fragment import Fragment
 from search_space.index import Var
 from search_space.mismatch import addend_inside
 from search_space.pattern import Pattern, read_pattern
@@ -26,13 +27,15 @@ class Operand:
     `scope` is "memory", "register" or a `Scope`. An operand in registers arrives as a value; any
     other as the address of its first element, a multiple of `alignment` bytes. `strides` has an
     entry for each dimension, in elements: a number that the code assumes, or a name under which the
-    code receives it. The default is a compact, row-major tile.
+    code receives it. The default is a compact, row-major tile. A GPU's `fragment` arrives as the
+    address of a lane's own slots.
     """
 
     scope: str | Scope = MEMORY
     _: KW_ONLY
     strides: Sequence[int | str] | None = None
     alignment: int = 1
+    fragment: Fragment | None = None
 
     @property
     def scope_name(self) -> str:

@@ -4,7 +4,7 @@ from search_space.errors import ScheduleError, suggest
 from search_space.expr import MEMORY, REGISTER
 from search_space.intrinsic import Intrinsic
 from search_space.matcher import paired, prove
-from search_space.mismatch import Mismatch
+from search_space.mismatch import Mismatch, fused_into_integers
 from search_space.plan import Piece, Plan
 from search_space.scope import is_device
 
@@ -19,9 +19,7 @@ def check_loops(plan: Plan) -> None:
         raise ScheduleError("unknown intrinsic", message)
     prove(statement, intrinsic, binding)
     if intrinsic.fused and plan.number in plan.workload.quantised:
-        subject = f"the statement for '{statement.output.name}'"
-        wanted, found = "products that may be fused with their sum", "floats that feed an integer"
-        raise Mismatch(intrinsic, subject, wanted, found, "use one that rounds its products")
+        raise fused_into_integers(intrinsic, statement)
     if (lane := intrinsic.lane_axis) and lane.extent != plan.lanes:
         wanted, found = f"registers of {lane.extent} lanes", f"{plan.lanes} lanes"
         raise Mismatch(intrinsic, plan.target.name, wanted, found, "choose a target that has them")

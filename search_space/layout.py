@@ -3,11 +3,12 @@
 import ast
 import itertools
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from search_space.errors import ScheduleError, WorkloadError
-from search_space.index import Index, Var
+from search_space.index import OPERATIONS, Index, Var, flatten
 from search_space.notation.source import Source
 from search_space.notation.subscripts import read_index
 
@@ -33,26 +34,49 @@ def prove(layout: tuple[str, ...], tile: tuple[int, ...]) -> ProvedLayout:
     dimensions = tuple(Var(f"d{n}", extent) for n, extent in enumerate(tile))
     if not layout:
         return ProvedLayout(dimensions, tuple(map(Index.of, dimensions)), tile)
-    indices = tuple(_parse(text, dimensions) for text in layout)
+    indices = tuple(parse_index(text, dimensions) for text in layout)
     if len(indices) == len(tile) and {index.bare for index in indices} == set(dimensions):
         return ProvedLayout(dimensions, indices, tuple(i.bounds[1] + 1 for i in indices))
     if math.prod(tile) > MAX_ENUMERATED:
         message = f"A layout is proved on at most {MAX_ENUMERATED} elements; this tile is {tile}."
         raise ScheduleError("layout", message)
+    points = _points(dimensions)
+    columns = [_at_every_point(index, points) for index in indices]
     sources: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for point in itertools.product(*map(range, tile)):
-        values = dict(zip(dimensions, point, strict=True))
-        image = tuple(index.evaluate(values) for index in indices)
+    for point, image in zip(
+        zip(*points.values(), strict=True), zip(*columns, strict=True), strict=True
+    ):
         if min(image) < 0:
             raise ScheduleError("layout", f"The layout sends {point} to {image}, below zero.")
         if (first := sources.setdefault(image, point)) != point:
             message = f"The layout is not one-to-one: {first} and {point} both go to {image}."
             raise ScheduleError("layout", message)
-    shape = tuple(max(column) + 1 for column in zip(*sources, strict=True))
-    return ProvedLayout(dimensions, indices, shape)
+    return ProvedLayout(dimensions, indices, tuple(max(column) + 1 for column in columns))
 
 
-def _parse(text: str, dimensions: tuple[Var, ...]) -> Index:
+def offsets(layout: ProvedLayout) -> list[int]:
+    """Where each element is stored, in row-major order."""
+    return _at_every_point(flatten(layout.indices, layout.shape), _points(layout.dimensions))
+
+
+def _points(dimensions: tuple[Var, ...]) -> dict[Var, Sequence[int]]:
+    grid = itertools.product(*(range(dimension.extent) for dimension in dimensions))
+    return dict(zip(dimensions, zip(*grid, strict=True), strict=True))
+
+
+def _at_every_point(index: Index, points: Mapping[Var, Sequence[int]]) -> list[int]:
+    total = [index.constant] * len(next(iter(points.values()), [()]))
+    for atom, weight in index.terms.items():
+        if isinstance(atom, Var):
+            values: Iterable[int] = points[atom]
+        else:
+            sides = (_at_every_point(side, points) for side in (atom.left, atom.right))
+            values = map(OPERATIONS[atom.op], *sides)
+        total = [so_far + weight * value for so_far, value in zip(total, values, strict=True)]
+    return total
+
+
+def parse_index(text: str, dimensions: tuple[Var, ...]) -> Index:
     source = Source(text, "layout")
     known = {dimension.name: dimension for dimension in dimensions}
 

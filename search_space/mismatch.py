@@ -65,3 +65,9 @@ def addend_inside(intrinsic: Named, statement: Statement, where: str) -> Mismatc
                 f"write sum({show(rest)}) + {show(bias)}",
             )
     return None
+
+
+def fused_into_integers(intrinsic: Named, statement: Statement) -> Mismatch:
+    subject = f"the statement for '{statement.output.name}'"
+    wanted, found = "products that may be fused with their sum", "floats that feed an integer"
+    return Mismatch(intrinsic, subject, wanted, found, "use one that rounds its products")

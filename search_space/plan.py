@@ -187,7 +187,8 @@ class Plan:
         stages, reduction = self.nest.writes, self.statement.reduction
         if not reduction:
             return stages
-        is_raw = stages and is_device(stages[0].scope) and not self.has_dma(stages[0].scope)
+        is_raw = stages and is_device(stages[0].scope)
+        is_raw = is_raw and not (self.has_dma(stages[0].scope) or self.target.gpu)
         if is_raw and self.epilogue(reduction) is not reduction:
             # A device copies its sums out as they are, so the epilogue needs them in memory.
             stages = (Stage(stages[0].depth, copy=Copy(self.lanes)), *stages)

@@ -8,6 +8,7 @@ from functools import cached_property
 from search_space.schedule import Schedule
 
 Params = dict[str, bool | int | float | str | None]
+NVIDIA = "nvidia"
 SIMULATED = "sim"
 """The vendor of simulated hardware, whose features are its description's keys."""
 
@@ -25,7 +26,7 @@ class Hardware:
     @property
     def kind(self) -> str:
         """That of its targets."""
-        return SIMULATED if self.vendor == SIMULATED else "cpu"
+        return {SIMULATED: "sim", NVIDIA: "cuda"}.get(self.vendor, "cpu")
 
     @cached_property
     def name(self) -> str:

@@ -15,6 +15,7 @@ from search_space.scope import Scope
 from search_space.workload import Workload
 
 if TYPE_CHECKING:
+    from search_space.cuda import Gpu
     from search_space.systolic import Design
 
 
@@ -24,7 +25,7 @@ class Target:
     loops can be bound to, and `copies` the instructions that can fill a stage ahead of its use.
 
     With a `required` intrinsic, only schedules that use it count. A `fence` is C that follows each
-    nest, and waits for the device. A simulated array has a `design`.
+    nest, and waits for the device. A simulated array has a `design`, and CUDA a `gpu`.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Target:
     required: str | None = None
     fence: str | None = None
     design: Design | None = None
+    gpu: Gpu | None = None
 
     @property
     def kind(self) -> str:

@@ -2,29 +2,19 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from search_space.banks import BankConflicts, ways
 from search_space.dtypes import DType
 from search_space.errors import InputError, ScheduleError
-from search_space.index import ZERO, Index, Var
+from search_space.index import ZERO, Index, Var, flatten
 from search_space.layout import MAX_ENUMERATED, prove
 from search_space.notation.declarations import type_hint
 from search_space.printing import IndexPrinter
 
-_BANKS, _BANK_BYTES = 32, 4
 _LANES, _ACCESS_BYTES = 8, 16
 _TRACEABLE = "A layout is integer arithmetic on one argument for each dimension, with no branches."
-
-
-@dataclass(frozen=True)
-class BankConflicts:
-    """The most ways in which any one access conflicts. 1 means that none does."""
-
-    stores: int
-    loads: int
 
 
 class Layout:
@@ -79,16 +69,8 @@ class Layout:
 
     def ways(self, dtype: str, elements: Iterable[Sequence[int]]) -> int:
         """In how many ways these elements conflict if they are accessed at once."""
-        size = _element_size(dtype)
-        words: set[int] = set()
-        for element in elements:
-            offset = 0
-            for index, extent in zip(self(*element), self.stored_shape, strict=True):
-                offset = offset * extent + index
-            words.update(
-                range(offset * size // _BANK_BYTES, ((offset + 1) * size - 1) // _BANK_BYTES + 1)
-            )
-        return max(Counter(word % _BANKS for word in words).values())
+        size, stored = _element_size(dtype), (map(Index.of, self(*element)) for element in elements)
+        return ways((flatten(place, self.stored_shape).constant * size for place in stored), size)
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:

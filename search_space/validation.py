@@ -7,6 +7,8 @@ from itertools import groupby, pairwise
 
 from search_space.errors import ScheduleError, suggest
 from search_space.expr import REGISTER
+from search_space.fragment import SHARED
+from search_space.gpu_rules import check_gpu_nest
 from search_space.intrinsic_rules import check_loops, check_operands
 from search_space.plan import Plan
 from search_space.rewrites import rewritten
@@ -37,6 +39,8 @@ def validate(workload: Workload, schedule: Schedule, target: Target) -> list[Pla
         _check_order(plan)
         _check_stages(plan)
         check_operands(plan)
+        if target.gpu and nest.intrinsic:
+            check_gpu_nest(plan)
         plans.append(plan)
     return plans
 
@@ -185,7 +189,8 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
     target = plan.target
     deepest = min(plan.call_depth, len(plan.pieces) - bool(plan.vector))
     for stage in stages:
-        problem, overlaps = None, stage.copy.intrinsic or plan.has_dma(stage.scope)
+        problem, overlaps = None, stage.scope == SHARED or plan.has_dma(stage.scope)
+        overlaps &= bool(target.gpu or target.design)
         if stage.scope not in target.scopes:
             hint = suggest(stage.scope, target.scopes, "Use memory, register, or a Scope itself.")
             problem = f"is in the unknown scope '{stage.scope}'. {hint}"
@@ -196,7 +201,9 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
         elif stage.copy.intrinsic not in (None, *target.copies):
             problem = f"asks for '{stage.copy.intrinsic}', a copy that {target.name} does not have."
         elif not 1 <= stage.buffers <= (MAX_BUFFERS if overlaps else 1):
-            problem = f"has one buffer, or up to {MAX_BUFFERS} if a DMA or the like fills them."
+            problem = (
+                f"has one buffer, or up to {MAX_BUFFERS} in an array's or a GPU's shared memory."
+            )
         elif not set(stage.copy.levels) <= set(target.levels):
             problem = f"is copied by levels that {target.name} does not have."
         elif stage.copy.parallel and (

@@ -78,7 +78,7 @@ class Cluster:
         self.within = [*self._stack.enter_context(closed_network()), "env"]
         self.within += [f"{name}={value}" for name, value in variables.items()]
         try:
-            head = ["--head", "--num-cpus=0", "--include-dashboard=false"]
+            head = ["--head", "--num-cpus=0", "--num-gpus=0", "--include-dashboard=false"]
             head += [f"--temp-dir={self.folder}/ray", "--ray-client-server-port=10001"]
             self.head = self._start([], "", [*head, f"--node-ip-address={HEAD}"])
         except BaseException:
@@ -89,7 +89,7 @@ class Cluster:
     def __exit__(self, *_):
         self._stack.close()
 
-    def add_node(self, cpus=1, model=None, **environment):
+    def add_node(self, cpus=1, gpus=0, model=None, **environment):
         """With a `model`, its processor says that it is that one."""
         self._count += 1
         number, folder = self._count, self.folder
@@ -117,12 +117,11 @@ class Cluster:
             subprocess.run([*self.within, "bash", "-ec", script], check=True)
 
         options = [f"--address={ADDRESS}", f"--node-ip-address={address}", f"--num-cpus={cpus}"]
+        options.append(f"--num-gpus={gpus}")
         return self._start(["--net"], setup, options, plug_in)
 
     def _start(self, kinds, setup, options, plug_in=lambda pid: None):
-        start = shlex.join(
-            [*_RAY, "start", *options, "--num-gpus=0", "--object-store-memory=90000000"]
-        )
+        start = shlex.join([*_RAY, "start", *options, "--object-store-memory=90000000"])
         script = f"""{setup}
             echo '{{}}' > ~/ray_bootstrap_config.yaml
             cd; {start} > ~/started 2>&1 || {{ cat ~/started; exit; }}

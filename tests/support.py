@@ -10,7 +10,7 @@ from runners.cpu.hardware import detect, runnable
 from runners.cpu.harness import Harness
 from runners.cpu.library import Library
 from runners.cpu.source import loadable_source
-from runners.kernel import Kernel
+from runners.host_kernel import HostKernel
 from search_space.cpu import AVX2, cpu_target
 from search_space.errors import ScheduleError
 from search_space.notation import parse
@@ -71,4 +71,4 @@ def kernel_of(parsed, folder, schedule=None, target=TARGET):
     path = folder / f"{source.digest}.so"
     if not path.exists():
         find_compiler().build(source.code, source.flags, path, source.link, source.generated_only)
-    return Kernel(parsed, Library(path, source.signature))
+    return HostKernel(parsed, Library(path, source.signature))

@@ -249,3 +249,12 @@ def test_old_contents_count_once_however_often_a_schedule_was_timed():
     tuner.tune(job.PRODUCT, trials=2)
     a, b, c = (np.ones(shape, "f4") for shape in [(1, 50, 16), (1, 16, 32), (1, 50, 32)])
     assert (tuner.load(job.PRODUCT)(a, b, out=c) == 17).all()
+
+
+@pytest.mark.parametrize("tensor", "AB")
+def test_both_layouts_stage_a_processors_kernel_too(tensor):
+    layout = JOBS["swizzled_layouts"].LAYOUTS[tensor]
+    draft = tuner.draft("matmul m=32 n=128 k=48 dtype=i8")
+    draft = draft.split("k", layout.shape[0]).split("j", layout.shape[1])
+    draft = draft.reorder("j0", "k0", "i", "k1", "j1").vectorize("j1")
+    assert_right(draft.workload, [draft.stage("B", at="k0", layout=layout).schedule], draft.target)

@@ -8,10 +8,9 @@ from msgspec.structs import replace as replace_field
 from cost_model.kinds import feature_set, features
 from database import Best, Location, Store
 from runners.backends import backend_of
-from runners.cpu.hardware import detect
-from runners.cpu.harness import check_size
 from runners.cpu.source import own_intrinsics
 from runners.fleet import Link, LocalFleet
+from runners.harness import check_size
 from runners.kernel import Kernel
 from runners.linking import pinned
 from runners.simulator.description import hardware_of
@@ -25,10 +24,9 @@ from tuner.crew import Crew
 from tuner.drivers import HeldJob
 from tuner.extensions import Extensions, Plugins
 from tuner.job import Job
-from tuner.loading import checked_kernel
 from tuner.results import Result, result_of
 from tuner.search.finals import Finals
-from tuner.settings import choose_setting, require_runnable, target_of
+from tuner.settings import choose_setting, local_hardware, require_runnable, target_of
 from tuner.workloads import Argument, read_schedule, read_workload
 
 _RACE_SECONDS = 0.2
@@ -44,7 +42,7 @@ def draft(
 ) -> Draft:
     """The workload as plain loops, or under `schedule`: a value or a JSON file."""
     parsed = read_workload(workload)
-    machine = target_of(choose_setting(detect(), target, threads))
+    machine = target_of(choose_setting(local_hardware(target), target, threads))
     if schedule is not None and not isinstance(schedule, Schedule):
         schedule = read_schedule(schedule)
     result = _pinned(Draft(parsed, Extensions.gather(plugin).apply(machine)), schedule)
@@ -57,7 +55,9 @@ def build(finished: Draft) -> Kernel:
     finished, setting = _ready(finished)
     require_runnable(setting)
     verify_intrinsics(finished.target, Schedule.read_variant(finished.schedule.variant))
-    return checked_kernel(finished.workload, finished.schedule, finished.target)
+    return backend_of(finished.target).checked_kernel(
+        finished.workload, finished.schedule, finished.target
+    )
 
 
 def measure(finished: Draft, *, db: Location = None) -> Result:
@@ -76,7 +76,7 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
 
     target = setting.hardware if finished.target.design else setting.target
     job = Job.plan(workload, target=target, threads=setting.threads, template=just_this, plugin=own)
-    with LocalFleet() as fleet, Crew(fleet, job) as crew:
+    with LocalFleet(job.kind == "cuda") as fleet, Crew(fleet, job) as crew:
         crew.open(workload, False, ())
         with Store(db, writable=True) as store:
             options = {"target": setting.target, "threads": setting.threads, "template": "by hand"}
@@ -105,7 +105,11 @@ def _ready(finished: Draft) -> tuple[Draft, Setting]:
     if not isinstance(finished, Draft):
         raise InputError("Give a draft, as in tuner.draft(WORKLOAD, schedule=FILE).")
     check_size(finished.workload)
-    hardware = hardware_of(design) if (design := finished.target.design) else detect()
+    hardware = (
+        hardware_of(design)
+        if (design := finished.target.design)
+        else local_hardware(finished.target.name)
+    )
     setting = Setting(hardware, finished.target.name, finished.target.threads)
     return _pinned(finished, finished.schedule), setting
 

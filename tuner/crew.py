@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from runners.backends import backend_of
-from runners.cpu.harness import check_size
 from runners.fleet import Call, Fleet, Link, WorkerLost
+from runners.harness import check_size
 from runners.shipment import Shipment
 from runners.turns import LONGEST_WAIT_SECONDS
 from search_space.errors import InputError, Outage, TunerError
@@ -19,6 +19,8 @@ from tuner.placement import place, serves
 
 VACANCY_SECONDS = 60.0
 """How long a job that has lost all its workers waits for another."""
+_MOST_REPLACEMENTS = 4
+"""If so many workers in turn are lost with nothing measured, the job may be what ends them."""
 
 Result = TypeVar("Result")
 
@@ -40,6 +42,7 @@ class Crew:
         self._setup: dict[Link, list[Call]] = {}
         self._dismissed: set[Link] = set()
         self._error: TunerError | None = None
+        self._losses, self._losses_before = 0, dict[Link, int]()
         self.members(required=True)
 
     def __enter__(self) -> "Crew":
@@ -63,7 +66,9 @@ class Crew:
             not (ready := [link for link in self.fleet.links[:] if self._is_ready(link)])
             and required
         ):
-            self._setup = {link: c for link, c in self._setup.items() if link in self.fleet.links}
+            for link in [link for link in self._setup if link not in self.fleet.links]:
+                errors = (call.lost for call in self._setup[link] if call.lost)
+                self.dismiss(link, next(errors, WorkerLost()))
             if self._setup:
                 end = time.monotonic() + VACANCY_SECONDS
             elif self._error:
@@ -79,6 +84,12 @@ class Crew:
         self._error = lost.error
         if lost.error and not isinstance(lost.error, InputError):
             self._error = TunerError(f"On {link.name}: {lost.error}")
+        self._losses = max(self._losses, self._losses_before.get(link, 0) + 1)
+        if self._losses > _MOST_REPLACEMENTS and not lost.error:
+            raise TunerError(f"{self._losses} workers in turn were lost before any measured.")
+
+    def note_progress(self) -> None:
+        self._losses, self._losses_before = 0, {}
 
     def on_one_worker(self, work: Callable[[Link], Result]) -> Result:
         """In that worker's turn. If it is lost, another does the work."""
@@ -91,6 +102,7 @@ class Crew:
             except WorkerLost as lost:
                 self.dismiss(link, lost)
             else:
+                self.note_progress()
                 return result
 
     def _is_ready(self, link: Link) -> bool:
@@ -98,6 +110,7 @@ class Crew:
             if link in self._dismissed or not self._fits(link):
                 self._dismissed.add(link)
                 return False
+            self._losses_before[link] = self._losses
             self._setup[link] = [link.call("prepare", *self._preparation)]
             if self._opening:
                 self._setup[link].append(link.call("open", *self._opening))

@@ -101,7 +101,7 @@ class HeldJob:
         try:
             yield
         except BaseException as error:
-            stopped = isinstance(error, KeyboardInterrupt | GeneratorExit | Outage)
+            stopped = isinstance(error, KeyboardInterrupt | GeneratorExit | Outage | OSError)
             reason = None if stopped or isinstance(error, JobEnded) else str(error)
             # What stopped the job may stop this write too. Then the lease just lapses.
             with suppress(TunerError):

@@ -17,7 +17,7 @@ from tuner.workloads import Arguments, read_workloads
 _LONGEST_STEM = 48
 _SYSTEM_HEADERS = (
     r"std\w+|assert|complex|ctype|errno|features|float|limits|math|omp|signal|string|time"
-    r"|systolic_driver"
+    r"|systolic_driver|cuda\w*"
 )
 """A header of one of these names would hide the system's."""
 
@@ -30,6 +30,7 @@ class Exported:
     name: str
     source: Path
     header: Path
+    compiler: str
     flags: tuple[str, ...]
     link: tuple[str, ...]
     predicted: bool
@@ -43,7 +44,7 @@ def export(
     name: str | None = None,
     **query: Unpack[Query],
 ) -> list[Exported]:
-    """Writes `NAME.c` and `NAME.h` for each workload's best kernel.
+    """Writes `NAME.c`, or `NAME.cu`, and `NAME.h` for each workload's best kernel.
 
     `name` is the NAME of one workload, or the start of those of several. Nothing is written unless
     all have a kernel, and only files that an export made are replaced.
@@ -55,16 +56,16 @@ def export(
     files: dict[Path, str] = {}
     for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
         schedule, target = found.result.schedule, found.target
-        code, source = (
-            backend_of(target).standalone(parsed, schedule, target, stem),
-            folder / f"{stem}.c",
-        )
+        code = backend_of(target).standalone(parsed, schedule, target, stem)
+        source = folder / f"{stem}{code.suffix}"
         header, checked = source.with_suffix(".h"), check_if_runnable(parsed, found)
         files |= {source: code.source, header: code.header}
         files |= {folder / file: text for file, text in code.shared.items()}
         paths, predicted = (source, header), found.result.predicted
         exported.append(
-            Exported(parsed.name, stem, *paths, code.flags, code.link, predicted, checked)
+            Exported(
+                parsed.name, stem, *paths, code.compiler, code.flags, code.link, predicted, checked
+            )
         )
     try:
         for path in files:

@@ -52,8 +52,8 @@ class Extensions:
         return Extensions(tuple(map(pinned, dict.fromkeys(intrinsics))), templates, required)
 
     def apply(self, target: Target, *, require: bool = True) -> Target:
-        """A simulator runs its own commands, and nobody's C."""
-        extended = target if target.design else target.extended(self.intrinsics)
+        """Users' intrinsics are C for a processor, so other targets go without."""
+        extended = target.extended(self.intrinsics if target.kind == "cpu" else ())
         return extended.requiring(self.required) if self.required and require else extended
 
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from runners.cpu.hardware import detect
 from search_space.intrinsic import Intrinsic
 from search_space.matcher import paired
 from search_space.printing import Printer
@@ -13,7 +12,7 @@ from search_space.target import Target
 from search_space.templates.adapting import Workable, attempts, refusal
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
-from tuner.settings import choose_setting, target_of
+from tuner.settings import choose_setting, local_hardware, target_of
 from tuner.workloads import Argument, read_workload
 
 
@@ -51,7 +50,7 @@ def intrinsics(
     """
     parsed = None if workload is None else read_workload(workload)
     machine = Extensions.gather(plugin, intrinsic).apply(
-        target_of(choose_setting(detect(), target, 1))
+        target_of(choose_setting(local_hardware(target), target, 1))
     )
     listed = [i for i in machine.intrinsics.values() if machine.required in (None, i.name)]
     if not parsed:

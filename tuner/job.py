@@ -12,7 +12,7 @@ import msgspec
 
 from database import Part
 from runners.backends import backend_of
-from runners.cpu.harness import check_size
+from runners.harness import check_size
 from search_space.errors import InputError, suggest
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
@@ -26,7 +26,7 @@ from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
-from tuner.settings import MAX_THREADS, choose_setting, simulated, target_of, whole_number
+from tuner.settings import MAX_THREADS, choose_setting, kind_of, simulated, target_of, whole_number
 from tuner.workloads import Arguments, read_workloads
 
 _PROBED_POINTS = 4
@@ -166,6 +166,10 @@ class Job:
             trials=row.pop("max_trials"),
             **row,
         )
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.target, self.hardware)
 
     @property
     def parts(self) -> list[Part]:

@@ -5,8 +5,6 @@ from typing import Unpack
 from runners.backends import backend_of
 from runners.kernel import Kernel
 from search_space.errors import InputError
-from search_space.schedule import Schedule
-from search_space.target import Target
 from search_space.workload import Workload
 from tuner.queries import Answer, Query, answers
 from tuner.settings import require_runnable
@@ -21,7 +19,7 @@ def load(workload: Argument, **query: Unpack[Query]) -> Kernel:
     parsed = read_workload(workload)
     [found] = answers([parsed], **query)
     require_runnable(found.setting)
-    return checked_kernel(parsed, found.result.schedule, found.target)
+    return backend_of(found.target).checked_kernel(parsed, found.result.schedule, found.target)
 
 
 def check_if_runnable(workload: Workload, found: Answer) -> bool:
@@ -30,9 +28,5 @@ def check_if_runnable(workload: Workload, found: Answer) -> bool:
         require_runnable(found.setting)
     except InputError:
         return False
-    checked_kernel(workload, found.result.schedule, found.target)
+    backend_of(found.target).checked_kernel(workload, found.result.schedule, found.target)
     return True
-
-
-def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
-    return Kernel(workload, backend_of(target).checked_library(workload, schedule, target))

@@ -13,7 +13,7 @@ from tuner.settings import choose_setting, require_runnable
 
 def serves(machine: Machine, setting: Setting) -> bool:
     if setting.hardware.kind == SIMULATED:
-        return True
+        return machine.hardware.kind == "cpu"
     return (
         not machine.cannot_build
         and machine.hardware == setting.hardware
@@ -29,18 +29,22 @@ def all_problems(fleet: Fleet) -> list[str]:
 
 def place(fleet: Fleet, job: Job) -> tuple[Setting, list[Link]]:
     """The setting, and the workers that serve it. Among several kinds, this machine's is first."""
-    if job.simulated and fleet.links:
-        return choose_setting(job.simulated, job.target, job.threads), fleet.links
     target, threads, hardware = job.target, job.threads, job.hardware
+    if job.simulated and fleet.links:
+        setting = choose_setting(job.simulated, target, threads)
+        return setting, [link for link in fleet.links if serves(link.machine, setting)]
     kinds: dict[Hardware, list[Link]] = defaultdict(list)
-    for link in fleet.links:
+    for link in (link for link in fleet.links if link.machine.hardware.kind == job.kind):
         if not link.machine.cannot_build:
             kinds[link.machine.hardware].append(link)
         elif not fleet.is_remote:
             raise InputError(link.machine.cannot_build)
-    problems = "".join(f"\n  {problem}" for problem in all_problems(fleet))
+    problems = "".join(f"\n  {problem}" for problem in all_problems(fleet)) * fleet.is_remote
     if not kinds:
-        raise InputError(f"{fleet.name} has no node with a CPU that can run a worker.{problems}")
+        if not fleet.is_remote:
+            raise InputError(f"{fleet.problems[0]} Tune where there is one, by --ray or the queue.")
+        lacking = "GPU" if job.kind == "cuda" else "node with a CPU"
+        raise InputError(f"{fleet.name} has no {lacking} that can run a worker.{problems}")
     if hardware not in (None, *(names := [kind.name for kind in kinds])):
         hint = f"It has {', '.join(names)}."
         hint += " Reach other machines with --ray, or by the queue." * (not fleet.is_remote)
@@ -48,7 +52,7 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[Link]]:
     able, refusals = {}, []
     for kind in (kind for kind in kinds if hardware in (None, kind.name)):
         cores = [link.machine.cores for link in kinds[kind]]
-        setting = choose_setting(kind, target, threads or min(cores))
+        setting = choose_setting(kind, target, threads or (min(cores) if job.kind == "cpu" else 1))
         try:
             require_runnable(setting, kind)
             if setting.threads > max(cores):

@@ -1,15 +1,17 @@
 """Questions to the database. None of them writes to it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from database import Best, Location, Store, Task
+from runners.cuda.hardware import cards
 from search_space.errors import InputError, NotFoundError
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
-from search_space.records import SIMULATED, Setting
+from search_space.records import SIMULATED, Hardware, Setting
 from search_space.target import Target
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
@@ -64,7 +66,7 @@ def answers(
 ) -> list[Answer]:
     extensions, found = Extensions.gather(plugin, intrinsic), []
     with Store(db) as store:
-        asked = choose_setting(find_hardware(hardware, store), target, threads)
+        asked = choose_setting(find_hardware(hardware, store, target), target, threads)
         for workload in workloads:
             tasks = store.tasks(workload=workload)
             setting = _as_tuned(store, asked, tasks) if hardware and not threads else asked
@@ -99,17 +101,24 @@ def _all_results(
         raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
     extensions = Extensions.gather(plugin, intrinsic)
     with Store(db) as store:
-        setting = choose_setting(find_hardware(hardware, store), target or "cpu", threads)
+        machine = find_hardware(hardware, store, target or "cpu")
+        setting = choose_setting(machine, target or "cpu", threads)
         return [
             result_of(parse(task.text, name=task.name), task.setting, found)
             for task in store.tasks(machine=setting.hardware if target or hardware else None)
-            if (
-                task.setting.hardware == setting.hardware or task.setting.hardware.kind == SIMULATED
-            )
+            if (task.setting.hardware == machine or _is_here(task.setting.hardware))
             and (target is None or task.setting.target == setting.target)
             and (threads is None or task.setting.threads == setting.threads)
             and (found := _best_served(store, task, extensions))
         ]
+
+
+def _is_here(hardware: Hardware) -> bool:
+    """Whether it is a simulator, or one of this machine's GPUs."""
+    with suppress(InputError):
+        if hardware.kind == "cuda":
+            return hardware in (card.hardware for card in cards())
+    return hardware.kind == SIMULATED
 
 
 def _best_served(store: Store, task: Task, extensions: Extensions) -> Best | None:
@@ -160,6 +169,6 @@ def _find_best(
 
 
 def describe(setting: Setting | Result) -> str:
-    if setting.target.startswith(SIMULATED):
+    if not setting.target.startswith("cpu"):
         return setting.target
     return f"{setting.target} with {setting.threads} thread{'s' * (setting.threads > 1)}"

@@ -23,8 +23,10 @@ _POLL_SECONDS = 0.25
 def submit(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOptions]) -> int:
     """Queues a job for `serve`, and gives its number. The options are those of `tune`."""
     job = Job.plan(workload, **options)
+    # Whether a job suits a GPU does not depend on which, so any will do here.
+    target = "cuda:sm_80" if job.target == "cuda" else job.target
     with Store(db) as store:
-        hardware = job.simulated or find_hardware(job.hardware, store)
+        hardware = job.simulated or find_hardware(job.hardware, store, target)
     setting = choose_setting(hardware, job.target, job.threads or 1)
     if job.hardware:
         require_runnable(setting, hardware)
@@ -55,7 +57,11 @@ def resumed(
             job = Job.stored(store.queue.parts(number), record.options, extensions)
         except InputError as error:
             raise InputError(f"Job {number} cannot be resumed. {error}") from None
-    with open_fleet(ray) as fleet, Crew(fleet, job) as crew, Store(db, writable=True) as store:
+    with (
+        open_fleet(ray, job.kind == "cuda") as fleet,
+        Crew(fleet, job) as crew,
+        Store(db, writable=True) as store,
+    ):
         if not (held := HeldJob.claim(store, record, job.pinned(crew.setting).options)):
             raise InputError(f"Another driver has just taken job {number}.")
         with held.running():

@@ -48,7 +48,11 @@ def run(job: Job, db: Location, report: Report = lambda _: None, ray: str | None
     with Store(db):
         pass  # A database that cannot be used is reported before any worker starts.
     # A job that no worker can serve leaves the database as it was.
-    with open_fleet(ray) as fleet, Crew(fleet, job) as crew, Store(db, writable=True) as store:
+    with (
+        open_fleet(ray, job.kind == "cuda") as fleet,
+        Crew(fleet, job) as crew,
+        Store(db, writable=True) as store,
+    ):
         held = HeldJob.start(store, job.parts, job.pinned(crew.setting).options)
         with held.running():
             yield from Run(job, held, crew, report).results()

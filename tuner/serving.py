@@ -1,12 +1,13 @@
 """A server: it runs the queue's jobs, oldest first, with the plugins that it was started with."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
-from database import DatabaseError, JobRecord, JobState, Location, Store
+from database import JobRecord, JobState, Location, Store
 from runners.fleet import Fleet, open_fleet
-from search_space.errors import InputError, TunerError
+from search_space.errors import InputError, Outage, TunerError
 from tuner.crew import Crew
 from tuner.drivers import LEASE_SECONDS, HeldJob, current_state, this_machine
 from tuner.extensions import Extensions, Plugins
@@ -15,6 +16,8 @@ from tuner.results import TuneResult
 from tuner.running import Report, Results, Run
 
 _POLL_SECONDS = 0.5
+_REST_SECONDS = 10.0
+"""How long a server leaves a job that its own disk, cluster or database has stopped."""
 _LEAST_LEASE_SECONDS = 1.0
 _MOST_LAPSES = 3
 """A job that has lost this many servers in a row without a trial may be what ends them."""
@@ -46,14 +49,14 @@ def served(
     if (seconds := duration("lease", lease) or LEASE_SECONDS) < _LEAST_LEASE_SECONDS:
         raise InputError(f"A lease lasts at least {_LEAST_LEASE_SECONDS:.0f} s, not {lease}.")
     extensions = Extensions.gather(plugin)
-    with Store(db, writable=True) as store, open_fleet(ray) as fleet:
+    with Store(db, writable=True) as store, open_fleet(ray, gpus=True) as fleet:
         say(f"serving {store.name}")
         server = _Server(store, fleet, extensions, seconds, report, say)
         while True:
             try:
                 if (yield from server.run_next()):
                     continue
-            except DatabaseError as error:
+            except (Outage, OSError) as error:
                 if until_idle:
                     raise
                 say(str(error))
@@ -75,28 +78,34 @@ class _Server:
         self._store, self._fleet, self._extensions, self._lease = store, fleet, extensions, lease
         self._report, self._say = report, say
         self._links: list[object] = []
-        self._passed_over: set[int] = set()
+        self._passed_over_until: dict[int, float] = {}
 
     def run_next(self) -> Generator[TuneResult, None, bool]:
         """Whether there was a job that it could run."""
         for record in self._candidates():
             try:
-                job = Job.stored(
-                    self._store.queue.parts(record.id), record.options, self._extensions
-                )
-                crew = Crew(self._fleet, job)
-            except DatabaseError:
+                if (yield from self._try(record)):
+                    return True
+            except (Outage, OSError):
+                self._passed_over_until[record.id] = time.monotonic() + _REST_SECONDS
                 raise
-            except TunerError as error:
-                self._passed_over.add(record.id)
-                self._say(f"job {record.id} is left for another server. {error}")
-                continue
-            with crew:
-                options = job.pinned(crew.setting).options
-                if held := HeldJob.claim(self._store, record, options, self._lease):
-                    yield from self._run(record, Run(job, held, crew, self._report))
-            return True
         return False
+
+    def _try(self, record: JobRecord) -> Generator[TuneResult, None, bool]:
+        try:
+            job = Job.stored(self._store.queue.parts(record.id), record.options, self._extensions)
+            crew = Crew(self._fleet, job)
+        except Outage:
+            raise
+        except TunerError as error:
+            self._passed_over_until[record.id] = math.inf
+            self._say(f"job {record.id} is left for another server. {error}")
+            return False
+        with crew:
+            options = job.pinned(crew.setting).options
+            if held := HeldJob.claim(self._store, record, options, self._lease):
+                yield from self._run(record, Run(job, held, crew, self._report))
+        return True
 
     def _candidates(self) -> Iterator[JobRecord]:
         """A job that was passed over gets another look when the workers change."""
@@ -104,9 +113,10 @@ class _Server:
         if self._links != self._fleet.links:
             for hardware in {link.machine.hardware for link in self._fleet.links}:
                 self._store.add_hardware(hardware)
-            self._links, self._passed_over = [*self._fleet.links], set()
+            self._links, self._passed_over_until = [*self._fleet.links], {}
         for record in self._store.queue.waiting(this_machine()):
-            if record.id not in self._passed_over and current_state(record) is not JobState.RUNNING:
+            is_due = self._passed_over_until.get(record.id, 0) < time.monotonic()
+            if is_due and current_state(record) is not JobState.RUNNING:
                 yield record
 
     def _run(self, record: JobRecord, run: Run) -> Results:
@@ -119,7 +129,8 @@ class _Server:
                 if record.holder and record.lapses + 1 >= _MOST_LAPSES:
                     raise TunerError(f"{_MOST_LAPSES} servers died on it before storing a trial.")
                 yield from results
-        except DatabaseError:
+        except (Outage, OSError):
+            self._say(f"job {record.id} goes back to the queue")
             raise
         except Exception as error:  # One job's fault must not end the service.
             self._say(f"job {record.id} stopped: {error}")

@@ -1,11 +1,15 @@
 """What `--target`, `--threads` and `--hardware` mean."""
 
+import re
+
 from database import Store
 from runners.cpu.hardware import detect, instruction_set, runnable, usable_cores
+from runners.cuda import hardware as gpus
 from runners.simulator.description import design_of, hardware_of, read_design
 from search_space.cpu import INSTRUCTION_SETS, cpu_target
+from search_space.cuda import cuda_target
 from search_space.errors import InputError, suggest
-from search_space.records import SIMULATED, Hardware, Setting
+from search_space.records import NVIDIA, SIMULATED, Hardware, Setting
 from search_space.systolic import DESIGNS, systolic_target
 from search_space.target import Target
 
@@ -20,10 +24,35 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     return number
 
 
-def find_hardware(name: str | None, store: Store) -> Hardware:
-    """This machine's, or the stored hardware of that name."""
+def kind_of(target: str, hardware: str | None = None) -> str:
+    """A target that is left at its default follows the hardware's name."""
+    if target == "cpu" and str(hardware).startswith(f"{NVIDIA}-"):
+        return "cuda"
+    return str(target).partition(":")[0]
+
+
+def simulated(target: str) -> Hardware | None:
+    """The hardware that a `--target` describes, if it is a simulator. Raises if it is no target."""
+    if kind_of(target) == SIMULATED:
+        return hardware_of(read_design(target))
+    if kind_of(target) != "cuda":
+        instruction_set(target, detect())
+    elif not re.fullmatch(r"cuda(:sm_\d+)?", target):
+        gpus.usual_gpu(target)
+    return None
+
+
+def local_hardware(target: str) -> Hardware:
+    """What a target runs on here."""
+    return simulated(target) or (
+        gpus.local_hardware(target) if kind_of(target) == "cuda" else detect()
+    )
+
+
+def find_hardware(name: str | None, store: Store, target: str = "cpu") -> Hardware:
+    """The stored hardware of that name; or without one, the target's own here."""
     if name is None:
-        return detect()
+        return local_hardware(target)
     built_in = map(hardware_of, DESIGNS.values())
     known = {hardware.name: hardware for hardware in (detect(), *built_in, *store.hardware())}
     if name not in known:
@@ -31,29 +60,32 @@ def find_hardware(name: str | None, store: Store) -> Hardware:
     return known[name]
 
 
-def simulated(target: str) -> Hardware | None:
-    """The hardware that a `--target` describes, if it is a simulator."""
-    if str(target).partition(":")[0] != SIMULATED:
-        instruction_set(target, detect())
-        return None
-    return hardware_of(read_design(target))
-
-
 def choose_setting(hardware: Hardware, target: str, threads: int | None) -> Setting:
-    """Simulated hardware has one target, and a simulator's target is its own hardware."""
+    """Plain `cpu`, the default, is the best target of any hardware."""
     count = None if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
-    hardware = hardware if hardware.kind == SIMULATED else simulated(target) or hardware
-    if hardware.kind != SIMULATED:
+    if kind_of(target) not in ("cpu", hardware.kind):
+        simulated(target)
+        raise InputError(f"The hardware {hardware.name} has no target '{target}'.")
+    if hardware.kind == "cpu":
         name = instruction_set(target, hardware).target_name
         return Setting(hardware, name, count or usable_cores())
     if count not in (None, 1):
-        raise InputError(f"A simulated array is driven by one thread, not {count}.")
-    return Setting(hardware, design_of(hardware).target_name, 1)
+        raise InputError(f"A GPU or a simulated array is driven by one thread, not {count}.")
+    if hardware.kind == SIMULATED:
+        return Setting(hardware, design_of(hardware).target_name, 1)
+    return Setting(
+        hardware, gpus.gpu_of(hardware, "cuda" if target == "cpu" else target).target_name, 1
+    )
 
 
 def require_runnable(setting: Setting, processor: Hardware | None = None) -> None:
-    """Raises unless the processor, by default this machine's, can run the setting's kernels."""
-    if setting.hardware.kind == SIMULATED:
+    """Raises unless the processor or GPU, by default this machine's, can run such kernels."""
+    if setting.hardware.kind == "cuda":
+        own = gpus.gpu_of(processor or gpus.cards()[0].hardware)
+        wanted = gpus.gpu_of(setting.hardware, setting.target)
+        if wanted.architecture > own.architecture or wanted.shared_bytes > own.shared_bytes:
+            raise InputError(f"This GPU cannot run {setting.target}. It runs {own.target_name}.")
+    if setting.hardware.kind != "cpu":
         return
     processor = processor or detect()
     if INSTRUCTION_SETS[setting.target] not in (sets := runnable(processor)):
@@ -68,14 +100,12 @@ def require_runnable(setting: Setting, processor: Hardware | None = None) -> Non
 
 def is_known(setting: Setting) -> bool:
     """A later release may have stored targets that this one lacks."""
-    return setting.hardware.kind == SIMULATED or setting.target in INSTRUCTION_SETS
+    return setting.hardware.kind != "cpu" or setting.target in INSTRUCTION_SETS
 
 
 def settings_of(hardware: Hardware) -> list[Setting]:
     """One for each target that it runs, best first."""
-    names = (
-        [SIMULATED] if hardware.kind == SIMULATED else [i.target_name for i in runnable(hardware)]
-    )
+    names = [isa.target_name for isa in runnable(hardware)] if hardware.kind == "cpu" else ["cpu"]
     return [choose_setting(hardware, name, 1) for name in names]
 
 
@@ -83,6 +113,8 @@ def target_of(setting: Setting) -> Target:
     """An instruction set that the hardware lacks is described with all its extensions."""
     if setting.hardware.kind == SIMULATED:
         return systolic_target(design_of(setting.hardware))
+    if setting.hardware.kind == "cuda":
+        return cuda_target(gpus.gpu_of(setting.hardware, setting.target))
     isa, hardware = INSTRUCTION_SETS[setting.target], setting.hardware
     present = hardware.features if isa in runnable(hardware) else isa.extensions
     return cpu_target(isa, setting.threads, hardware.caches, isa.extensions.intersection(present))

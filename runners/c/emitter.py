@@ -46,18 +46,18 @@ class Emitted:
 
 
 def emit(program: Program, dialect: str, names: tuple[str, str], *, readable: bool) -> Emitted:
-    emitter = _Emitter(program, readable)
+    emitter = Emitter(program, readable)
     prepare = emitter.function(names[0], program.prepare)
     functions = f"{prepare}\n\n{emitter.function(names[1], program.run)}\n"
     sources = list(dict.fromkeys(text for each in program.intrinsics for text in each.sources))
     helpers = definitions("\n".join([*sources, functions]), dialect)
     parts = [*helpers, *sources, "", functions]
     parameters = program.inputs + program.outputs
-    used = frozenset(_tensors(program.run)).intersection(parameters)
+    used = frozenset(tensors_of(program.run)).intersection(parameters)
     return Emitted("\n".join(parts), parameters, used, emitter.memory, program.alignments)
 
 
-def _tensors(block: Block) -> Iterator[Tensor]:
+def tensors_of(block: Block) -> Iterator[Tensor]:
     for statement in statements(block):
         values = []
         if isinstance(statement, Store):
@@ -72,12 +72,16 @@ def _tensors(block: Block) -> Iterator[Tensor]:
         yield from (load.tensor for value in values for load in loads(value))
 
 
-class _Emitter:
+class Emitter:
+    """For a processor. A dialect overrides how values, buffers and unrolled loops are written."""
+
+    values_class = Values
+
     def __init__(self, program: Program, readable: bool):
         self.program = program
         self.memory = plan_memory(program)
         self.names = Names(readable)
-        self.values = Values(self.names, program.exact)
+        self.values = self.values_class(self.names, program.exact)
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
         self.loaded: dict[str, str] | None = None
@@ -90,13 +94,13 @@ class _Emitter:
         parameters = [f"const {self._pointer(tensor)}" for tensor in program.inputs]
         parameters += map(self._pointer, program.outputs)
         parameters += ["char *prepared", "char *scratch", "int threads"]
-        used = set(_tensors(body))
+        used = set(tensors_of(body))
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
         lines += self._block(body, None)
         if lines and any(intrinsic.is_exclusive for intrinsic in program.intrinsics):
-            lines = ["#pragma omp critical", "{", *_indent(lines), "}"]
+            lines = ["#pragma omp critical", "{", *indent(lines), "}"]
         return "\n".join(
-            [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *_indent(lines), "}"]
+            [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *indent(lines), "}"]
         )
 
     def _pointer(self, tensor: Tensor) -> str:
@@ -149,14 +153,14 @@ class _Emitter:
         name = self.names.open(loop.var)
         self.values.indices.forget()
         count = self.values.indices.operand(loop.count)
-        header = f"for (i64x1 {name} = 0; {name} < {count}; {name}++) {{"
+        header = f"for ({self.values.indices.kind} {name} = 0; {name} < {count}; {name}++) {{"
         inner = (
             self._loops(loops[1:], prologue)
             if loops[1:]
             else prologue + self._block(loop.body, None)
         )
         self.names.close(loop.var)
-        return [header, *_indent(inner), "}"]
+        return [header, *indent(inner), "}"]
 
     def _unrolled(self, loop: For) -> list[str]:
         lines, indices = [], self.values.indices
@@ -202,9 +206,9 @@ class _Emitter:
         then = self._block(statement.then, inner)
         if not conditions:
             return then
-        lines = [f"if ({self.values.test(conditions)}) {{", *_indent(then)]
+        lines = [f"if ({self.values.test(conditions)}) {{", *indent(then)]
         if statement.otherwise:
-            lines += ["} else {", *_indent(self._block(statement.otherwise, lanes))]
+            lines += ["} else {", *indent(self._block(statement.otherwise, lanes))]
         return [*lines, "}"]
 
     def _allocate(self, statement: Allocate) -> list[str]:
@@ -217,7 +221,7 @@ class _Emitter:
             declaration = f"__auto_type {self.names(buffer)} = ({statement.address});"
         else:
             declaration = self._view(buffer, self.arena)
-        return ["{", *_indent([declaration, *self._block(statement.body, None)]), "}"]
+        return ["{", *indent([declaration, *self._block(statement.body, None)]), "}"]
 
     def _invoke(self, statement: Invoke, lanes: Lanes | None) -> list[str]:
         lines, texts = [], {}
@@ -244,14 +248,14 @@ class _Emitter:
         code, is_one_call = _pattern(statement.code)
         if is_one_call:
             return [*lines, code.format_map(texts)]
-        return [*lines, "{", *_indent(code.format_map(texts).splitlines()), "  ;", "}"]
+        return [*lines, "{", *indent(code.format_map(texts).splitlines()), "  ;", "}"]
 
 
 @lru_cache(maxsize=256)
 def _pattern(code: str) -> tuple[str, bool]:
     """An intrinsic's code as a format string, and whether it is just a call."""
     template = Template(dedent(code).strip())
-    is_one_call = bool(re.fullmatch(r"\w+\([^;\n]*\);?", template.template))
+    is_one_call = bool(re.fullmatch(r"[\w<>$]+\([^;\n]*\);?", template.template))
     marked = template.substitute({name: f"\0{name}\1" for name in template.get_identifiers()})
     text = marked.translate({0: "{", 1: "}", ord("{"): "{{", ord("}"): "}}"})
     return (text.rstrip(";") + ";" if is_one_call else text), is_one_call
@@ -284,5 +288,5 @@ def _only_stores(loop: For) -> bool:
     )
 
 
-def _indent(lines: list[str]) -> list[str]:
+def indent(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]

@@ -17,6 +17,8 @@ static inline $T mod_$T($T a, $T b) { return (a % b + b) % b; }
 //: div
 static inline $T div_$T($T a, $T b) { return (a - mod_$T(a, b)) / b; }
 
+//: splat .*/cuda
+#define splat_$T(x) (($S)(x))
 //: splat
 #define splat_$T(x) (($S)(x) - ($T){0})
 //: select .*x1/
@@ -123,6 +125,8 @@ static inline void store_part_$T($S *p, $T v, i64x1 low, i64x1 high) {
   __asm__ volatile("fmla %0.$N$letter, %1.$N$letter, %2.$N$letter" : "+w"(c) : "w"(a), "w"(b))
 //: add_product
 #define add_product_$T(c, a, b) ((c) += (a) * (b))
+//: fma .*/cuda
+static inline $T fma_$T($T a, $T b, $T c) { return fmaf(a, b, c); }
 //: fma f32x8/avx
 static inline $T fma_$T($T a, $T b, $T c) { return __builtin_ia32_vfmaddps256(a, b, c); }
 //: fma
@@ -167,6 +171,8 @@ static inline $T maximum_$T($T a, $T b) { return select_$T(a < b, b, a); }
 static inline $T minimum_$T($T a, $T b) { return select_$T(a > b, b, a); }
 //: abs f
 static inline $T abs_$T($T x) { return from_bits_$T(bits_$T(x) & ~bits_$T(splat_$T(-0.0))); }
+//: abs .*/cuda
+static inline $T abs_$T($T x) { return x < 0 ? ($T)(0u - x) : x; }
 //: abs
 static inline $T abs_$T($T x) { return select_$T(x < 0, -x, x); }
 
@@ -277,6 +283,14 @@ static inline f32x$N round_to_odd_$T($T v) {
   for (int lane = 0; lane < $N; lane++) result[lane] = round_to_odd_$S(v[lane]);
   return result;
 }
+//: from_bf16 .*/cuda
+static inline $T from_bf16_$T(bf16x1 x) { return from_bits_$T((i32x1)((unsigned)x << 16)); }
+//: to_bf16 .*/cuda
+static inline bf16x1 to_bf16_$T($T x) { bf16x1 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+//: from_f16 .*/cuda
+static inline $T from_f16_$T(f16x1 x) { $T y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+//: to_f16 .*/cuda
+static inline f16x1 to_f16_$T($T x) { f16x1 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 //: from_bf16
 static inline $T from_bf16_$T(bf16x$N x) { return from_bits_$T(widen_bf16x$N(x) * 65536); }
 //: to_bf16
@@ -308,9 +322,9 @@ static inline f16x$N to_f16_$T($T x) {
 }
 
 //: precise_exp,precise_log,precise_tanh .*x1/
-static inline $T ${name}_$T($T x) { return __builtin_$base(x); }
+static inline $T ${name}_$T($T x) { return __builtin_$base((f64x1)x); }
 //: precise_sigmoid .*x1/
-static inline $T precise_sigmoid_$T($T x) { return 1 / (1 + __builtin_exp(-x)); }
+static inline $T precise_sigmoid_$T($T x) { return 1 / (1 + __builtin_exp(-(f64x1)x)); }
 //: precise_gelu .*x1/
 static inline $T precise_gelu_$T($T x) {
   return x < -40 ? 0 : 0.5 * x * __builtin_erfc(x * -0.70710678118654752);

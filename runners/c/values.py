@@ -34,10 +34,13 @@ _WITH_A_LIMIT = {"maximum": "greater", "minimum": "lesser"}
 
 
 class CIndices(IndexPrinter):
-    """`unrolled` holds the current value of each unrolled loop's variable."""
+    """`unrolled` holds the current value of each unrolled loop's variable. Indices have the type
+    `kind`, and `largest` is the most that any so far can reach.
+    """
 
     def __init__(self, names: Names):
         super().__init__(names)
+        self.kind, self.largest = "i64x1", 0
         self.unrolled: dict[Var, Index] = {}
         self._split: dict[int, tuple[Index, str, list[tuple[Var, int]]]] = {}
 
@@ -48,6 +51,7 @@ class CIndices(IndexPrinter):
     def index(self, index: Index) -> str:
         # An unrolled body prints the same expressions again and again, but for their constants.
         if not (known := self._split.get(id(index))):
+            self.largest = max(self.largest, *map(abs, index.bounds))
             moving = [
                 (a, w) for a, w in index.terms.items() if isinstance(a, Var) and a in self.unrolled
             ]
@@ -69,7 +73,7 @@ class CIndices(IndexPrinter):
     def operation(self, op: Op) -> str:
         if op.op in ("min", "max") or (op.op in ("//", "%") and op.left.bounds[0] < 0):
             name = {"//": "div", "%": "mod"}.get(op.op, op.op)
-            return f"{name}_i64x1({self.index(op.left)}, {self.index(op.right)})"
+            return f"{name}_{self.kind}({self.index(op.left)}, {self.index(op.right)})"
         return f"{self.operand(op.left)} {op.op.replace('//', '/')} {self.operand(op.right)}"
 
 

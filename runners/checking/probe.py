@@ -41,6 +41,16 @@ class Probe:
         nan = np.isnan(expected)
         return np.where(nan, 0, np.nan) if nan.any() else np.asarray(np.nan)
 
+    def harm(self, arrays: Arrays, margins_are_intact: bool) -> Outcome | None:
+        """What a kernel has changed that it should have left alone."""
+        for tensor in self.workload.inputs:
+            bits = f"u{tensor.dtype.size}"
+            if not np.array_equal(arrays[tensor].view(bits), self.arrays[tensor].view(bits)):
+                return Outcome(Status.WRONG, reason=f"the input '{tensor.name}' was changed")
+        if not margins_are_intact:
+            return Outcome(Status.WRONG, reason="memory outside the tensors was written")
+        return None
+
     def fault(self, outputs: Arrays) -> Outcome | None:
         """What is wrong with a kernel's outputs, if anything."""
         for tensor, expected in self.expected.items():

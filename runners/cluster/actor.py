@@ -16,17 +16,17 @@ def code_digest() -> str:
     files = (
         path for package in ("runners", "search_space") for path in (root / package).rglob("*")
     )
-    sources = sorted(path for path in files if path.suffix in (".py", ".c", ".h"))
+    sources = sorted(path for path in files if path.suffix in (".py", ".c", ".h", ".cuh"))
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class Actor:
-    def __init__(self, worker_class: str, cores: int, digest: str):
+    def __init__(self, worker_class: str, cores: int, gpu: int | None, digest: str):
         if digest != code_digest():
             raise TunerError("its tensor-tuner is not the same as the driver's")
         with suppress(PermissionError):  # Ray lowers its workers' priority, which would add noise.
             os.setpriority(os.PRIO_PROCESS, 0, 0)
-        self._worker = pkgutil.resolve_name(worker_class)(cores)
+        self._worker = pkgutil.resolve_name(worker_class)(cores, gpu)
 
     def call(self, payload: bytes) -> bytes:
         method, arguments = pickle.loads(payload)

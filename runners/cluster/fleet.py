@@ -39,7 +39,9 @@ class RayFleet(Fleet):
 
     is_remote = True
 
-    def __init__(self, address: str, worker_class: str = "runners.worker:Worker", copies: int = 1):
+    def __init__(
+        self, address: str, gpus: bool, worker_class: str = "runners.worker:Worker", copies: int = 1
+    ):
         check_address(address)
         self.name = "This machine" if address == "local" else f"The Ray cluster at {address}"
         self.links, self._remotes, self._ready = [], dict[int, _Remote](), False
@@ -47,7 +49,7 @@ class RayFleet(Fleet):
         self._folder, self._checked = private_folder(), 0.0
         self._channel, far_end = Pipe()
         with far_end:
-            arguments = far_end.fileno(), address, self._folder, worker_class, copies
+            arguments = far_end.fileno(), address, self._folder, worker_class, copies, int(gpus)
             variables = environment(address, self._folder)
             self._gateway = start_child(
                 "runners.cluster.gateway", arguments, arguments[:1], variables, self._folder

@@ -45,10 +45,14 @@ class _Held:
 
 
 class Gateway:
-    """`events` are run in order, by one thread. `copies` is the number of actors on each node."""
+    """`events` are run in order, by one thread. Each node gets so many `copies` of an actor, and
+    with `gpus`, one for each of those.
+    """
 
-    def __init__(self, channel: Connection, folder: str, worker_class: str, copies: int):
-        self._channel, self._folder = channel, folder
+    def __init__(
+        self, channel: Connection, folder: str, worker_class: str, copies: int, gpus: bool
+    ):
+        self._channel, self._folder, self._gpus = channel, folder, gpus
         self._worker_class, self._copies, self._digest = worker_class, copies, code_digest()
         self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._seats: dict[tuple[str, int], _Seat] = {}
@@ -79,7 +83,11 @@ class Gateway:
 
         options: dict[str, Any] = {"log_to_driver": False}
         if address == "local":
-            options |= {"num_cpus": usable_cores(), "num_gpus": 0, "include_dashboard": False}
+            options |= {
+                "num_cpus": usable_cores(),
+                "num_gpus": None if self._gpus else 0,
+                "include_dashboard": False,
+            }
             options |= {"object_store_memory": _STORE_BYTES, "_temp_dir": self._folder}
         context = ray.init(address, **options)
         self._own_node = None if "://" in address else context.address_info["node_id"]  # type: ignore[attr-defined]
@@ -111,25 +119,28 @@ class Gateway:
 
     def _seat(self, nodes: list[dict[str, Any]]) -> None:
         usable = {n["NodeID"]: n for n in nodes if n["Alive"] and n["Resources"].get("CPU", 0) >= 1}
-        for (node, _), seat in self._seats.items():
-            if node not in usable and seat.worker is not None:
+        for (name, _), seat in self._seats.items():
+            if name not in usable and seat.worker is not None:
                 self._drop(seat.worker, "its node was lost")
-        for node, copy in itertools.product(usable, range(self._copies)):
-            seat = self._seats.setdefault((node, copy), _Seat())
-            if seat.worker is None and time.monotonic() > seat.rests_until:
-                self._start(seat, usable[node])
+        for name, node in usable.items():
+            gpus = int(node["Resources"].get("GPU", 0)) * self._gpus
+            for number in range(-self._copies, gpus):
+                seat = self._seats.setdefault((name, number), _Seat())
+                if seat.worker is None and time.monotonic() > seat.rests_until:
+                    self._start(seat, node, number if number >= 0 else None)
 
-    def _start(self, seat: _Seat, node: dict[str, Any]) -> None:
+    def _start(self, seat: _Seat, node: dict[str, Any], gpu: int | None) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        # It reserves no CPU: jobs that share a machine take turns, as they do without Ray.
+        # It reserves nothing: jobs that share a machine take turns, as they do without Ray.
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         placed = self._actor_class.options(num_cpus=0, scheduling_strategy=place)
-        actor = placed.remote(self._worker_class, int(node["Resources"]["CPU"]), self._digest)
+        actor = placed.remote(self._worker_class, int(node["Resources"]["CPU"]), gpu, self._digest)
         seat.worker = worker = next(self._numbers)
         seat.failures += 1
         self._held[worker] = _Held(actor, seat)
-        self._send(Joined(worker, node["NodeManagerAddress"], node["NodeID"] == self._own_node))
+        name = node["NodeManagerAddress"] + f", GPU {gpu}" * (gpu is not None)
+        self._send(Joined(worker, name, node["NodeID"] == self._own_node))
         self._relay(Request(worker, _DESCRIBE))
 
     def _relay(self, request: Request) -> None:
@@ -174,5 +185,5 @@ def _cause(error: BaseException) -> str:
 
 
 def serve() -> None:
-    channel, address, folder, worker_class, copies = sys.argv[1:6]
-    Gateway(Connection(int(channel)), folder, worker_class, int(copies)).run(address)
+    channel, address, folder, worker_class, copies, gpus = sys.argv[1:7]
+    Gateway(Connection(int(channel)), folder, worker_class, int(copies), gpus == "1").run(address)

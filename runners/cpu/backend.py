@@ -8,16 +8,17 @@ from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.library import Library
 from runners.cpu.source import Source, loadable_source, own_intrinsics, readable_source
+from runners.host_kernel import HostKernel
+from runners.kernel import Kernel
 from runners.linking import note_loading
-from search_space.errors import TunerError
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
 
 if TYPE_CHECKING:
+    from runners.backends import Workplace
     from runners.cpu.harness import Harness
     from runners.cpu.standalone import Standalone
-    from runners.shipment import Shipment
 
 readable = readable_source
 
@@ -26,14 +27,14 @@ def toolchain(compiler: str) -> str:
     return compiler
 
 
-def prepare(target: Target, shipment: Shipment) -> None:
+def prepare(target: Target, place: Workplace) -> None:
     from runners.cpu.harness import runtime_library
     from runners.verification import verify_intrinsics
 
-    shipment.unpack()
+    place.shipment.unpack()
     runtime_library(find_compiler())
     names = [target.required] if target.required else target.intrinsics
-    verify_intrinsics(target, names, shipment.relocated)
+    verify_intrinsics(target, names, place.shipment.relocated)
 
 
 def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
@@ -45,26 +46,24 @@ def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool 
     return made
 
 
-def harness(workload: Workload, target: Target, cores: int, shipment: Shipment) -> Harness:
+def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
     from runners.cpu.harness import Harness
 
-    return Harness(workload, cores, shipment.relocated)
+    return Harness(workload, place.cores, place.shipment.relocated)
 
 
-def checked_library(workload: Workload, schedule: Schedule, target: Target) -> Library:
+def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
     made = loadable_source(workload, schedule, target)
     note_loading(own_intrinsics(schedule, target))
     if path := cache.find(cache.vetted(workload, made, find_compiler())):
-        return Library(path, made.signature)
-    from runners.cpu.harness import Harness, check_size
+        return HostKernel(workload, Library(path, made.signature))
+    from runners.cpu.harness import Harness
+    from runners.harness import check_size
     from runners.turns import machine_turn
 
     check_size(workload)
     with machine_turn(), Harness(workload) as bench:
-        if reason := bench.vet(build := bench.build(made)).reason:
-            raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
-        bench.keep(build)
-        return Library(build.path, made.signature)
+        return HostKernel(workload, Library(bench.checked(made), made.signature))
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:

@@ -53,7 +53,7 @@ def instruction_set(target: str, hardware: Hardware) -> InstructionSet:
     if target == "cpu":
         return runnable(hardware)[0]
     if target not in INSTRUCTION_SETS:
-        known = ["cpu", *INSTRUCTION_SETS, "sim", "sim:gemmini"]
+        known = ["cpu", *INSTRUCTION_SETS, "cuda", "sim", "sim:gemmini"]
         raise InputError(f"There is no target '{target}'. {suggest(target, known)}")
     return INSTRUCTION_SETS[target]
 

@@ -1,55 +1,18 @@
-"""Builds one workload's kernels on all cores, then checks and times them one by one."""
+"""The harness for this machine's processor and its C compiler."""
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Self
+from typing import Any
 
-from runners.children import temporary_folder
 from runners.cpu import cache
 from runners.cpu.compiler import BuildError, Compiler, find_compiler
-from runners.cpu.hardware import usable_cores, usable_memory
+from runners.cpu.hardware import usable_cores
 from runners.cpu.source import Source
-from runners.sandbox import Resident, SandboxFailure
-from search_space.errors import InputError
-from search_space.records import Outcome, Status
+from runners.harness import Build, TimingHarness
 from search_space.workload import Workload
-
-MAX_POINTS = 2**40
-MEMORY_FACTOR = 12
-"""Checking holds a workload's tensors this many times over, at most."""
-
-_BASE_MEMORY = 1 << 30
-_BASE_SECONDS = 2.0
-_SLOWEST_OPERATION_SECONDS = 1e-7
-_SLOWEST_RATIO = 500
-"""Once a kernel has been timed, a trial is hung if it lasts this many times as long."""
-_SETUP_SECONDS = 60.0
-_VET_SECONDS = 10.0
-
-# The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
-_BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
-
-
-def check_size(workload: Workload, memory: float | None = None) -> None:
-    """Refuses a workload that cannot be tuned with that much memory, by default this machine's."""
-    size = sum(tensor.nbytes for tensor in workload.tensors)
-    room = (memory or usable_memory()) / MEMORY_FACTOR
-    if size > room:
-        raise InputError(
-            f"The tensors take {size / 2**30:.3g} GiB. The limit on the machine is "
-            f"{room / 2**30:.3g} GiB: 1/{MEMORY_FACTOR} of its memory, since checks keep copies."
-        )
-    if (points := sum(statement.points for statement in workload.statements)) > MAX_POINTS:
-        raise InputError(
-            f"One call would evaluate {points:.3g} terms. The limit is 2^40 ({MAX_POINTS:.2g}), "
-            "past which no budget is enough: tune a slice of the workload."
-        )
 
 
 def runtime_library(compiler: Compiler) -> bytes:
@@ -58,120 +21,32 @@ def runtime_library(compiler: Compiler) -> bytes:
         return path.read_bytes()
 
 
-@dataclass(frozen=True)
-class Build:
-    """A library on its way. `error` becomes None, or what the compiler said."""
-
-    source: Source
-    path: Path
-    error: Future[str | None]
-
-
-class Harness:
-    """Measures kernels of one workload on this machine. Use it in a `with` block."""
-
+class Harness(TimingHarness[Source]):
     def __init__(
         self,
         workload: Workload,
         cores: int | None = None,
         relocated: Callable[[Source], Source] = lambda same: same,
     ):
-        self.workload, self.compiler, self._relocated = workload, find_compiler(), relocated
-        self._cores, self._numbers = cores or usable_cores(), itertools.count()
-        self._size = sum(tensor.nbytes for tensor in workload.tensors)
-        self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + self._size)
+        super().__init__(workload, cores or usable_cores())
+        self.compiler, self._relocated = find_compiler(), relocated
 
-    def __enter__(self) -> Self:
-        with ExitStack() as held:
-            self._folder = held.enter_context(temporary_folder())
-            (runtime := self._folder / "runtime.so").write_bytes(runtime_library(self.compiler))
-            self._builders = ThreadPoolExecutor(self._cores)
-            held.callback(self._builders.shutdown, cancel_futures=True)
-            self._bench = Resident(
-                ("runners.cpu.bench:Bench", self.workload, runtime),
-                _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self._cores)},
-                _SETUP_SECONDS + 10 * self._slowest,
-                _BASE_MEMORY + 2 * MEMORY_FACTOR * self._size,
-            )
-            held.callback(self._bench.close)
-            self._bench.start()
-            self._held = held.pop_all()
-        return self
+    def build(self, source: Source) -> Build[Source]:
+        return super().build(self._relocated(source))
 
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+    def _start(self, held: ExitStack) -> tuple[Any, ...]:
+        (runtime := self._folder / "runtime.so").write_bytes(runtime_library(self.compiler))
+        return "runners.cpu.bench:CpuBench", self.workload, runtime
 
-    @property
-    def vet_seconds(self) -> float:
-        return self._bench.vet_seconds
-
-    def build(self, source: Source) -> Build:
-        """Starts a build and returns at once."""
-        source, path = self._relocated(source), self._folder / f"{next(self._numbers)}.so"
-
-        def run() -> str | None:
-            try:
-                self.compiler.build(
-                    source.code, source.flags, path, source.link, source.generated_only
-                )
-            except BuildError as error:
-                return str(error)
-            return None
-
-        return Build(source, path, self._builders.submit(run))
-
-    def wait_for(self, builds: Iterable[Build]) -> None:
-        wait([build.error for build in builds])
-
-    def is_built(self, build: Build) -> bool:
-        return not build.error.result()
-
-    def measure(self, build: Build, best: float | None = None) -> Outcome:
-        """Checks and times a build. Every other build should have finished first."""
-        if error := build.error.result():
-            return Outcome(Status.BUILD_FAILED, reason=error)
-        seconds = min(self._slowest, _SLOWEST_RATIO * best) if best else self._slowest
-        return self._outcome(_BASE_SECONDS + seconds, "trial", _built(build), best)
-
-    def vet(self, build: Build) -> Outcome:
-        """The full check, without timing, unless this very code has passed it before."""
-        if error := build.error.result():
-            return Outcome(Status.BUILD_FAILED, reason=error)
-        if cache.find(cache.vetted(self.workload, build.source, self.compiler)):
-            return Outcome(Status.OK)
-        return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", _built(build))
-
-    def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:
-        """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
-        limit = _BASE_SECONDS + 2 * seconds + self._slowest * len(builds)
+    def _compile(self, source: Source, path: Path) -> str | None:
         try:
-            return list(
-                self._bench.call(limit, "race", [_built(build) for build in builds], seconds)
-            )
-        except SandboxFailure as failure:
-            if len(builds) == 1:
-                return [failure.outcome]
-            return [self.race([build], seconds / len(builds))[0] for build in builds]
+            self.compiler.build(source.code, source.flags, path, source.link, source.generated_only)
+        except BuildError as error:
+            return str(error)
+        return None
 
-    def keep(self, build: Build) -> None:
-        """Caches a build that has been vetted."""
-        cache.keep(
-            cache.vetted(self.workload, build.source, self.compiler), build.path.read_bytes()
-        )
+    def _identity(self, source: Source) -> object:
+        return cache.vetted(self.workload, source, self.compiler)
 
-    def discard(self, build: Build) -> None:
-        build.path.unlink(missing_ok=True)
-
-    def _outcome(self, seconds: float, method: str, *arguments: object) -> Outcome:
-        try:
-            outcome: Outcome = self._bench.call(seconds, method, *arguments)
-        except SandboxFailure as failure:
-            return failure.outcome
-        if outcome.status is Status.WRONG:
-            # A wrong kernel may have written anywhere, the reference included.
-            self._bench.close()
-        return outcome
-
-
-def _built(build: Build) -> tuple[Path, object]:
-    return build.path, build.source.signature
+    def _described(self, source: Source) -> object:
+        return source.signature

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from textwrap import wrap
 
+from runners.c.emitter import Emitted
 from runners.c.helpers import C_TYPES
 from runners.c.memory import ALIGNMENT, PAGE, round_up
 from runners.c.names import Names
@@ -134,6 +135,8 @@ class Standalone:
     flags: tuple[str, ...]
     link: tuple[str, ...]
     shared: dict[str, str] = field(default_factory=dict)
+    suffix: str = ".c"
+    compiler: str = "cc"
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
@@ -152,20 +155,12 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
 
     working = "void *scratch", "int threads"
     unread = [names(t) for t in constants if t not in emitted.read_by_run]
-    notes = [
-        f"{names(t)} starts at a multiple of {emitted.alignments[t]} bytes."
-        for t in parameters
-        if emitted.alignments.get(t, 1) > 1
-    ]
-    notes += [f"The old contents of {names(t)} are read." for t in workload.updated]
-    if any(t.dtype.is_float and t.dtype.size == 2 for t in parameters):
-        notes.append("16-bit floats are passed as their bits.")
     fields = {
         "mark": MARK,
         "name": name,
         "target": target.name,
-        "workload": "\n".join(f"//   {line}" for line in _description(workload)),
-        "notes": "".join(f"\n// {note}" for note in notes),
+        "workload": description(workload),
+        "notes": notes(workload, emitted, names),
         "unread": f"\n// It does not read {', '.join(unread)}: pass NULL if you like."
         * bool(unread),
         "flags": commented(flags),
@@ -187,11 +182,27 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
     return Standalone(_HEADER.format_map(fields), _SOURCE.format_map(fields), flags, link)
 
 
-def _description(workload: Workload) -> list[str]:
+def notes(workload: Workload, emitted: Emitted, names: Names) -> str:
+    """Lines of a comment, on what callers must know of the tensors."""
+    parameters = emitted.parameters
+    lines = [
+        f"{names(t)} starts at a multiple of {emitted.alignments[t]} bytes."
+        for t in parameters
+        if emitted.alignments.get(t, 1) > 1
+    ]
+    lines += [f"The old contents of {names(t)} are read." for t in workload.updated]
+    if any(t.dtype.is_float and t.dtype.size == 2 for t in parameters):
+        lines.append("16-bit floats are passed as their bits.")
+    return "".join(f"\n// {line}" for line in lines)
+
+
+def description(workload: Workload) -> str:
+    """The workload, as lines of a comment."""
     printer = Printer(lambda item: re.sub(r"\W", "_", item.name, flags=re.ASCII))
     lines = [*map(printer.declaration, workload.tensors)]
     lines += (statement.format(printer) for statement in workload.statements)
-    return [part for line in lines for part in wrap(line, 94, subsequent_indent="    ")]
+    wrapped = (part for line in lines for part in wrap(line, 94, subsequent_indent="    "))
+    return "\n".join(f"//   {part}" for part in wrapped)
 
 
 def _requirement(schedule: Schedule, target: Target, flags: Sequence[str], name: str) -> str:

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from importlib.resources import files
 
+from runners.backends import Workplace
 from runners.cpu import cache
 from runners.cpu import standalone as c_files
 from runners.cpu.standalone import Standalone
-from runners.shipment import Shipment
+from runners.host_kernel import HostKernel
+from runners.kernel import Kernel
 from runners.simulator.bench import Bench
 from runners.simulator.harness import Harness
 from runners.simulator.library import Library
@@ -28,7 +30,7 @@ def toolchain(compiler: str) -> str:
     return f"simulator {VERSION}"
 
 
-def prepare(target: Target, shipment: Shipment) -> None:
+def prepare(target: Target, place: Workplace) -> None:
     """It needs nothing of the machine."""
 
 
@@ -36,17 +38,17 @@ def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool 
     return source_of(workload, schedule, target)
 
 
-def harness(workload: Workload, target: Target, cores: int, shipment: Shipment) -> Harness:
-    return Harness(workload, _design(target), cores)
+def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
+    return Harness(workload, _design(target), place.cores)
 
 
-def checked_library(workload: Workload, schedule: Schedule, target: Target) -> Library:
+def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
     made, design = source_of(workload, schedule, target), _design(target)
     if not cache.find(identity := vetted(workload, design, made)):
         if reason := Bench(workload, design).vet(made.program).reason:
             raise TunerError(f"The kernel for '{workload.name}' fails on the simulator: {reason}")
         cache.keep(identity, b"passed")
-    return Library(made, design)
+    return HostKernel(workload, Library(made, design))
 
 
 def readable(workload: Workload, schedule: Schedule, target: Target) -> str:

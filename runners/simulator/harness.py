@@ -1,6 +1,5 @@
 """Simulates one workload's programs, one on each core."""
 
-import queue
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Self
 
 from runners.cpu import cache
 from runners.cpu.hardware import usable_memory
-from runners.sandbox import Resident, SandboxFailure
+from runners.sandbox import Residents, SandboxFailure
 from runners.simulator.source import Source, vetted
 from search_space.records import Outcome, Status
 from search_space.systolic import Design
@@ -28,33 +27,21 @@ class Harness:
 
     def __init__(self, workload: Workload, design: Design, cores: int):
         self.workload, self._design = workload, design
-        bench, variables = (
-            ("runners.simulator.bench:Bench", workload, design),
-            {"OPENBLAS_NUM_THREADS": "1"},
-        )
-        self._all = [
-            Resident(bench, variables, _PATIENCE_SECONDS, usable_memory()) for _ in range(cores)
-        ]
-        self._idle: queue.LifoQueue[Resident] = queue.LifoQueue()
-        for resident in reversed(self._all):
-            self._idle.put(resident)
+        maker = "runners.simulator.bench:Bench", workload, design
+        self._benches = Residents(cores, maker, _PATIENCE_SECONDS, usable_memory())
         self._threads = ThreadPoolExecutor(cores)
 
     def __enter__(self) -> Self:
-        self._all[0].start()
+        self._benches.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for resident in self._all:
-            resident.retire()
-        self._threads.shutdown()
-        for resident in self._all:
-            resident.close()
+        self._benches.__exit__()
+        self._threads.shutdown(cancel_futures=True)
 
     @property
     def vet_seconds(self) -> float:
-        return self._all[0].vet_seconds
+        return self._benches.all[0].vet_seconds
 
     def build(self, source: Source) -> Build:
         return Build(source, self._threads.submit(self._call, "trial", source))
@@ -83,11 +70,8 @@ class Harness:
         build.outcome.cancel()
 
     def _call(self, method: str, source: Source) -> Outcome:
-        resident = self._idle.get()
         try:
-            outcome: Outcome = resident.call(_PATIENCE_SECONDS, method, source.program)
+            outcome: Outcome = self._benches.call(_PATIENCE_SECONDS, method, source.program)
         except SandboxFailure as failure:
             return failure.outcome
-        finally:
-            self._idle.put(resident)
         return outcome

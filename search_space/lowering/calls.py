@@ -145,6 +145,8 @@ class IntrinsicCalls:
     ) -> Arguments:
         needs, actual = self.intrinsic.needs(formal.tensor), self.pair(operand)[1]
         element, origin = storage.load(probe), dict.fromkeys(steps.values(), ZERO)
+        if needs.fragment and isinstance(element, Load):
+            return {formal.tensor.name: Address(element)}
         for role, step in steps.items():
             if role not in formal.variables and step.extent > 1 and step in expr.variables(element):
                 wanted = f"one element for all of '{step.name}'"

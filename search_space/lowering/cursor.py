@@ -48,13 +48,15 @@ class Cursor:
     """`counters` holds, for each open loop, its iteration and how many there are.
 
     With `expand`, loops are peeled and cut into vectors. Without it they stay whole, for people.
-    Code that is `rare` leaves its reduction loops rolled.
+    Code that is `rare` leaves its reduction loops rolled. On a GPU, `places` holds the one
+    iteration that a thread takes of each loop that is bound to a level.
     """
 
     spans: Mapping[Var, Span]
     expand: bool
     counters: Mapping[Piece, tuple[Index, Index]] = field(default_factory=dict)
     rare: bool = False
+    places: Mapping[Piece, Index] = field(default_factory=dict)
 
     @property
     def point(self) -> dict[Var, Index]:
@@ -84,7 +86,9 @@ class Cursor:
             sizes = frozenset({size.value})
         inner = Span(span.origin + offset, size, sizes, limit and limit - offset)
         counters = {**self.counters, piece: (counter, self.count(piece))}
-        return Cursor({**self.spans, piece.axis: inner}, self.expand, counters, self.rare)
+        return Cursor(
+            {**self.spans, piece.axis: inner}, self.expand, counters, self.rare, self.places
+        )
 
     def count(self, piece: Piece) -> Index:
         return _quotient(self.spans[piece.axis], piece.step, round_up=True)
@@ -110,6 +114,8 @@ def nest(pieces: Sequence[Piece], cursor: Cursor, body: Body) -> Block:
 
 def loop(piece: Piece, cursor: Cursor, body: Body) -> Block:
     span, step = cursor.spans[piece.axis], piece.step
+    if piece in cursor.places:
+        return body(cursor.enter(piece, cursor.places[piece]))
     if cursor.expand and piece.kind == "vectorized" and span.most > piece.lanes:
         return _strips(piece, cursor, body)
     remainders = frozenset(size % step for size in span.sizes)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from search_space.expr import MEMORY, Cast, Const, Expr, Load, Select, variables
+from search_space.expr import MEMORY, Expr, Load, Select, variables
 from search_space.index import ZERO, Index, Var, flatten, maximum, minimum
 from search_space.lowering.calls import IntrinsicCalls
+from search_space.lowering.chunks import is_zero
 from search_space.lowering.cursor import Cursor, Span, nest
 from search_space.lowering.ir import Address, Block, For, Value, branch, invoke
 from search_space.lowering.requantising import Requantising
@@ -199,13 +200,13 @@ class Mover:
         scale = (
             self._finish[1](self._finish[0].scale, point) if self._finish else Requantising().scale
         )
-        if _is_zero(value):
+        if is_zero(value):
             return (
                 (Index.of(-1),),
                 Load(self._actual.tensor, (ZERO,) * len(self._actual.indices)),
                 scale,
             )
-        if isinstance(value, Select) and _is_zero(value.otherwise):
+        if isinstance(value, Select) and is_zero(value.otherwise):
             conditions, value = value.conditions, value.value
         if not (isinstance(value, Load) and value.tensor.scope == MEMORY):
             found = f"{show(self._actual)}, which is computed, or padded with another value"
@@ -251,11 +252,6 @@ class Mover:
 def _offset(element: Expr) -> Index:
     assert isinstance(element, Load)
     return flatten(element.indices, element.tensor.shape)
-
-
-def _is_zero(value: Expr) -> bool:
-    value = value.value if isinstance(value, Cast) else value
-    return isinstance(value, Const) and value.value == 0
 
 
 def _least(condition: Index, var: Var) -> Index:

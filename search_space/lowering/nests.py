@@ -40,7 +40,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class _State:
+class State:
     """What is in reach at a depth. `result` is None until a write stage has been opened."""
 
     depth: int
@@ -50,7 +50,7 @@ class _State:
     result: Storage | None = None
 
 
-_Rest = Callable[[_State], Block]
+Rest = Callable[[State], Block]
 
 
 class NestLowering:
@@ -71,12 +71,12 @@ class NestLowering:
         if region is not None:
             wanted = zip(self.plan.statement.spatial, region, strict=True)
             spans |= {axis: span for axis, span in wanted if axis in spans}
-        return self._level(_State(0, Cursor(spans, self.shared.expand), tensors))
+        return self._level(State(0, Cursor(spans, self.shared.expand), tensors))
 
-    def _level(self, state: _State) -> Block:
+    def _level(self, state: State) -> Block:
         """Everything at one depth: placed statements, read stages, write stages, the next loop."""
         plan, depth = self.plan, state.depth
-        layers: list[Callable[[_State, _Rest], Block]] = []
+        layers: list[Callable[[State, Rest], Block]] = []
         for number, region in needed_regions(self.shared.plans, plan, depth, state.cursor):
             layers.append(partial(self._placed, self.shared.plans[number], region))
         for read in plan.nest.reads:
@@ -88,12 +88,12 @@ class NestLowering:
         if plan.statement.reduction and not plan.writes and depth == plan.reduction_depth:
             layers.append(self._in_place)
 
-        def inside(n: int, at: _State) -> Block:
+        def inside(n: int, at: State) -> Block:
             return layers[n](at, partial(inside, n + 1)) if n < len(layers) else self._descend(at)
 
         return inside(0, state)
 
-    def _descend(self, state: _State) -> Block:
+    def _descend(self, state: State) -> Block:
         hints = self._prefetch(state, False) if state.depth == self.plan.body_depth else ()
         if state.depth == self.plan.call_depth:
             result = state.result or self._tensor(state, -1)
@@ -104,7 +104,7 @@ class NestLowering:
             lambda inner: self._level(replace(state, depth=state.depth + 1, cursor=inner)),
         )
 
-    def _prefetch(self, state: _State, output: bool) -> Block:
+    def _prefetch(self, state: State, output: bool) -> Block:
         hints: Block = ()
         for each in self.plan.nest.prefetches:
             if (each.operand < 0) == output:
@@ -113,7 +113,7 @@ class NestLowering:
                 hints += prefetch(each, storages[each.operand], state.cursor, pieces)
         return hints
 
-    def _placed(self, producer: Plan, region: list[Span], state: _State, rest: _Rest) -> Block:
+    def _placed(self, producer: Plan, region: list[Span], state: State, rest: Rest) -> Block:
         output = producer.statement.output
         buffer = Tensor(output.name, output.dtype, tuple(max(1, span.most) for span in region))
         window = Window(buffer, tuple(span.origin for span in region))
@@ -121,7 +121,7 @@ class NestLowering:
         computed = NestLowering(producer, self.shared).lower(tensors, region)
         return (Allocate(buffer, computed + rest(replace(state, tensors=tensors))),)
 
-    def _read_stage(self, operand: int, stage: Stage, state: _State, rest: _Rest) -> Block:
+    def _read_stage(self, operand: int, stage: Stage, state: State, rest: Rest) -> Block:
         load, outer = self.accesses[operand], self._reads(state)[operand]
         if stage.form == "region":
             tile = read_region(self.plan, stage, state.cursor, outer, load)
@@ -144,13 +144,13 @@ class NestLowering:
             return rest(inner)
         return self._allocate(operand, tile.buffer, lambda: fill + rest(inner))
 
-    def _is_constant(self, load: Load, stage: Stage, state: _State) -> bool:
+    def _is_constant(self, load: Load, stage: Stage, state: State) -> bool:
         """Whether a stage holds the same for every call, so that it is filled once."""
         whole = stage.depth == 0 and self.plan.nest.place == "root" and stage.scope == MEMORY
         at_hand = not any(state.tensors.placed.values())
         return whole and at_hand and load.tensor in self.plan.workload.constants
 
-    def _write_stage(self, position: int, state: _State, rest: _Rest) -> Block:
+    def _write_stage(self, position: int, state: State, rest: Rest) -> Block:
         plan, stage = self.plan, self.plan.writes[position]
         output, reduction = plan.statement.output, plan.statement.reduction
         outer, dtype = state.result or self._tensor(state, -1), (reduction or output).dtype
@@ -169,7 +169,7 @@ class NestLowering:
             return None
         return self.calls, self.calls.pair(operand)[0]
 
-    def _in_place(self, state: _State, rest: _Rest) -> Block:
+    def _in_place(self, state: State, rest: Rest) -> Block:
         """With no write stage, the output itself holds the sums."""
         plan, output = self.plan, self._tensor(state, -1)
         stage = Stage(state.depth, copy=Copy(plan.lanes if plan.vector else 1))
@@ -177,9 +177,7 @@ class NestLowering:
         tile = Tile(plan.statement.output, output, output, output, pieces, state.cursor)
         return self._visit(stage, tile, True, state, rest)
 
-    def _visit(
-        self, stage: Stage, tile: Tile, innermost: bool, state: _State, rest: _Rest
-    ) -> Block:
+    def _visit(self, stage: Stage, tile: Tile, innermost: bool, state: State, rest: Rest) -> Block:
         sums = self._sums(state)
         return (
             sums.open(stage, tile, innermost)
@@ -215,14 +213,14 @@ class NestLowering:
         address = Template(scope.allocate).substitute(offset=offset, bytes=buffer.nbytes)
         return (Allocate(buffer, block, address=address),)
 
-    def _sums(self, state: _State) -> Sums:
+    def _sums(self, state: State) -> Sums:
         return Sums(self.plan, self.calls, state.tensors, self._reads(state))
 
-    def _reads(self, state: _State) -> list[Storage]:
+    def _reads(self, state: State) -> list[Storage]:
         operands = range(len(self.plan.statement.operands))
         return [state.staged.get(n) or self._tensor(state, n) for n in operands]
 
-    def _tensor(self, state: _State, position: int) -> Storage:
+    def _tensor(self, state: State, position: int) -> Storage:
         """An operand, or at -1 the output, where the workload has it."""
         access, tensors = self.accesses[position], state.tensors
 

@@ -1,5 +1,7 @@
 """The statements at the root, split into those that run once and those that run in each call."""
 
+from search_space.gpu_rules import check_gpu_nest
+from search_space.lowering.gpu_nests import GpuLowering
 from search_space.lowering.ir import Allocate, Block, Program, invoke
 from search_space.lowering.nests import NestLowering, Shared
 from search_space.lowering.storage import Tensors
@@ -23,9 +25,13 @@ def lower(
     run: Block = ()
     temporaries = []
     for plan in plans:
+        if target.gpu and expand and isinstance(plan.nest.place, Place):
+            check_gpu_nest(plan)
         if plan.nest.place != "root":
             continue
-        output, block = plan.statement.output, NestLowering(plan, shared).lower(tensors)
+        # An unfinished draft for a GPU is shown as plain loops.
+        lowering = GpuLowering if target.gpu and (expand or plan.intrinsic) else NestLowering
+        output, block = plan.statement.output, lowering(plan, shared).lower(tensors)
         if output in workload.constants:
             shared.prepared.append(output)
             shared.prepare += block

@@ -68,7 +68,7 @@ class Sums:
             return tile.inner.element(at)
 
         def finished(at: Cursor) -> Expr:
-            return self._evaluate(self.plan.epilogue(marker), at, {marker: total(at)})
+            return self.finished(marker, at, total(at))
 
         def plain() -> Block:
             return () if tile.inner is tile.outer else self._move(stage, tile, tile.outer, total)
@@ -82,6 +82,10 @@ class Sums:
             return plain()
         last = [counter - count + 1 for counter, count in self._reduction_counters(tile.cursor)]
         return branch(last, self._move(stage, tile, tile.outer, finished), plain() if last else ())
+
+    def finished(self, marker: Load, cursor: Cursor, total: Expr) -> Expr:
+        """The epilogue of `total`. `marker` is any load of its type that the statement lacks."""
+        return self._evaluate(self.plan.epilogue(marker), cursor, {marker: total})
 
     def _move_out(self, calls: IntrinsicCalls, tile: Tile, to_output: bool) -> Block:
         scope, sums = self.plan.target.scopes[tile.buffer.scope], self.reduction

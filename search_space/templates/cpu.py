@@ -8,7 +8,8 @@ from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
 from search_space.schedule import Binding, Nest, Rewrite, Schedule, SplitReduction, Widen
 from search_space.target import Target
-from search_space.templates.adapting import Adaptation, adapt, refusal
+from search_space.templates.adaptation import Adaptation, adapt
+from search_space.templates.adapting import refusal
 from search_space.templates.choices import Choices, FirstChoices, Picker
 from search_space.templates.groups import ungrouping
 from search_space.templates.lanes import depth_of, lane_options

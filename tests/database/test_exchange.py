@@ -1,5 +1,6 @@
 import codecs
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -89,14 +90,27 @@ def test_a_file_as_people_save_it_gives_the_same(db, exported, tmp_path, saved):
         lambda line: line.replace(b"gcc", b"\xff"),
         lambda line: line.replace(b"gcc", b"\\u0000"),
         lambda line: b"[" * 100_000,
+        lambda line: line.replace(b'"source":"', b'"source":"' + b"x" * 8000),
+        lambda line: re.sub(rb'"created":"[^"]*', b'"created":"0001-01-01T00:00:00+09:00', line),
     ],
 )
 def test_a_damaged_line_is_named_and_the_rest_kept(exported, tmp_path, damage):
-    *lines, last = exported.read_bytes().splitlines(keepends=True)
+    *lines, last, _ = exported.read_bytes().splitlines(keepends=True)
     exported.write_bytes(b"".join([*lines, damage(last)]))
     result = tuner.import_database(exported, db=tmp_path / "other.db")
     assert (result.added, result.refused) == (3, 1)
     assert result.problems[0].startswith("line 7: ")
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_an_export_that_is_cut_between_lines_is_reported(exported, tmp_path, joined):
+    whole = exported.read_bytes()
+    exported.write_bytes(b"".join(whole.splitlines(keepends=True)[:5]) + whole * joined)
+    result = tuner.import_database(exported, db=tmp_path / "other.db")
+    assert result.added == 2 + 2 * joined
+    assert result.problems == [
+        f"line {5 + joined}: the export is cut short here, before its closing line"
+    ]
 
 
 @pytest.mark.parametrize(

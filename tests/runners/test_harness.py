@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from runners.cpu import harness as harness_module
-from runners.cpu.harness import Harness, check_size
+from runners import harness as harness_module
+from runners.cpu.harness import Harness
 from runners.cpu.source import loadable_source
+from runners.harness import check_size
 from runners.turns import machine_turn
 from search_space.errors import InputError
 from search_space.notation import parse

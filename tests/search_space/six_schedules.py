@@ -104,16 +104,12 @@ def tensor_core_product():
     """In f16: three `cp.async` buffers in swizzled shared memory, `ldmatrix`, `mma.sync`."""
     i, j, k = (0,), (1,), (2,)
 
-    def operand(position, fragment):
-        swizzled = ("d0", "d1 ^ (d0 // 2 % 4 * 8)")
+    def operand(position, swizzled):
         fetch = Copy(8, levels=("warp", "lane"), intrinsic="cp.async")
         shared = Stage(3, "shared", "region", swizzled, buffers=3, copy=fetch)
-        load = Copy(8, levels=("lane",), intrinsic="ldmatrix")
-        return Read(position, (shared, Stage(6, "fragment", layout=fragment, copy=load)))
+        return Read(position, (shared, Stage(6, "fragment", copy=Copy(intrinsic="ldmatrix"))))
 
-    # A fragment's layout sends (tile, row, column) to (tile, lane, slot).
-    a = ("d0", "d1 % 8 * 4 + d2 % 8 // 2", "d2 // 8 * 4 + d1 // 8 * 2 + d2 % 2")
-    b = ("d0", "d1 * 4 + d2 % 8 // 2", "d2 // 8 * 2 + d2 % 2")
+    a, b = ("d0", "d1 ^ (d0 // 2 % 4 * 8)"), ("d1", "d0 ^ (d1 % 8 * 8)")
     nest = Nest(
         loops=(
             Loop(i, 128, "parallel", level="block"),
@@ -130,6 +126,6 @@ def tensor_core_product():
         ),
         reads=(operand(0, a), operand(1, b)),
         writes=(Stage(2, "fragment"),),
-        intrinsic=Binding("mma.m16n8k16.f16", (0, 1), (i, j, k)),
+        intrinsic=Binding("mma_f16", (0, 1), (i, j, k)),
     )
     return Schedule((nest,))

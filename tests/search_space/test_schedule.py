@@ -5,12 +5,9 @@ import pytest
 
 from search_space.dtypes import DType
 from search_space.errors import ScheduleError
-from search_space.intrinsic import Intrinsic, Operand
-from search_space.layout import prove
 from search_space.lowering import lower
 from search_space.schedule import Schedule
-from search_space.scope import Scope
-from search_space.validation import validate
+from tests.runners.cuda import support as on_gpu
 from tests.search_space import six_schedules as six
 from tests.support import AVX2_TARGET, TARGET, assert_right, suite, workload
 from tests.test_examples import JOBS
@@ -38,30 +35,10 @@ def test_the_cpu_schedules_are_right(name):
     assert_right(suite(name), [schedule], six.with_dot_product(TARGET))
 
 
-def test_the_fragment_layouts_fill_a_warp():
-    a, b = (read.stages[1].layout for read in six.tensor_core_product().nests[0].reads)
-    assert prove(a, (4, 16, 16)).shape == (4, 32, 8)
-    assert prove(b, (8, 8, 16)).shape == (8, 32, 4)
-
-
-def test_the_gpu_schedule_is_valid_on_a_target_that_has_what_it_names():
-    fragment = Operand(Scope("fragment"))
-    mma = Intrinsic(
-        "mma.m16n8k16.f16",
-        "A: f16[16, 16]; B: f16[16, 8]; C: f32[16, 8]; C[i, j] = sum(A[i, k] * B[k, j])",
-        dict.fromkeys("ABC", fragment),
-        reset="clear($C);",
-        update="mma($C, $A, $B);",
-    )
-    gpu = replace(
-        AVX2_TARGET.extended([mma], [Scope("shared")]),
-        levels=("block", "warp", "lane"),
-        copies=("cp.async", "ldmatrix"),
-    )
-    [plan] = validate(
-        workload("matmul m=256 n=256 k=200 dtype=f16 out_dtype=f32"), six.tensor_core_product(), gpu
-    )
-    assert [piece.count for piece in plan.pieces] == [2, 2, 7, 2, 2, 2, 4, 8, 16, 8, 16]
+@pytest.mark.slow
+def test_the_gpu_schedule_is_right():
+    parsed = workload("matmul m=256 n=130 k=200 dtype=f16 out_dtype=f32")
+    on_gpu.assert_right(parsed, [six.tensor_core_product()])
 
 
 def test_the_accelerators_schedules_are_right_on_stand_ins():

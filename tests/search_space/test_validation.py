@@ -52,7 +52,7 @@ def refusal(parsed, *nests, rewrites=()):
         (Nest(PLAIN, writes=(Stage(2), Stage(1))), "outermost first"),
         (Nest(PLAIN, (Read(0, (Stage(4),)),)), "a depth from 0 to 3"),
         (Nest(PLAIN, (Read(2, (Stage(0),)),)), "operands 0 to 1"),
-        (Nest(PLAIN, (Read(0, (Stage(0, buffers=2),)),)), "an asynchronous copy"),
+        (Nest(PLAIN, (Read(0, (Stage(0, buffers=2),)),)), "has one buffer"),
         (Nest(PLAIN, (Read(0, (Stage(0, copy=Copy(3)),)),)), "power of two"),
         (Nest(PLAIN, (Read(0, (Stage(0, layout=("d0", "d1 // 2")),)),)), "(0, 0) and (0, 1) both"),
         (Nest(PLAIN, preload=True), "Nothing is added"),

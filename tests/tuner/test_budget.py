@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from database import Part
 from runners.drift import Drift
 from search_space.records import Outcome, Status
-from tuner.search.budget import Budget
+from tuner.search.budget import DEFAULT_SECONDS, Budget
 from tuner.search.sharing import Account, SharedBudget
 from tuner.search.shortlist import Entry, Shortlist
 
@@ -74,3 +74,8 @@ def test_the_fastest_as_measured_reach_the_final_whatever_drift_suggests():
     for n in range(20):
         shortlist.add(Entry(2.0 + n, 0.5 - n / 100, n))
     assert [entry.record for entry in shortlist.entries] == ["quick", 0, 1, 2, 19, 18, 17, 16]
+
+
+def test_a_resumed_search_has_only_what_is_left_of_the_default_time():
+    account = Account(None, Part(0, "layer", "", trials=30, seconds=20.0))
+    assert account.budget(None, None).time_limit == DEFAULT_SECONDS - 20

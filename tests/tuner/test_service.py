@@ -4,11 +4,14 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import tuner
+from runners.fleet import Call, LocalFleet, WorkerLost
+from search_space.errors import Outage
 from tests.cluster import namespaces
 from tests.commands import (
     assert_whole,
@@ -238,3 +241,53 @@ def test_results_move_between_databases_on_the_command_line(tmp_path):
     ]
     assert tuner.best(SMALL, db=other) == tuner.best(SMALL)
     assert "already" in run("db", "upgrade").stdout
+
+
+class DyingFleet(LocalFleet):
+    """Each worker is lost at one call, and another takes its place."""
+
+    def __init__(self, fatal):
+        super().__init__()
+        self._fatal = fatal
+
+    def _call(self, worker, method, *arguments):
+        if method != self._fatal:
+            return super()._call(worker, method, *arguments)
+        worker.close()
+        self.links[:] = [replace(self.links[0])]
+        return Call(self, True, lost=WorkerLost())
+
+
+@pytest.mark.parametrize("fatal", ["prepare", "open", "offer", "race"])
+def test_a_job_that_ends_every_worker_fails(fatal, monkeypatch):
+    monkeypatch.setattr("tuner.running.open_fleet", lambda *_: DyingFleet(fatal))
+    with pytest.raises(tuner.TunerError, match="5 workers in turn were lost"):
+        tuner.tune(OTHER, trials=1)
+
+
+@pytest.mark.parametrize("where", ["tuner.serving.Crew", "tuner.running.Search"])
+@pytest.mark.parametrize("trouble", [Outage("no worker"), OSError(28, "full", "/home/me")])
+def test_a_servers_own_trouble_leaves_its_job_for_later(where, trouble, monkeypatch):
+    attempts = []
+
+    def fail(*_):
+        attempts.append(time.monotonic())
+        raise trouble if len(attempts) < 3 else KeyboardInterrupt
+
+    tuner.submit(OTHER, trials=1)
+    monkeypatch.setattr(where, fail)
+    monkeypatch.setattr("tuner.serving._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("tuner.serving._REST_SECONDS", 0.3)
+    with pytest.raises(type(trouble)):
+        tuner.serve(until_idle=True)
+    with pytest.raises(KeyboardInterrupt):
+        tuner.serve()
+    assert attempts[2] - attempts[1] > 0.3
+    assert [(job.state, job.reason) for job in tuner.jobs()] == [("queued", None)]
+
+
+@pytest.mark.parametrize("query", ["password=SEC@RET", "port=abc&password=SECRET"])
+def test_a_mistyped_url_is_refused_without_its_password(query):
+    with pytest.raises(tuner.InputError, match="The database URL has") as refusal:
+        tuner.jobs(db=f"postgresql://me@127.0.0.1/tuning?{query}")
+    assert "RET" not in str(refusal.value)

@@ -18,4 +18,8 @@ def print_export(workloads: list[str], folder: str, options: dict[str, Any], as_
         notes = "; a prediction, never timed" * each.predicted
         notes += "; not checked here, where it cannot run" * (not each.checked)
         print(plain(f"{each.workload}: {each.source}, {each.header}{notes}"))
-        print(plain(f"  build with: {shlex.join(['cc', '-c', *each.flags, str(each.source)])}"))
+        print(
+            plain(
+                f"  build with: {shlex.join([each.compiler, '-c', *each.flags, str(each.source)])}"
+            )
+        )

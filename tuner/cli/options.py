@@ -11,7 +11,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 def target(command: Command) -> Command:
     text = (
         "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable; "
-        "or a systolic array: sim, sim:gemmini, sim:FILE.toml."
+        "a GPU: cuda, cuda:sm_80, cuda:sm_90; or a systolic array: sim, sim:gemmini, sim:FILE.toml."
     )
     return click.option("--target", metavar="NAME", help=text)(command)
 

@@ -49,7 +49,7 @@ def import_rows(file: str, db: str | None, as_json: bool) -> None:
     else:
         print(f"Added {result.added} trial(s); {result.known} were there already.")
     if result.refused:
-        lead = f"{result.refused} line(s) of '{file}' were left out, and the rest kept."
+        lead = f"{result.refused} line(s) of '{file}' are damaged. The rest were kept."
         raise InputError("\n  ".join([lead, *result.problems]))
 
 

@@ -32,8 +32,8 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
     if last and not as_json:
         single = len(arguments) == 1 and is_single(arguments[0])
         given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
-        if last.cycles:
-            given.pop("threads", None)
+        if job.kind != "cpu":
+            given |= {"hardware": last.hardware} if ray and job.kind == "cuda" else {}
         elif last.hardware != detect().name:
             given["hardware"] = last.hardware
         elif last.threads != usable_cores():

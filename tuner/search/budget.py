@@ -23,6 +23,7 @@ class Budget:
 
     seconds: float | None
     trials: int | None
+    spent_before: float = 0.0
     done: int = 0
     failed: int = 0
     best: float | None = None
@@ -36,7 +37,8 @@ class Budget:
 
     @property
     def time_limit(self) -> float:
-        return self.seconds or (DEFAULT_SECONDS if self.trials is None else math.inf)
+        default = max(DEFAULT_SECONDS - self.spent_before, 1e-3)
+        return self.seconds or (default if self.trials is None else math.inf)
 
     @property
     def race_seconds(self) -> float:

@@ -196,7 +196,7 @@ class Search:
     def _time(self, link: Link, batch: list[Candidate]) -> Round:
         """A worker elsewhere is sent all its work at once. One beside the driver gets silence."""
         budget, in_step = self.budget, link.beside and link.machine.needs_quiet
-        in_step &= not self.space.target.design
+        in_step &= self.space.target.kind == "cpu"
         settled = link.call("settle", budget.seconds_left + budget.race_seconds)
         calls: Iterable[tuple[Candidate, Call]] = (
             (candidate, link.call("measure", candidate.point.schedule, budget.best))
@@ -236,6 +236,7 @@ class Search:
             point.schedule, outcome, point.params, point.features, version, toolchain, source
         )
         batch.remove(candidate)
+        self.crew.note_progress()
         self.budget.record(usual)
         self.budget.vet_seconds = found.vet_seconds
         record = self.held.add_trial(self.part, self.task, trial)

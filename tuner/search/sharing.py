@@ -35,7 +35,7 @@ class Account:
         """What is left of these limits, and at `most` so many seconds."""
         left = min(most, (seconds or math.inf) - self.part.seconds)
         trials = trials and trials - self.part.trials
-        return Budget(max(left, 1e-3) if left < math.inf else None, trials)
+        return Budget(max(left, 1e-3) if left < math.inf else None, trials, self.part.seconds)
 
     def charge(self, part: Part, best: float | None) -> None:
         self.gain = max(0, 1 - best / self.best) if best and self.best else 0

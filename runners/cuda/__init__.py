@@ -1,0 +1,1 @@
+"""Emitting, building, calling and timing kernels on NVIDIA GPUs."""

@@ -1,0 +1,57 @@
+"""NVIDIA GPUs as a `Backend`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runners.cpu import cache
+from runners.cpu.hardware import usable_cores
+from runners.cuda.hardware import Card, cards
+from runners.cuda.harness import Harness, vetted
+from runners.cuda.source import Source, source_of
+from runners.cuda.source import standalone as standalone
+from runners.turns import machine_turn
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
+
+if TYPE_CHECKING:
+    from runners.backends import Workplace
+    from runners.kernel import Kernel
+
+
+def toolchain(compiler: str) -> str:
+    return compiler
+
+
+def prepare(target: Target, place: Workplace) -> None:
+    """A worker that has described its GPU has all that it needs."""
+
+
+def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
+    return source_of(workload, schedule, target)
+
+
+def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
+    assert place.card
+    return Harness(workload, place.cores, place.card)
+
+
+def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
+    made, card = source_of(workload, schedule, target), cards()[0]
+    from runners.cuda.device import Device
+    from runners.cuda.kernel import GpuKernel
+
+    return GpuKernel(workload, made, _checked_cubin(workload, made, card), Device(card.index))
+
+
+def _checked_cubin(workload: Workload, made: Source, card: Card) -> bytes:
+    if path := cache.find(vetted(workload, made, card)):
+        return path.read_bytes()
+    with machine_turn(device=card.uuid), Harness(workload, usable_cores(), card) as bench:
+        return bench.checked(made).read_bytes()
+
+
+def readable(workload: Workload, schedule: Schedule, target: Target) -> str:
+    files = standalone(workload, schedule, target, "kernel")
+    return files.source.replace('#include "kernel.h"\n', files.header).partition("\n")[2]

@@ -1,0 +1,97 @@
+"""Checks and times kernels on a GPU. It runs in a sandbox, which any device fault ends."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from runners.arrays import numpy_type
+from runners.bench import Bench, Timer
+from runners.checking.probe import Arrays, Probe
+from runners.cuda.device import Device, Launcher
+from runners.cuda.source import Source
+from search_space.records import Outcome
+from search_space.workload import Workload
+
+_MARGIN, _MARGIN_BYTE = 1 << 16, 0xA5
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    source: Source
+    prepare: Launcher
+    run: Launcher
+
+
+class GpuBench(Bench[_Loaded]):
+    def __init__(self, workload: Workload, index: int):
+        super().__init__(workload)
+        self._device = Device(index)
+        self._stream = self._device.current().create_stream()
+        self._regions = [_Region(self, tensor.nbytes) for tensor in self._parameters]
+        self._holds: Probe | None = None
+
+    @contextmanager
+    def _loaded(self, built: tuple[Path, Source]) -> Iterator[_Loaded]:
+        path, source = built
+        yield _Loaded(source, *self._device.load(path.read_bytes(), source.prepare, source.run))
+
+    def _fault(self, library: _Loaded, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
+        regions = [*self._regions, *self._working_memory(library)]
+        for probe in probes:
+            arrays = self._upload(probe)
+            for region in regions[-2:]:
+                region.bytes[:] = 0xFF
+                region.upload()
+            for launch in (library.prepare, library.run):
+                launch(self._stream, [region.address for region in regions])
+            intact = [region.download() for region in regions]
+            if fault := probe.harm(arrays, all(intact)) or probe.fault(arrays):
+                return fault
+        return None
+
+    @contextmanager
+    def _timer(self, library: _Loaded) -> Iterator[Timer]:
+        if self._holds is not self._probes[0]:
+            self._upload(self._probes[0])
+        regions = [*self._regions, *self._working_memory(library)]
+        addresses = [region.address for region in regions]
+        library.prepare(self._stream, addresses)
+        library.run(self._stream, addresses)
+        yield self._device.timer(lambda stream: library.run(stream, addresses), self._stream)
+
+    def _working_memory(self, library: _Loaded) -> list["_Region"]:
+        signature = library.source.signature
+        return [_Region(self, size) for size in (signature.prepared_bytes, signature.scratch_bytes)]
+
+    def _upload(self, probe: Probe) -> Arrays:
+        pairs = zip(self._parameters, self._regions, strict=True)
+        arrays = {t: region.bytes.view(numpy_type(t.dtype)).reshape(t.shape) for t, region in pairs}
+        probe.fill(arrays)
+        for region in self._regions:
+            region.upload()
+        self._holds = probe
+        return arrays
+
+
+class _Region:
+    """`bytes` and their copy on the GPU, between margins that must stay as they are."""
+
+    def __init__(self, bench: GpuBench, size: int):
+        self._device, self._stream = bench._device, bench._stream
+        self._whole = np.empty(size + 2 * _MARGIN, np.uint8)
+        self._buffer = self._device.allocate(self._whole.nbytes, self._stream)
+        self.bytes, self.address = self._whole[_MARGIN:-_MARGIN], int(self._buffer.handle) + _MARGIN
+
+    def upload(self) -> None:
+        self._whole[:_MARGIN] = self._whole[-_MARGIN:] = _MARGIN_BYTE
+        self._device.upload(self.address - _MARGIN, self._whole, self._stream)
+
+    def download(self) -> bool:
+        """Whether the margins are intact."""
+        self._device.download(self._whole, self.address - _MARGIN, self._stream)
+        return all(
+            (part == _MARGIN_BYTE).all() for part in (self._whole[:_MARGIN], self._whole[-_MARGIN:])
+        )

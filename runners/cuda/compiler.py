@@ -1,0 +1,36 @@
+"""NVRTC, which needs no GPU."""
+
+from pathlib import Path
+
+
+def version() -> str:
+    from cuda.bindings import nvrtc
+
+    return "NVRTC {1}.{2}".format(*nvrtc.nvrtcVersion())
+
+
+def compiled(code: str, architecture: str) -> bytes:
+    from cuda.core import Program, ProgramOptions
+
+    options = ProgramOptions(name="kernel.cu", arch=architecture, std="c++17")
+    return bytes(Program(code, "c++", options).compile("cubin").code)
+
+
+class Compiler:
+    """It lives in a sandbox, one for each core: in one process, builds would take turns."""
+
+    def __init__(self, architecture: str):
+        self._architecture = architecture
+
+    def vet_seconds(self) -> float:
+        return 0.0
+
+    def build(self, code: str, path: Path) -> str | None:
+        """What went wrong, if anything did."""
+        try:
+            cubin = compiled(code, self._architecture)
+        except Exception as error:  # cuda-core's own kinds are private.
+            lines = str(error).splitlines()
+            return "\n".join([line for line in lines if "error" in line][:3] or lines)[:900]
+        path.write_bytes(cubin)
+        return None

@@ -1,0 +1,128 @@
+"""All that is asked of a GPU, through cuda-core. Addresses and streams are plain numbers."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from cuda import core
+from cuda.bindings import driver
+from cuda.core.utils import StridedMemoryView
+
+from runners.arrays import Array, numpy_type
+from runners.cuda.emitter import Launch
+from search_space.cuda import Gpu
+from search_space.errors import TunerError
+from search_space.expr import Tensor
+
+LEGACY_STREAM = 1
+"""CUDA's default stream, by the number that DLPack gives it too."""
+_MOST_CAPTURED = 100
+
+Stream = Any
+Launcher = Callable[[Stream, Sequence[int]], None]
+
+
+def describe_all() -> list[tuple[str, str, Gpu, int]]:
+    """Each GPU's UUID, model, shape and bytes of memory. It makes no context."""
+    found = []
+    for device in core.Device.get_all_devices():
+        (major, minor), has = device.compute_capability, device.properties
+        shape = has.multiprocessor_count, has.max_shared_memory_per_block_optin, has.l2_cache_size
+        [memory] = _checked(driver.cuDeviceTotalMem(device.device_id))
+        found.append((device.uuid, device.name, Gpu(10 * major + minor, *shape), memory))
+    return found
+
+
+def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
+    if returned[0] != driver.CUresult.CUDA_SUCCESS:
+        raise TunerError(f"The GPU reported {returned[0].name}.")
+    return returned[1:]
+
+
+class Device:
+    def __init__(self, index: int):
+        self.index, self._of_thread = index, threading.local()
+
+    def current(self) -> Any:
+        """Made current for this thread, unless it is already."""
+        if not (known := getattr(self._of_thread, "known", None)):
+            device = core.Device(self.index)
+            device.set_current()
+            known = self._of_thread.known = device, int(device.context.handle)
+        elif int(_checked(driver.cuCtxGetCurrent())[0]) != known[1]:
+            known[0].set_current()
+        return known[0]
+
+    def stream(self, handle: int) -> Stream:
+        self.current()
+        return core.Stream.from_handle(handle)
+
+    def allocate(self, size: int, stream: Stream) -> Any:
+        """A buffer, which is freed in the stream's order once nothing refers to it."""
+        return self.current().allocate(max(size, 1), stream=stream)
+
+    def upload(self, address: int, array: Array, stream: Stream) -> None:
+        _checked(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream.handle))
+        stream.sync()
+
+    def download(self, array: Array, address: int, stream: Stream) -> None:
+        _checked(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream.handle))
+        stream.sync()
+
+    def copy(self, to: int, address: int, size: int, stream: Stream) -> None:
+        _checked(driver.cuMemcpyDtoDAsync(to, address, size, stream.handle))
+
+    def view(self, tensor: object, stream: int) -> Any:
+        """Of a DLPack tensor, whose maker's work is ordered before the stream's."""
+        return StridedMemoryView.from_dlpack(tensor, stream)
+
+    def exported(self, buffer: Any, tensor: Tensor) -> Any:
+        """The buffer as a DLPack tensor."""
+        return StridedMemoryView.from_buffer(buffer, tensor.shape, dtype=numpy_type(tensor.dtype))
+
+    def load(self, cubin: bytes, *phases: Sequence[Launch]) -> list[Launcher]:
+        """For each phase, a function that queues its kernels on a stream, given the addresses."""
+        self.current()
+        module = core.ObjectCode.from_cubin(cubin)
+        most_shared = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
+        def launcher(launches: Sequence[Launch]) -> Launcher:
+            ready = []
+            for each in launches:
+                kernel, size = module.get_kernel(each.kernel), each.shared_bytes
+                _checked(driver.cuKernelSetAttribute(most_shared, size, kernel.handle, self.index))
+                ready.append(
+                    (core.LaunchConfig(each.blocks, block=each.threads, shmem_size=size), kernel)
+                )
+
+            def launch(stream: Stream, addresses: Sequence[int], _: object = module) -> None:
+                for configuration, kernel in ready:
+                    core.launch(stream, configuration, kernel, *addresses)
+
+            return launch
+
+        return list(map(launcher, phases))
+
+    def timer(self, work: Callable[[Stream], None], stream: Stream) -> Callable[[int], float]:
+        """Mean seconds of up to so many calls, between events. A graph keeps Python out of them."""
+
+        @cache
+        def graph(calls: int) -> Any:
+            builder = self.current().create_graph_builder().begin_building()
+            for _ in range(calls):
+                work(builder)
+            made = builder.end_building().complete()
+            made.upload(stream)
+            return made, builder
+
+        def seconds(calls: int) -> float:
+            calls = 1 << (min(calls, _MOST_CAPTURED).bit_length() - 1)
+            timed, (made, _) = core.EventOptions(timing_enabled=True), graph(calls)
+            start = stream.record(options=timed)
+            made.launch(stream)
+            end = stream.record(options=timed)
+            end.sync()
+            return float(end - start) / 1e3 / calls
+
+        return seconds

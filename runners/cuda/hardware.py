@@ -1,0 +1,87 @@
+"""This machine's GPUs, and the hardware that their results are stored under."""
+
+import ctypes
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
+
+from search_space.cuda import USUAL_GPUS, Gpu
+from search_space.errors import InputError, missing_extra, suggest
+from search_space.records import NVIDIA, Hardware
+
+_LEAST_ARCHITECTURE = 80
+_NOMINAL = "nominal"
+
+
+@dataclass(frozen=True)
+class Card:
+    """`index` counts the GPUs that this process may see. `uuid` names it in every process."""
+
+    index: int
+    uuid: str
+    hardware: Hardware
+    memory: int
+
+
+@cache
+def cards() -> tuple[Card, ...]:
+    """Raises `InputError`, with the cause, if there is none that can be used."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise InputError("Found no GPU: this machine has no NVIDIA driver.") from None
+    if not (find_spec("cuda") and find_spec("cuda.core")):
+        raise missing_extra("A GPU", "cuda")
+    from runners.cuda.device import describe_all
+
+    try:
+        described = describe_all()
+    except Exception as error:  # cuda-core's own kinds are private.
+        raise InputError(f"Found no GPU: {error}") from None
+    found = tuple(
+        Card(index, uuid, hardware_of(gpu, model), memory)
+        for index, (uuid, model, gpu, memory) in enumerate(described)
+        if gpu.architecture >= _LEAST_ARCHITECTURE
+    )
+    if not found:
+        raise InputError(f"Found no GPU of sm_{_LEAST_ARCHITECTURE} or later.")
+    return found
+
+
+def hardware_of(gpu: Gpu, model: str = _NOMINAL) -> Hardware:
+    model = "-".join(re.findall(r"[a-z0-9]+", model.lower().removeprefix("nvidia")))
+    features, caches = (
+        (f"multiprocessors={gpu.multiprocessors}",),
+        (gpu.shared_bytes, gpu.l2_bytes, 0),
+    )
+    return Hardware(NVIDIA, f"sm_{gpu.architecture}", model, features, caches)
+
+
+def gpu_of(hardware: Hardware, target: str = "cuda") -> Gpu:
+    """The hardware as a target sees it. An older architecture brings its own limits."""
+    count = int(hardware.features[0].partition("=")[2])
+    own = Gpu(int(hardware.family.removeprefix("sm_")), count, *hardware.caches[:2])
+    if target in ("cuda", own.target_name):
+        return own
+    usual = usual_gpu(target)
+    return replace(
+        own, architecture=usual.architecture, shared_bytes=min(own.shared_bytes, usual.shared_bytes)
+    )
+
+
+def usual_gpu(target: str) -> Gpu:
+    if target not in USUAL_GPUS:
+        raise InputError(f"There is no target '{target}'. {suggest(target, ['cuda', *USUAL_GPUS])}")
+    return USUAL_GPUS[target]
+
+
+def local_hardware(target: str) -> Hardware:
+    """The first GPU's. Where there is none, a target's name stands for its usual GPU."""
+    try:
+        return cards()[0].hardware
+    except InputError as error:
+        if target != "cuda":
+            return hardware_of(usual_gpu(target))
+        hint = "Without one, give --hardware, or an architecture such as cuda:sm_90."
+        raise InputError(f"{error} {hint}") from None

@@ -1,0 +1,46 @@
+"""Builds one workload's kernels on the host's cores, then checks and times them on one GPU."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from runners.cuda import compiler
+from runners.cuda.hardware import Card
+from runners.cuda.source import Source
+from runners.harness import TimingHarness
+from runners.sandbox import Residents, SandboxFailure
+from search_space.workload import Workload
+
+_BUILD_SECONDS = 120.0
+_DRIVER_MEMORY = 4 << 30
+
+
+def vetted(workload: Workload, source: Source, card: Card) -> object:
+    """The identity of a kernel that has passed the full check."""
+    return workload.key, source.digest, compiler.version(), card.hardware
+
+
+class Harness(TimingHarness[Source]):
+    def __init__(self, workload: Workload, cores: int, card: Card):
+        super().__init__(workload, cores)
+        self._card = card
+        self._memory += _DRIVER_MEMORY
+
+    def _start(self, held: ExitStack) -> tuple[Any, ...]:
+        maker = "runners.cuda.compiler:Compiler", self._card.hardware.family
+        compilers = Residents(self._cores, maker, _BUILD_SECONDS, _DRIVER_MEMORY)
+        self._compilers = held.enter_context(compilers)
+        return "runners.cuda.bench:GpuBench", self.workload, self._card.index
+
+    def _compile(self, source: Source, path: Path) -> str | None:
+        try:
+            error: str | None = self._compilers.call(_BUILD_SECONDS, "build", source.code, path)
+        except SandboxFailure as failure:
+            return f"the compiler failed: {failure}"
+        return error
+
+    def _identity(self, source: Source) -> object:
+        return vetted(self.workload, source, self._card)
+
+    def _described(self, source: Source) -> object:
+        return source

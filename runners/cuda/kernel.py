@@ -1,0 +1,164 @@
+"""A tuned GPU kernel as a Python function on DLPack tensors."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runners.arguments import as_array
+from runners.arrays import numpy_type
+from runners.cuda.device import LEGACY_STREAM, Device, Stream
+from runners.cuda.source import Source
+from runners.kernel import Kernel
+from search_space.errors import InputError
+from search_space.expr import Tensor
+from search_space.printing import type_text
+from search_space.workload import Workload
+
+_DLPACK_CUDA = (2, 13)
+"""DLPack's kinds of device for a GPU's own and for managed memory."""
+
+
+@dataclass(frozen=True)
+class _Placed:
+    """A tensor on the GPU. `owner` keeps it alive."""
+
+    address: int
+    owner: object
+
+
+class GpuKernel(Kernel):
+    """It queues its work on `stream=`, by default the caller's, and returns at once.
+
+    Tensors in main memory are copied to the GPU. If all are, so are the results, and it waits.
+    """
+
+    def __init__(self, workload: Workload, source: Source, cubin: bytes, device: Device):
+        self._workload, self._source, self._device = workload, source, device
+        self._prepare, self._run = device.load(cubin, source.prepare, source.run)
+        self._parameters, self._inputs = workload.inputs + workload.outputs, list(workload.inputs)
+        self._alignments = dict(zip(self._parameters, source.signature.alignments, strict=True))
+        self._held: dict[Tensor, _Placed] = {}
+        self._prepared_once: _Placed | None = None
+
+    def _with_constants(self, constants: Mapping[Tensor, object]) -> Kernel:
+        bound = object.__new__(GpuKernel)
+        vars(bound).update(vars(self), _held=dict(self._held))
+        bound._inputs = [tensor for tensor in self._inputs if tensor not in constants]
+        stream = self._device.stream(
+            handle := _stream_handle(None, list(constants.values()), self._device)
+        )
+        for tensor, value in constants.items():
+            given = self._placed(tensor, value, handle, stream)
+            bound._held[tensor] = copy = self._new_memory(tensor.nbytes, stream)
+            self._device.copy(copy.address, given.address, tensor.nbytes, stream)
+        if not any(tensor.const for tensor in bound._inputs):
+            bound._prepared_once = bound._prepared_from(bound._held, stream)
+        stream.sync()
+        return bound
+
+    def __call__(self, /, *inputs: object, out: Any = None, stream: Any = None) -> Any:
+        outputs, given = self._workload.outputs, self._given_outputs(inputs, out)
+        on_gpu = [value for value in (*inputs, *given) if _is_on_gpu(value)]
+        queue = self._device.stream(handle := _stream_handle(stream, on_gpu, self._device))
+        results = given or [self._new_output(tensor, on_gpu, queue) for tensor in outputs]
+        places = dict(self._held)
+        for tensor, value in zip((*self._inputs, *outputs), (*inputs, *results), strict=True):
+            places[tensor] = self._placed(tensor, value, handle, queue)
+        for tensor in outputs:
+            start = places[tensor].address
+            for other, placed in places.items():
+                if other is not tensor and -tensor.nbytes < start - placed.address < other.nbytes:
+                    raise InputError(
+                        f"The tensor given for '{tensor.name}' overlaps '{other.name}'."
+                    )
+        prepared = self._prepared_once or self._prepared_from(places, queue)
+        scratch = self._new_memory(self._source.signature.scratch_bytes, queue)
+        self._run(
+            queue,
+            [*(places[t].address for t in self._parameters), prepared.address, scratch.address],
+        )
+        for tensor, result in zip(outputs, results, strict=True):
+            if not _is_on_gpu(result):
+                compact = np.empty(tensor.shape, numpy_type(tensor.dtype))
+                self._device.download(compact, places[tensor].address, queue)
+                as_array(result, tensor)[...] = compact
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _prepared_from(self, places: Mapping[Tensor, _Placed], stream: Stream) -> _Placed:
+        prepared = self._new_memory(self._source.signature.prepared_bytes, stream)
+        addresses = [places[t].address if t in places else 0 for t in self._parameters]
+        self._prepare(stream, [*addresses, prepared.address, 0])
+        return prepared
+
+    def _new_memory(self, size: int, stream: Stream) -> _Placed:
+        buffer = self._device.allocate(size, stream) if size else None
+        return _Placed(int(buffer.handle) if buffer else 0, buffer)
+
+    def _new_output(self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream) -> Any:
+        """Of the inputs' kind, if that is NumPy's or PyTorch's."""
+        dtype = numpy_type(tensor.dtype)
+        if not on_gpu:
+            return np.empty(tensor.shape, dtype)
+        if torch := _torch(on_gpu):
+            return on_gpu[0].new_empty(tensor.shape, dtype=getattr(torch, dtype.name))
+        return self._device.exported(self._device.allocate(tensor.nbytes, stream), tensor)
+
+    def _placed(self, tensor: Tensor, value: object, handle: int, stream: Stream) -> _Placed:
+        is_output = tensor in self._workload.outputs
+        if not _is_on_gpu(value):
+            array, placed = as_array(value, tensor), self._new_memory(tensor.nbytes, stream)
+            if is_output and not array.flags.writeable:
+                raise InputError(f"The array given for '{tensor.name}' is read-only.")
+            if not is_output or tensor in self._workload.updated:
+                self._device.upload(placed.address, np.ascontiguousarray(array), stream)
+            return placed
+        try:
+            view = self._device.view(value, handle)
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise InputError(f"'{tensor.name}' cannot be read through DLPack: {error}") from None
+        if problem := self._problem(tensor, view, is_output):
+            raise InputError(f"The tensor given for '{tensor.name}' {problem}.")
+        return _Placed(view.ptr, view)
+
+    def _problem(self, tensor: Tensor, view: Any, is_output: bool) -> str | None:
+        if view.dtype != numpy_type(tensor.dtype) or view.shape != tensor.shape:
+            return f"has type {view.dtype} and shape {list(view.shape)}, not {type_text(tensor)}"
+        if view.device_id != self._device.index:
+            return f"is on GPU {view.device_id}, and the kernel on GPU {self._device.index}"
+        step = 1
+        for extent, stride in zip(tensor.shape[::-1], (view.strides or ())[::-1], strict=False):
+            if extent > 1 and stride != step:
+                return "is not contiguous. Pass a contiguous copy"
+            step *= extent
+        if view.ptr % (alignment := max(self._alignments[tensor], tensor.dtype.size)):
+            return f"does not start at a multiple of {alignment} bytes. Pass a copy"
+        return "is read-only" if is_output and view.readonly else None
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def _torch(tensors: Sequence[object]) -> Any:
+    """The module, if the first tensor is PyTorch's."""
+    torch = sys.modules.get("torch")
+    return torch if torch and tensors and isinstance(tensors[0], torch.Tensor) else None
+
+
+def _stream_handle(stream: Any, tensors: Sequence[object], device: Device) -> int:
+    """DLPack has no word for a caller's current stream, so only PyTorch's and CuPy's are known."""
+    tensors = [tensor for tensor in tensors if _is_on_gpu(tensor)]
+    if stream is None and (torch := _torch(tensors)):
+        stream = torch.cuda.current_stream(device.index).cuda_stream
+    elif stream is None and tensors and type(tensors[0]).__module__.partition(".")[0] == "cupy":
+        stream = sys.modules["cupy"].cuda.get_current_stream().ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    if not isinstance(stream, int | None):
+        raise InputError("stream= takes a CUDA stream, or its handle as a number.")
+    return stream or LEGACY_STREAM

@@ -1,0 +1,148 @@
+"""A schedule as CUDA kernels, and those as files that build without this project."""
+
+import hashlib
+from dataclasses import dataclass
+
+from runners.c.helpers import C_TYPES
+from runners.c.memory import PAGE, round_up
+from runners.c.names import Names
+from runners.cpu.source import Signature, signature_of
+from runners.cpu.standalone import MARK, Standalone, description, notes
+from runners.cuda.emitter import Launch, emit_cuda
+from search_space.lowering import lower
+from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
+
+_HEADER = """\
+{mark} for {target}. The next export replaces this file.
+//
+{workload}
+//
+// Build {name}.cu with: nvcc -c {flags}
+//
+// All pointers are to the GPU's memory. Tensors are row-major and compact, and outputs overlap
+// nothing.{notes}
+
+#ifndef {name}_H
+#define {name}_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+// The memory that it needs, aligned as cudaMalloc aligns.
+#define {name}_PREPARED_BYTES ((size_t){prepared})
+#define {name}_SCRATCH_BYTES ((size_t){scratch})
+
+// Each queues its kernels on `stream`, a cudaStream_t, and gives a cudaError_t.
+
+// Fills `prepared` from the constants. Call it again only if they change.
+int {prepare};
+
+// Calls at the same time may share `prepared`, but not `scratch`.
+int {run};
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+_SOURCE = """\
+{mark} for {target}. The next export replaces this file. See {name}.h.
+
+#include <cuda_runtime.h>
+
+#include "{name}.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "{name}.cu needs sm_80 or later: build it with {flags}"
+#endif
+
+namespace {name}_kernels {{
+
+{code}
+template <typename Kernel>
+static cudaError_t launch(Kernel kernel, unsigned blocks, unsigned threads, int shared,
+                          void **arguments, void *stream) {{
+  cudaError_t error =
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
+  if (error) return error;
+  return cudaLaunchKernel(kernel, blocks, threads, arguments, shared, (cudaStream_t)stream);
+}}
+
+}}  // namespace {name}_kernels
+
+int {prepare} {{
+{prepare_body}
+}}
+
+int {run} {{
+{run_body}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Source:
+    code: str
+    signature: Signature
+    prepare: tuple[Launch, ...]
+    run: tuple[Launch, ...]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.prepare}{self.run}{self.code}".encode()).hexdigest()[:32]
+
+
+def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
+    """The same for every spelling of the workload."""
+    emitted = emit_cuda(lower(workload, schedule, target), "kernel", readable=False)
+    return Source(emitted.code, signature_of(emitted, 1), emitted.prepare, emitted.run)
+
+
+def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
+    emitted, names = emit_cuda(lower(workload, schedule, target), name, readable=True), Names(True)
+    parameters, flags = emitted.parameters, (f"-arch={target.name.partition(':')[2]}",)
+    pointers = {
+        t: f"{'const ' * (t in workload.inputs)}{C_TYPES[t.dtype]} *{names(t)}" for t in parameters
+    }
+    constants = [pointer for tensor, pointer in pointers.items() if tensor.const]
+
+    def body(launches: tuple[Launch, ...], *arguments: str) -> str:
+        given = ", ".join(f"(void *)&{argument}" for argument in arguments)
+        lines = ["void *none = NULL;"] * ("none" in arguments) + [
+            f"void *arguments[] = {{{given}}};"
+        ]
+        lines = [*lines * bool(launches), "cudaError_t error = cudaSuccess;"]
+        for each in launches:
+            shape = f"{each.blocks}u, {each.threads}, {each.shared_bytes}"
+            call = (
+                f"{name}_kernels::launch({name}_kernels::{each.kernel}, {shape}, arguments, stream)"
+            )
+            lines.append(f"if (!error) error = {call};")
+        return "\n".join(f"  {line}" for line in [*lines, "return error;"])
+
+    ending = "const void *prepared, void *scratch, void *stream"
+    only_constants = (names(t) if t.const else "none" for t in parameters)
+    fields = {
+        "mark": MARK,
+        "name": name,
+        "target": target.name,
+        "flags": " ".join(flags),
+        "workload": description(workload),
+        "notes": notes(workload, emitted, names),
+        "prepared": round_up(emitted.memory.prepared + 1, PAGE),
+        "scratch": emitted.memory.shared or PAGE,
+        "prepare": f"{name}_prepare({', '.join([*constants, 'void *prepared', 'void *stream'])})",
+        "run": f"{name}_run({', '.join(pointers.values())}, {ending})",
+        "prepare_body": body(emitted.prepare, *only_constants, "prepared", "none"),
+        "run_body": body(emitted.run, *map(names, parameters), "prepared", "scratch"),
+        "code": emitted.code,
+    }
+    files = _HEADER.format_map(fields), _SOURCE.format_map(fields)
+    return Standalone(*files, flags, ("-lcudart",), suffix=".cu", compiler="nvcc")

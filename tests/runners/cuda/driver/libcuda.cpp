@@ -1,0 +1,159 @@
+// A stand-in for NVIDIA's driver, as far as cuda-core uses it here. Its "cubins" are libraries for
+// the host, its memory is the host's, and work is done as it is queued. Its times mean nothing.
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <vector>
+
+#define DRIVER(name, ...) extern "C" int stand_in_##name(__VA_ARGS__)
+#define NOTHING(name) DRIVER(name) { return 0; }
+#define GIVES(name, type, value) DRIVER(name, type *out) { return *out = value, 0; }
+
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
+
+using Graph = std::vector<std::function<void()>>;
+struct Stream { Graph *capture; };
+struct Kernel { void (*launch)(unsigned, int, int, void **); int parameters, most_shared; };
+struct Launch { unsigned grid[3], block[3], shared; Stream *stream; };
+
+static thread_local void *context;
+static char contexts[8];
+extern "C" { void *last_stream; }
+
+static Graph *capture_of(Stream *stream) { return (uintptr_t)stream > 4096 ? stream->capture : nullptr; }
+static int gpus() {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  return visible && !*visible ? 0 : atoi(getenv("STAND_IN_GPUS"));
+}
+
+NOTHING(cuInit)
+NOTHING(cuStreamSynchronize)
+NOTHING(cuStreamWaitEvent)
+NOTHING(cuStreamDestroy)
+NOTHING(cuEventSynchronize)
+NOTHING(cuEventDestroy)
+NOTHING(cuGraphUpload)
+NOTHING(cuGraphDestroy)
+NOTHING(cuGraphExecDestroy)
+NOTHING(cuLibraryUnload)
+NOTHING(cuDevicePrimaryCtxRelease)
+NOTHING(cuMemPoolSetAttribute)
+NOTHING(cuUserObjectRelease)
+NOTHING(cuGraphRetainUserObject)
+NOTHING(cuGraphReleaseUserObject)
+NOTHING(cuThreadExchangeStreamCaptureMode)
+GIVES(cuDriverGetVersion, int, 13050)
+GIVES(cuDeviceGetCount, int, gpus())
+GIVES(cuDeviceTotalMem, size_t, size_t(8) << 30)
+GIVES(cuCtxGetCurrent, void *, context)
+GIVES(cuDeviceGetMemPool, void *, contexts)
+GIVES(cuStreamCreateWithPriority, Stream *, new Stream{})
+GIVES(cuEventCreate, double *, new double)
+GIVES(cuUserObjectCreate, void *, contexts)
+
+DRIVER(cuGetErrorName, int, const char **name) { return *name = "CUDA_ERROR", 0; }
+DRIVER(cuGetErrorString, int, const char **text) { return *text = "from the stand-in", 0; }
+DRIVER(cuDeviceGet, int *device, int number) { return *device = number, 0; }
+DRIVER(cuDeviceGetName, char *name) { return strcpy(name, "NVIDIA Stand-In"), 0; }
+DRIVER(cuDeviceGetUuid, char *uuid, int device) { return memset(uuid, 1 + device, 16), 0; }
+DRIVER(cuDevicePrimaryCtxRetain, void **out, int device) { return *out = contexts + device, 0; }
+DRIVER(cuCtxSetCurrent, void *given) { return context = given, 0; }
+DRIVER(cuCtxGetDevice, int *device) {
+  return context ? *device = (char *)context - contexts, 0 : INVALID_CONTEXT;
+}
+DRIVER(cuCtxGetStreamPriorityRange, int *least, int *most) { return *least = *most = 0; }
+DRIVER(cuStreamGetCtx, void *, void **out) { return *out = context, 0; }
+DRIVER(cuMemPoolGetAttribute, void *, int, uint64_t *value) { return *value = 1, 0; }
+
+DRIVER(cuDeviceGetAttribute, int *value, int attribute) {
+  enum { MULTIPROCESSORS = 16, L2 = 38, MAJOR = 75, MINOR, MOST_SHARED = 97, POOLS = 115 };
+  switch (attribute) {
+    case MULTIPROCESSORS: return *value = 4, 0;
+    case L2: return *value = 1 << 20, 0;
+    case MAJOR: return *value = 9, 0;
+    case MOST_SHARED: return *value = 227 << 10, 0;
+    default: return *value = attribute == POOLS, 0;
+  }
+}
+
+DRIVER(cuMemAllocFromPoolAsync, void **out, size_t size) { return posix_memalign(out, 256, size); }
+DRIVER(cuMemFreeAsync, void *memory) { return free(memory), 0; }
+#define COPY(name) DRIVER(name, void *to, void *from, size_t size) { \
+  return context ? memcpy(to, from, size), 0 : INVALID_CONTEXT; }
+COPY(cuMemcpyHtoDAsync) COPY(cuMemcpyDtoHAsync) COPY(cuMemcpyDtoDAsync)
+
+DRIVER(cuEventRecord, double *event) {
+  using namespace std::chrono;
+  return *event = duration<double, std::milli>(steady_clock::now().time_since_epoch()).count(), 0;
+}
+DRIVER(cuEventElapsedTime, float *time, double *start, double *end) { return *time = *end - *start, 0; }
+
+// A cubin is a library after its size.
+DRIVER(cuLibraryLoadData, void **library, const uint64_t *cubin) {
+  const int file = memfd_create("cubin", 0);
+  if (write(file, cubin + 1, *cubin) < 0) return INVALID_VALUE;
+  *library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  return *library ? 0 : INVALID_VALUE;
+}
+DRIVER(cuLibraryGetKernel, void **kernel, void *library, const char *name) {
+  return (*kernel = dlsym(library, (std::string("about_") + name).c_str())) ? 0 : INVALID_VALUE;
+}
+DRIVER(cuKernelSetAttribute, int attribute, int value, Kernel *kernel) {
+  return attribute == 8 ? kernel->most_shared = value, 0 : INVALID_VALUE;
+}
+DRIVER(cuLaunchKernelEx, const Launch *given, Kernel *kernel, void ***arguments) {
+  if (!context) return INVALID_CONTEXT;
+  if ((int)given->shared > kernel->most_shared) return INVALID_VALUE;
+  std::vector<void *> values;
+  for (int n = 0; n < kernel->parameters; n++) values.push_back(*arguments[n]);
+  auto work = [launch = *given, kernel, values]() mutable {
+    std::vector<void *> places;
+    for (void *&value : values) places.push_back(&value);
+    kernel->launch(launch.grid[0], launch.block[0], launch.shared, places.data());
+  };
+  if (Graph *graph = capture_of(given->stream)) graph->push_back(work);
+  else work(), last_stream = given->stream;
+  return 0;
+}
+
+DRIVER(cuStreamIsCapturing, Stream *stream, int *status) { return *status = !!capture_of(stream), 0; }
+DRIVER(cuStreamBeginCapture, Stream *stream) { return stream->capture = new Graph, 0; }
+DRIVER(cuStreamEndCapture, Stream *stream, Graph **graph) {
+  return *graph = stream->capture, stream->capture = nullptr, 0;
+}
+DRIVER(cuStreamGetCaptureInfo, Stream *stream, int *status, void *, Graph **graph) {
+  if (graph) *graph = capture_of(stream);
+  return *status = !!capture_of(stream), 0;
+}
+DRIVER(cuGraphInstantiateWithParams, Graph **made, Graph *graph) { return *made = graph, 0; }
+DRIVER(cuGraphLaunch, Graph *graph) {
+  for (auto &work : *graph) work();
+  return 0;
+}
+
+static const char *lacking[1024];
+template <int N> static int lacks() { return fprintf(stderr, "The stand-in lacks %s\n", lacking[N]), NOT_SUPPORTED; }
+template <int... N> static void *stub(int number, std::integer_sequence<int, N...>) {
+  void *stubs[] = {(void *)lacks<N>...};
+  return stubs[number];
+}
+
+extern "C" int cuGetProcAddress_v2(const char *name, void **function, int, uint64_t, int *status) {
+  static int count;
+  Dl_info self;
+  dladdr((void *)gpus, &self);
+  *function = dlsym(dlopen(self.dli_fname, RTLD_NOW), (std::string("stand_in_") + name).c_str());
+  if (!*function)
+    lacking[count] = strdup(name), *function = stub(count++, std::make_integer_sequence<int, 1024>());
+  if (status) *status = 0;
+  return 0;
+}

@@ -1,0 +1,132 @@
+"""What needs a GPU in its own process. `python scenes.py NAME` plays one."""
+
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tuner
+from runners.arrays import numpy_type
+from runners.cuda.device import LEGACY_STREAM, Device
+from runners.cuda.hardware import cards
+from runners.cuda.harness import Harness
+from runners.cuda.source import source_of
+from search_space.records import Status
+from tests.runners.cuda.support import SM_80, default, sampled
+from tests.runners.cuda.test_emulated import MORE_PRODUCTS, PRODUCTS
+from tests.support import workload
+
+LAYER = workload("matmul m=24 n=40 k=256 dtype=i8 const bias")
+
+
+def _layer():
+    """It has prepared constants, scratch memory and two kernels."""
+    schedule = sampled(LAYER, target=SM_80, through="mma_i8", **{"mma_i8.parts": 2})
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.integers(-99, 99, t.shape, f"i{t.dtype.size}") for t in LAYER.inputs)
+    kernel = tuner.build(tuner.draft(LAYER, schedule, target="cuda"))
+    return kernel, (a, b, bias), a.astype(np.int32) @ b + bias
+
+
+def arrays_in_main_memory_are_copied():
+    kernel, (a, b, bias), wanted = _layer()
+    np.testing.assert_array_equal(kernel(np.asfortranarray(a), b, bias), wanted)
+    bound, out = kernel.bind(B=b).bind(bias=bias), np.zeros((24, 80), np.int32)
+    b[...] = 0
+    bound(a, out=out[:, ::2])
+    np.testing.assert_array_equal(out[:, ::2], wanted)
+    with ThreadPoolExecutor(1) as another_thread:
+        np.testing.assert_array_equal(another_thread.submit(bound, a).result(), wanted)
+
+
+def dlpack_tensors_are_used_in_place_on_the_callers_stream():
+    kernel, arrays, wanted = _layer()
+    device, [output] = Device(0), LAYER.outputs
+    stream = device.current().create_stream()
+
+    def placed(tensor, array):
+        buffer = device.allocate(tensor.nbytes, stream)
+        device.upload(int(buffer.handle), array, stream)
+        return device.exported(buffer, tensor)
+
+    def fetched(tensor):
+        device.download(array := np.empty_like(wanted), tensor.ptr, stream)
+        return array
+
+    a, b, bias = map(placed, LAYER.inputs, arrays)
+    result = kernel(a, b, bias, stream=stream)
+    assert result.__dlpack_device__() == a.__dlpack_device__()
+    np.testing.assert_array_equal(fetched(result), wanted)
+    bound, out = kernel.bind(B=b, bias=bias), placed(output, np.zeros_like(wanted))
+    assert bound(a, out=out, stream=int(stream.handle)) is out
+    np.testing.assert_array_equal(fetched(out), wanted)
+    if hasattr(driver := ctypes.CDLL("libcuda.so.1"), "last_stream"):
+        last = ctypes.c_void_p.in_dll(driver, "last_stream")
+        assert last.value == int(stream.handle)
+        bound(a)
+        assert last.value == LEGACY_STREAM
+    with pytest.raises(tuner.InputError, match=r"'A' has type int8 and shape \[256, 40\]"):
+        bound(b)
+    shared = device.allocate(1 << 16, stream)
+    with pytest.raises(tuner.InputError, match="'C' overlaps 'A'"):
+        bound(device.exported(shared, LAYER.inputs[0]), out=device.exported(shared, output))
+
+
+def pytorchs_tensors_and_stream_are_used():
+    import torch
+
+    kernel, arrays, wanted = _layer()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        a, b, bias = (torch.from_numpy(array).cuda() for array in arrays)
+        torch.cuda._sleep(10**8)
+        np.testing.assert_array_equal(kernel(a + 0, b, bias).cpu(), wanted)
+    with pytest.raises(tuner.InputError, match="not contiguous"):
+        kernel(a.T.contiguous().T, b, bias)
+
+
+def a_worker_goes_on_after_each_kind_of_fault():
+    parsed = workload("matmul m=32 n=32 k=64 dtype=f16")
+    good = source_of(parsed, default(parsed, SM_80), SM_80)
+    start = "threadIdx.x;"
+
+    def edited(statement):
+        return replace(good, code=good.code.replace(start, f"{start} {statement}"))
+
+    cases = [
+        (edited("*(volatile int *)8 = 0;"), Status.CRASHED),
+        (edited("if (blockIdx.x == 0) return;"), Status.WRONG),
+        (edited("scratch[-1] = 0;"), Status.WRONG),
+        (edited("for (volatile int n = 1; n;) {}"), Status.TIMED_OUT),
+        (edited("not C++"), Status.BUILD_FAILED),
+    ]
+    with Harness(parsed, 2, cards()[0]) as harness:
+        sound, builds = harness.build(good), [harness.build(source) for source, _ in cases]
+        for build, (_, status) in zip(builds, cases, strict=True):
+            outcome = harness.measure(build)
+            assert (outcome.status, outcome.seconds) == (status, None), outcome
+            assert harness.measure(sound).seconds > 0
+
+
+def many_schedules_are_right():
+    for intrinsic, text in PRODUCTS + MORE_PRODUCTS:
+        parsed = workload(text)
+        schedules = (sampled(parsed, seed, SM_80.requiring(intrinsic)) for seed in range(6))
+        with Harness(parsed, 6, cards()[0]) as harness:
+            for build in [harness.build(source_of(parsed, s, SM_80)) for s in schedules]:
+                assert not (reason := harness.vet(build).reason), f"{text}: {reason}"
+
+
+def cached_kernels_run():
+    """For compute-sanitizer, which sees just this process."""
+    for intrinsic, text in PRODUCTS + MORE_PRODUCTS[:3]:
+        parsed = workload(text)
+        schedule = sampled(parsed, 0, SM_80.requiring(intrinsic))
+        kernel = tuner.build(tuner.draft(parsed, schedule, target="cuda"))
+        assert not kernel(*(np.zeros(t.shape, numpy_type(t.dtype)) for t in parsed.inputs)).any()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,64 @@
+"""Exported CUDA files, run on the host between guard pages and held to the full check."""
+
+import random
+
+from runners.cpu.harness import Harness
+from runners.cpu.source import Source
+from runners.cuda.source import source_of, standalone
+from search_space.cuda import USUAL_GPUS, cuda_target
+from search_space.errors import ScheduleError
+from search_space.records import Status
+from search_space.templates import RecordedChoices, tiled
+from search_space.templates.choices import FirstChoices
+from tests.runners.cuda import on_host
+
+SM_80, SM_90 = (cuda_target(USUAL_GPUS[f"cuda:sm_{n}"]) for n in (80, 90))
+
+
+class _OnHost(Harness):
+    def _compile(self, source, path):
+        on_host.build(source.code, path)
+
+
+def _emulated(parsed, schedule, edit):
+    files, made = standalone(parsed, schedule, SM_90, "k"), source_of(parsed, schedule, SM_90)
+    tensors = parsed.inputs + parsed.outputs
+    given = [f"Any{{a[{n}]}}" for n in range(len(tensors) + 2)]
+    constants = [pointer for pointer, tensor in zip(given, tensors, strict=False) if tensor.const]
+    code = f"""{edit(files.source).replace('#include "k.h"', files.header)}
+        struct Any {{ void *p; template <typename T> operator T *() {{ return (T *)p; }} }};
+        extern "C" void tuner_prepare(void **a, int) {{
+          k_prepare({", ".join([*constants, given[-2]])}, 0);
+        }}
+        extern "C" void tuner_run(void **a, int) {{ k_run({", ".join(given)}, 0); }}
+    """
+    return Source(code, (), made.signature)
+
+
+def outcomes(parsed, schedules, edits=(str,)):
+    """Of each schedule's source, after each edit."""
+    with _OnHost(parsed) as harness:
+        builds = [harness.build(_emulated(parsed, s, edit)) for s in schedules for edit in edits]
+        return [harness.vet(build) for build in builds]
+
+
+def assert_right(parsed, schedules):
+    for schedule, outcome in zip(schedules, outcomes(parsed, schedules), strict=True):
+        assert outcome.status is Status.OK, f"{outcome}\n{parsed.text}\n{schedule.to_json()}"
+
+
+def default(parsed, target=SM_90):
+    return tiled(parsed, target, FirstChoices())
+
+
+def sampled(parsed, seed=0, target=SM_90, **given):
+    """A schedule from the template that lowers. `given` fixes choices of the first statement."""
+    rng, fixed = random.Random(seed), {f"0.{name}": value for name, value in given.items()}
+    for _ in range(100):
+        try:
+            schedule = tiled(parsed, target, RecordedChoices(rng, fixed))
+            source_of(parsed, schedule, target)
+        except ScheduleError:
+            continue
+        return schedule
+    raise AssertionError("the template has no valid point")
