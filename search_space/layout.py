@@ -54,9 +54,10 @@ def prove(layout: tuple[str, ...], tile: tuple[int, ...]) -> ProvedLayout:
     return ProvedLayout(dimensions, indices, tuple(max(column) + 1 for column in columns))
 
 
-def offsets(layout: ProvedLayout) -> list[int]:
-    """Where each element is stored, in row-major order."""
-    return _at_every_point(flatten(layout.indices, layout.shape), _points(layout.dimensions))
+def offsets(layout: ProvedLayout, elements: Iterable[tuple[int, ...]]) -> list[int]:
+    """Where these are stored."""
+    points = dict(zip(layout.dimensions, zip(*elements, strict=True), strict=True))
+    return _at_every_point(flatten(layout.indices, layout.shape), points)
 
 
 def _points(dimensions: tuple[Var, ...]) -> dict[Var, Sequence[int]]:

@@ -1,6 +1,8 @@
 """A matrix in a GPU's shared memory: how it can be copied and read, and what conflicts."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,13 +10,15 @@ from search_space.banks import BankConflicts, warp_ways
 from search_space.cuda import LOAD_MATRIX
 from search_space.errors import ScheduleError
 from search_space.fragment import LANES, SHARED, Fragment
-from search_space.layout import ProvedLayout, offsets, prove
+from search_space.index import Var
+from search_space.layout import ProvedLayout, offsets, parse_index, prove
 from search_space.plan import Piece, Plan
 from search_space.schedule import Stage
 
 VECTOR_BYTES = 16
 LAYOUTS = ("swizzled", "padded", "plain")
 _MATRIX_ROWS = 8
+_JUDGED_STORES = 8 * LANES
 
 
 def named_layout(name: str, shape: tuple[int, int], along: int, size: int) -> tuple[str, ...]:
@@ -36,7 +40,6 @@ class SharedTile:
     layout: ProvedLayout
     shape: tuple[int, int]
     size: int
-    offsets: list[int]
     along: int
     run: int
 
@@ -45,8 +48,8 @@ class SharedTile:
         """A multiple of 128, so that every buffer starts at the first bank."""
         return -(-math.prod(self.layout.shape) * self.size // 128) * 128
 
-    def address(self, element: tuple[int, ...]) -> int:
-        return self.offsets[element[0] * self.shape[1] + element[1]] * self.size
+    def addresses(self, elements: Iterable[tuple[int, ...]]) -> list[int]:
+        return [offset * self.size for offset in offsets(self.layout, elements)]
 
     def element(self, across: int, along: int) -> tuple[int, int]:
         return (across, along) if self.along else (along, across)
@@ -54,14 +57,30 @@ class SharedTile:
 
 @lru_cache(maxsize=512)
 def shared_tile(layout: tuple[str, ...], shape: tuple[int, int], size: int) -> SharedTile:
-    places, found = offsets(proved := prove(layout, shape)), []
+    """Searches try many of our own layouts, so those are spared the proof. A test makes it."""
+    run = VECTOR_BYTES // size
+    for along, name in itertools.product((0, 1), LAYOUTS):
+        is_regular = shape[along] >= run and shape[along].bit_count() == 1
+        if is_regular and layout == named_layout(name, shape, along, size):
+            dimensions = tuple(Var(f"d{n}", extent) for n, extent in enumerate(shape))
+            indices = tuple(parse_index(text, dimensions) for text in layout)
+            stored = (shape[1 - along], shape[along]) if layout[1:] else (indices[0].bounds[1] + 1,)
+            return SharedTile(ProvedLayout(dimensions, indices, stored), shape, size, along, run)
+    return enumerated_tile(layout, shape, size)
+
+
+def enumerated_tile(layout: tuple[str, ...], shape: tuple[int, int], size: int) -> SharedTile:
+    places, found = (
+        offsets(proved := prove(layout, shape), itertools.product(*map(range, shape))),
+        [],
+    )
     for along, step in enumerate((shape[1], 1)):
         run = VECTOR_BYTES // size
         while run > 1 and not (shape[along] % run == 0 and _has_runs(places, step, run)):
             run //= 2
         found.append((run, along))
     run, along = max(found)
-    return SharedTile(proved, shape, size, places, along, run)
+    return SharedTile(proved, shape, size, along, run)
 
 
 def _has_runs(places: list[int], step: int, run: int) -> bool:
@@ -148,13 +167,14 @@ def _conflicts(
     tile: SharedTile, fragment: Fragment, width: int, by_matrices: bool
 ) -> BankConflicts:
     rows, length = tile.shape[1 - tile.along], tile.shape[tile.along]
-    chunks = [tile.element(r, c) for r in range(min(rows, LANES)) for c in range(0, length, width)]
-    stores = warp_ways(list(map(tile.address, chunks)), width * tile.size)
+    across = (tile.element(r, c) for r in range(rows) for c in range(0, length, width))
+    chunks = itertools.islice(across, _JUDGED_STORES)
+    stores = warp_ways(tile.addresses(chunks), width * tile.size)
     if by_matrices:
         down = (
             tile.element(r, c) for c in range(0, length, tile.run) for r in range(min(rows, 16))
         )
-        return BankConflicts(stores, warp_ways(list(map(tile.address, down)), VECTOR_BYTES))
-    runs = fragment.runs(tile.along, tile.run)
-    starts = [tile.address(held[run[0]]) for run in runs for held in fragment.table]
+        return BankConflicts(stores, warp_ways(tile.addresses(down), VECTOR_BYTES))
+    runs = _reading(fragment, tile.along, tile.run, tile.size, False).runs
+    starts = tile.addresses(held[run[0]] for run in runs for held in fragment.table)
     return BankConflicts(stores, warp_ways(starts, len(runs[0]) * tile.size))

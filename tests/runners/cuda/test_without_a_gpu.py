@@ -1,5 +1,6 @@
 """What can be known of CUDA kernels with compilers alone."""
 
+import itertools
 import re
 import subprocess
 from importlib.resources import files
@@ -13,6 +14,7 @@ from runners.cuda import compiler
 from runners.cuda.source import source_of, standalone
 from search_space.banks import BankConflicts
 from search_space.errors import ScheduleError
+from search_space.shared_tile import LAYOUTS, enumerated_tile, named_layout, shared_tile
 from search_space.validation import validate
 from tests.commands import rows, run
 from tests.runners.cuda.support import SM_80, SM_90, assert_right, default, sampled
@@ -134,3 +136,15 @@ def test_intrinsics_are_listed_but_nothing_is_tuned_or_stored():
         assert {row["intrinsic"] for row in listed if row["fits"]} == {"mma_bf16", "fma_f32"}
     assert "Found no GPU" in run("tune", product, "--target", "cuda", status=2, **NO_GPU).stderr
     assert tuner.jobs() == []
+
+
+@pytest.mark.parametrize(("name", "size"), list(itertools.product(LAYOUTS, (1, 2, 4))))
+def test_the_built_in_layouts_are_what_enumeration_finds(name, size):
+    for shape, along in itertools.product(itertools.product((8, 16, 32, 128), repeat=2), (0, 1)):
+        layout = named_layout(name, shape, along, size)
+        known, found = (make(layout, shape, size) for make in (shared_tile, enumerated_tile))
+        assert (known.layout.shape, known.along, known.run) == (
+            found.layout.shape,
+            found.along,
+            found.run,
+        )
