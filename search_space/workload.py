@@ -89,12 +89,16 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """Declared tensors and the statements that assign some of them. `text` is what was parsed."""
+    """Declared tensors and the statements that assign some of them. `text` is what was parsed.
+
+    One that comes from a model stands for all its `layers` of these names.
+    """
 
     tensors: tuple[Tensor, ...]
     statements: tuple[Statement, ...]
     text: str = ""
     name: str = ""
+    layers: tuple[str, ...] = ()
 
     @cached_property
     def producers(self) -> dict[Tensor, int]:

@@ -41,9 +41,11 @@ if TYPE_CHECKING:
     from tuner.queries import best as best
     from tuner.queueing import resume as resume
     from tuner.queueing import submit as submit
+    from tuner.reporting.page import report as report
     from tuner.results import Result as Result
     from tuner.running import tune as tune
     from tuner.serving import serve as serve
+    from tuner.workloads import read_onnx as read_onnx
 
 __version__ = "0.1.0"
 
@@ -74,6 +76,8 @@ _EXPORTS = {
     "tuner.loading": ["load"],
     "tuner.queries": ["best"],
     "tuner.results": ["Result"],
+    "tuner.workloads": ["read_onnx"],
+    "tuner.reporting.page": ["report"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

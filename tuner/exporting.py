@@ -11,8 +11,10 @@ from runners.cpu.standalone import MARK
 from search_space.errors import InputError
 from search_space.workload import Workload
 from tuner.loading import check_if_runnable
+from tuner.networks import manifest
+from tuner.networks.records import Network
 from tuner.queries import Query, answers
-from tuner.workloads import Arguments, read_workloads
+from tuner.workloads import Arguments, Sizes, read_workloads, with_models_read
 
 _LONGEST_STEM = 48
 _SYSTEM_HEADERS = (
@@ -42,16 +44,19 @@ def export(
     folder: str | os.PathLike[str],
     *,
     name: str | None = None,
+    dim: Sizes = None,
     **query: Unpack[Query],
 ) -> list[Exported]:
     """Writes `NAME.c`, or `NAME.cu`, and `NAME.h` for each workload's best kernel.
 
-    `name` is the NAME of one workload, or the start of those of several. Nothing is written unless
-    all have a kernel, and only files that an export made are replaced.
+    `name` is the NAME of one workload, or the start of those of several. A model gets a
+    `manifest.json` too. Nothing is written unless all have a kernel, and only files that an export
+    made are replaced.
     """
     if not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
         raise InputError(f"Name a folder to export to, not {folder!r}.")
-    workloads, folder = read_workloads(workload), Path(os.path.expanduser(folder))  # noqa: PTH111
+    arguments = with_models_read(workload, dim)
+    workloads, folder = read_workloads(arguments), Path(os.path.expanduser(folder))  # noqa: PTH111
     names, exported = _names(workloads, name), []
     files: dict[Path, str] = {}
     for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
@@ -67,9 +72,13 @@ def export(
                 parsed.name, stem, *paths, code.compiler, code.flags, code.link, predicted, checked
             )
         )
+    if networks := [each for each in arguments if isinstance(each, Network)]:
+        kernels = {parsed.key: each for parsed, each in zip(workloads, exported, strict=True)}
+        files[folder / "manifest.json"] = manifest.text(networks, kernels)
+    marks = MARK.encode(), manifest.START.encode()
     try:
         for path in files:
-            if path.exists() and not path.read_bytes().startswith(MARK.encode()):
+            if path.exists() and not path.read_bytes().startswith(marks):
                 advice = "Move it, or choose another folder or name."
                 raise InputError(f"{path} exists, and no export made it. {advice}")
         folder.mkdir(parents=True, exist_ok=True)
@@ -93,7 +102,9 @@ def _names(workloads: list[Workload], given: str | None) -> list[str]:
             return [given]
     names: dict[str, str] = {}
     for workload in workloads:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", workload.name)[:_LONGEST_STEM].strip("_")
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", workload.name)
+        # The layers of a model differ in the ends of their names.
+        stem = (stem[-_LONGEST_STEM:] if workload.layers else stem[:_LONGEST_STEM]).strip("_")
         if given or not stem[:1].isalpha() or re.fullmatch(_SYSTEM_HEADERS, stem):
             stem = f"{given or 'layer'}_{stem}".rstrip("_")
         options = (stem, *(f"{stem}_{n}" for n in range(2, len(workloads) + 2)))

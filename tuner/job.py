@@ -27,7 +27,7 @@ from tuner.extensions import Extensions, Plugins
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
 from tuner.settings import MAX_THREADS, choose_setting, kind_of, simulated, target_of, whole_number
-from tuner.workloads import Arguments, read_workloads
+from tuner.workloads import Arguments, Sizes, read_workloads
 
 _PROBED_POINTS = 4
 
@@ -44,10 +44,14 @@ class TuneOptions(TypedDict, total=False):
     target: str
     threads: int | None
     hardware: str | None
+    dim: Sizes
 
 
 class _Stored(msgspec.Struct):
-    """A job's options in its row. `plugins` has the digest of each intrinsic of the user's."""
+    """A job's options in its row. `plugins` has the digest of each intrinsic of the user's.
+
+    `layers` has the names of a model's layers, by the key of their workload.
+    """
 
     target: str
     threads: int | None
@@ -61,6 +65,7 @@ class _Stored(msgspec.Struct):
     intrinsic: str | None
     plugins: dict[str, str]
     simulated: Hardware | None = None
+    layers: dict[str, tuple[str, ...]] = {}
 
 
 def duration(name: str, value: object) -> float | None:
@@ -107,9 +112,10 @@ class Job:
         target: str | Hardware = "cpu",
         threads: int | None = None,
         hardware: str | None = None,
+        dim: Sizes = None,
     ) -> "Job":
         """Raises `InputError` for anything that is wrong on every machine."""
-        workloads = read_workloads(arguments)
+        workloads = read_workloads(arguments, dim)
         for workload in workloads:
             check_size(workload, math.inf)
         described = target if isinstance(target, Hardware) else simulated(target)
@@ -160,8 +166,9 @@ class Job:
             raise InputError(f"It needs the template '{template}', which no --plugin defines.")
         intrinsics = tuple(known[name] for name in needed)
         row["target"] = row.pop("simulated") or row["target"]
+        layers, workloads = row.pop("layers"), (parse(p.text, p.name, p.name) for p in parts)
         return Job.plan(
-            [parse(part.text, part.name, part.name) for part in parts],
+            [replace(each, layers=layers.pop(each.key, ())) for each in workloads],
             plugin=Extensions(intrinsics, at_hand.templates, row.pop("intrinsic")),
             trials=row.pop("max_trials"),
             **row,
@@ -178,7 +185,11 @@ class Job:
     @property
     def options(self) -> dict[str, object]:
         """What is stored with the job."""
+        layers: dict[str, tuple[str, ...]] = {}
+        for workload in (each for each in self.workloads if each.layers):
+            layers[workload.key] = layers.get(workload.key, ()) + workload.layers
         renamed = {
+            "layers": layers,
             "max_trials": self.trials,
             "template": self.template_name,
             "intrinsic": self.extensions.required,

@@ -17,7 +17,7 @@ from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
 from tuner.results import Result, result_of
 from tuner.settings import choose_setting, find_hardware, target_of
-from tuner.workloads import Arguments, is_single, read_workloads
+from tuner.workloads import Arguments, Sizes, is_single, read_workloads
 
 
 class Query(TypedDict, total=False):
@@ -41,15 +41,15 @@ class Answer:
     result: Result
 
 
-def best(workload: Arguments | None = None, **query: Unpack[Query]) -> Any:
-    """The best stored `Result` for a workload; a list of them for a folder or a list.
+def best(workload: Arguments | None = None, *, dim: Sizes = None, **query: Unpack[Query]) -> Any:
+    """The best stored `Result` for a workload; a list of them for a folder, a model or a list.
 
     Without a workload: a list of all on this hardware and on simulators, narrowed by the options.
     Raises `NotFoundError` if a workload has none.
     """
     if workload is None:
         return _all_results(**query)
-    results = [answer.result for answer in answers(read_workloads(workload), **query)]
+    results = [answer.result for answer in answers(read_workloads(workload, dim), **query)]
     return results[0] if is_single(workload) else results
 
 

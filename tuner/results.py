@@ -25,6 +25,8 @@ class Result:
 
     A simulator's result has `cycles`, and times at the design's clock. Unless it is predicted,
     it has the array's `utilisation`, and a `profile` of the simulator's counts.
+
+    A model's result is that of all the `layers` that are alike.
     """
 
     workload: str
@@ -42,12 +44,19 @@ class Result:
     cycles: int | None
     utilisation: float | None
     profile: dict[str, int] | None
+    layers: tuple[str, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.layers) or 1
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in _SIMULATED * (self.cycles is None):
             del values[name]
+        del values["layers"]
+        values |= {"count": self.count, "layers": self.layers} if self.layers else {}
         return values | {"schedule": self.schedule.to_dict()}
 
 
@@ -98,6 +107,7 @@ def result_for(
         cycles=cycles,
         utilisation=utilisation,
         profile=profile,
+        layers=workload.layers,
     )
 
 

@@ -1,6 +1,6 @@
 """Runs a job: each workload is searched in turn, and the cost model learns from it."""
 
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -36,8 +36,8 @@ def tune(
     The options are those of `tuner tune`. `seconds` and `trials` are for each workload, and
     `total_seconds` for all; with none, a search stops when gains stop, within 30 s. `template`,
     `intrinsic` and `plugin` may be the objects themselves. Returns a `Result`; a list of them for a
-    folder or a list. Raises `NotFoundError`, after all workloads have had their turn, if no
-    candidate worked for one.
+    folder, a model or a list. Raises `NotFoundError`, after all workloads have had their turn, if
+    no candidate worked for one.
     """
     results = list(run(Job.plan(workload, **options), db, ray=ray))
     return results[0] if is_single(workload) else results
@@ -69,34 +69,33 @@ class Run:
 
     def results(self) -> Results:
         job, outcomes = self.job, dict[str, TuneResult | str]()
-        accounts = self._accounts()
-        for account in accounts:
-            if account.part.stopped:
-                outcomes[account.workload.key] = outcome = self._earlier_outcome(account)
-                if not job.total_seconds and isinstance(outcome, TuneResult):
-                    yield outcome
+        accounts, untold = self._accounts(), deque(job.workloads)
+
+        def final() -> Results:
+            while untold and untold[0].key in outcomes:
+                if isinstance(outcome := outcomes[(workload := untold.popleft()).key], TuneResult):
+                    yield replace(outcome, workload=workload.name, layers=workload.layers)
+
+        for account in (account for account in accounts if account.part.stopped):
+            outcomes[account.workload.key] = self._earlier_outcome(account)
         for turn, (account, budget) in enumerate(self._turns(accounts)):
             seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
-            outcomes[account.workload.key] = outcome = self._search(account, budget, seed)
-            if not job.total_seconds and isinstance(outcome, TuneResult):
-                yield outcome
-        for workload in job.workloads if job.total_seconds else ():
-            if isinstance(outcome := outcomes[workload.key], TuneResult):
-                yield replace(outcome, workload=workload.name)
+            outcomes[account.workload.key] = self._search(account, budget, seed)
+            yield from () if job.total_seconds else final()
+        yield from final()
         with machine_turn():
             refreshed_model(self.held.store, self.crew.setting.hardware)
         if failures := [each for each in outcomes.values() if isinstance(each, str)]:
             raise NotFoundError("\n".join(failures))
 
     def _accounts(self) -> list[Account]:
-        """With a shared budget, a workload that is given twice has one."""
+        """A workload that is given twice has one."""
         workloads, parts = self.job.workloads, self.held.store.queue.parts(self.held.number)
-        accounts = [Account(*pair) for pair in zip(workloads, parts, strict=True)]
-        if not self.job.total_seconds:
-            return accounts
-        copies = Counter(workload.key for workload in workloads)
-        distinct = {account.workload.key: account for account in accounts}
-        return [replace(account, copies=copies[key]) for key, account in distinct.items()]
+        accounts: dict[str, Account] = {}
+        for workload, part in zip(workloads, parts, strict=True):
+            account = accounts.setdefault(workload.key, Account(workload, part, copies=0))
+            account.copies += len(workload.layers) or 1
+        return list(accounts.values())
 
     def _turns(self, accounts: list[Account]) -> Iterator[tuple[Account, Budget]]:
         job = self.job

@@ -18,7 +18,8 @@ from tuner.cli import interrupts, options
 def app() -> None:
     """Tunes tensor computations into fast, checked kernels.
 
-    A WORKLOAD is a .tune file, a folder of them, notation, or a shorthand in one argument:
+    A WORKLOAD is a .tune file, a folder of them, an .onnx model, notation, or a shorthand in one
+    argument:
 
         tuner tune 'matmul m=128 n=768 k=768' --seconds 5
     """
@@ -46,6 +47,7 @@ def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 @app.command()
 @click.argument("workload", required=False)
+@options.dim
 @options.query
 @options.database_and_json
 def best(workload: str | None, as_json: bool, **given: Any) -> None:
@@ -75,6 +77,7 @@ def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
 @click.option(
     "--name", metavar="NAME", help="Prefixes files and symbols. The default is the layer's."
 )
+@options.dim
 @options.query
 @options.database_and_json
 def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
@@ -82,6 +85,42 @@ def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any)
     from tuner.cli.exporting import print_export
 
     print_export(list(workloads), output, _set_only(given), as_json)
+
+
+@app.command()
+@click.argument("file", metavar="MODEL.onnx")
+@options.dim
+@options.database_and_json
+def layers(file: str, dim: dict[str, int] | None, db: str | None, as_json: bool) -> None:
+    """Print a model's layers as workloads, and what is left out."""
+    from tuner.cli.networks import print_layers
+
+    print_layers(file, dim, as_json)
+
+
+@app.command()
+@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
+@click.option("-o", "--output", metavar="FILE.html", required=True, help="Where the page goes.")
+@options.dim
+@options.plugin
+@options.database_and_json
+def report(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
+    """Write one page of plots and tables, of all results or of these."""
+    from tuner.cli.exporting import write_report
+
+    write_report(list(workloads), output, _set_only(given), as_json)
+
+
+@app.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands and options in a shell.
+
+    For bash or zsh, add this line to its start-up file: eval "$(tuner completion SHELL)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(app, {}, "tuner", "_TUNER_COMPLETE", f"{shell}_source")
 
 
 @app.command()

@@ -23,3 +23,15 @@ def print_export(workloads: list[str], folder: str, options: dict[str, Any], as_
                 f"  build with: {shlex.join([each.compiler, '-c', *each.flags, str(each.source)])}"
             )
         )
+
+
+def write_report(workloads: list[str], file: str, options: dict[str, Any], as_json: bool) -> None:
+    from tuner.reporting.page import report
+
+    with quiet_users():
+        written = report(file, workloads or None, **options)
+    if as_json:
+        print_json(asdict(written) | {"file": str(written.file)})
+    else:
+        counts = f"{written.trials} trial(s) of {written.workloads} workload(s)"
+        print(plain(f"Wrote {written.file}: {counts}."))

@@ -41,9 +41,25 @@ def ray(command: Command) -> Command:
     return click.option("--ray", metavar="ADDRESS", help=text)(command)
 
 
+def dim(command: Command) -> Command:
+    def sizes(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, int] | None:
+        found: dict[str, int] = {}
+        for name, _, size in (each.rpartition("=") for each in given):
+            if not (name.strip() and size.strip().isdecimal()):
+                raise click.BadParameter("write NAME=N, as in batch_size=1.")
+            if found.setdefault(name.strip(), int(size)) != int(size):
+                raise click.BadParameter(f"'{name}' is given two sizes.")
+        return found or None
+
+    text = "A model's symbolic size. It may be repeated."
+    return click.option("--dim", metavar="NAME=N", multiple=True, callback=sizes, help=text)(
+        command
+    )
+
+
 def job(command: Command) -> Command:
     """The workloads and options that make a job."""
-    command = intrinsic(plugin(target(threads(hardware(command)))))
+    command = dim(intrinsic(plugin(target(threads(hardware(command))))))
     for name, kind, metavar, text in [
         (
             "--template",

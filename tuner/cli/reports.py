@@ -7,6 +7,7 @@ from typing import Any
 
 from database import Store
 from search_space.errors import NotFoundError
+from tuner.cli.networks import print_layer_times
 from tuner.cli.output import (
     cost,
     duration,
@@ -35,6 +36,8 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
             print_json(result.to_dict())
     elif isinstance(found, Result):
         print(f"{headline(found)}\n  {origin(found)}")
+    elif results[0].layers:
+        print_layer_times(results)
     else:
         print_table(
             ("workload", "target", "threads", "time", "GFLOP/s", "job", "intrinsic"),

@@ -8,10 +8,13 @@ from tuner.cli.output import print_json, quiet_users
 
 
 def submit_job(workloads: list[str], options: dict[str, Any], as_json: bool) -> None:
+    from tuner.cli.networks import tell_left_out
     from tuner.queueing import submit
+    from tuner.workloads import with_models_read
 
+    tell_left_out(read := with_models_read(workloads, options.pop("dim", None)))
     with quiet_users():
-        job = submit(workloads, **options)
+        job = submit(read, **options)
     if as_json:
         print_json({"job": job, "state": "queued"})
     else:

@@ -12,12 +12,13 @@ from runners.cpu.hardware import detect, usable_cores
 from search_space.errors import without_passwords
 from search_space.workload import Workload
 from tuner.cli.interrupts import raise_if_interrupted
+from tuner.cli.networks import print_layer_times, tell_left_out
 from tuner.cli.output import headline, plain, quiet_users, rate
 from tuner.job import Job
 from tuner.results import TuneResult
 from tuner.running import Report, Results, run
 from tuner.search.loop import Progress
-from tuner.workloads import is_single
+from tuner.workloads import is_single, with_models_read
 
 _WAITING = "waiting for another job on the machine"
 _REFRESH_SECONDS = 0.1
@@ -26,8 +27,9 @@ _NEEDED_TO_LOAD = ("plugin", "intrinsic", "target", "threads", "hardware")
 
 def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> None:
     db, ray = options.get("db"), options.get("ray")
+    tell_left_out(read := with_models_read(arguments, options.get("dim")))
     with quiet_users():
-        job = Job.plan(arguments, **{n: v for n, v in options.items() if n not in ("db", "ray")})
+        job = Job.plan(read, **{n: v for n, v in options.items() if n not in ("db", "ray", "dim")})
     last = _print_results(lambda report: run(job, db, report, ray), as_json)
     if last and not as_json:
         single = len(arguments) == 1 and is_single(arguments[0])
@@ -40,7 +42,12 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
             given["threads"] = last.threads
         if db:
             given["db"] = without_passwords(db)
-        print(_usage(job.workloads[0] if single else None, arguments[0], given))
+        if last.layers:
+            sizes = (f"--dim={name}={size}" for name, size in options.get("dim", {}).items())
+            same = f"{shlex.join([*arguments, *sizes])} {_flags(given)}".rstrip()
+            print(f"\nExport it:  tuner export {same} -o kernels")
+        else:
+            print(_usage(job.workloads[0] if single else None, arguments[0], given))
 
 
 def resume_job(options: dict[str, Any], as_json: bool) -> None:
@@ -52,7 +59,7 @@ def resume_job(options: dict[str, Any], as_json: bool) -> None:
 def serve_jobs(options: dict[str, Any], as_json: bool) -> None:
     from tuner.serving import served
 
-    _print_results(lambda report: served(**options, report=report, say=_say), as_json)
+    _print_results(lambda report: served(**options, report=report, say=_say), as_json, False)
 
 
 def _say(note: str) -> None:
@@ -60,17 +67,27 @@ def _say(note: str) -> None:
     print(f"tuner: {plain(note)}", file=sys.stderr)
 
 
-def _print_results(start: Callable[[Report], Results], as_json: bool) -> TuneResult | None:
-    """Gives the last."""
-    last = None
+def _print_results(
+    start: Callable[[Report], Results], as_json: bool, tabulate: bool = True
+) -> TuneResult | None:
+    """Gives the last. A model's layers come together, in a table, when its job is over."""
+    last, layers = None, list[TuneResult]()
     with _progress() as (report, clear), closing(start(report)) as results:
-        while True:
-            with quiet_users():
-                if not (result := next(results, None)):
-                    return last
+        try:
+            while True:
+                with quiet_users():
+                    if not (result := next(results, None)):
+                        return last
+                clear()
+                if result.layers and tabulate and not as_json:
+                    layers.append(result)
+                else:
+                    print(json.dumps(result.to_dict()) if as_json else _summary(result), flush=True)
+                last = result
+        finally:
             clear()
-            print(json.dumps(result.to_dict()) if as_json else _summary(result), flush=True)
-            last = result
+            if layers:
+                print_layer_times(layers)
 
 
 def _summary(result: TuneResult) -> str:
@@ -85,14 +102,18 @@ def _summary(result: TuneResult) -> str:
     )
 
 
-def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
-    """How to call the winner, for one workload; how to find the results, for several."""
+def _flags(options: Mapping[str, object]) -> str:
     repeated = (
         (n, v)
         for n, value in options.items()
         for v in (value if isinstance(value, tuple) else [value])
     )
-    flags = shlex.join(word for name, value in repeated for word in (f"--{name}", str(value)))
+    return shlex.join(word for name, value in repeated for word in (f"--{name}", str(value)))
+
+
+def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
+    """How to call the winner, for one workload; how to find the results, for several."""
+    flags = _flags(options)
     single = {n: v[0] if isinstance(v, tuple) and len(v) == 1 else v for n, v in options.items()}
     keywords = "".join(f", {name}={value!r}" for name, value in single.items())
     if not workload:

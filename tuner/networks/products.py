@@ -1,0 +1,200 @@
+"""The operators that a layer is built round, as sums in the notation."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from search_space.dtypes import DType
+from tuner.networks.graph import Graph, Node, Unsupported
+from tuner.networks.quantisation import Quantised, dequantised
+from tuner.networks.writer import Term, Writer, literal
+
+_PIXELS, _TAPS = "dhw", "qrs"
+
+
+@dataclass(frozen=True)
+class _Operands:
+    """`result` is how an integer operator quantises its output."""
+
+    factors: list[Quantised]
+    bias: str = ""
+    result: Quantised | None = None
+
+
+def product(graph: Graph, node: Node) -> tuple[Writer, Term]:
+    """In integers, if both factors are dequantised from 8 bits in a way that allows it."""
+    with suppress(Unsupported):
+        factors = [dequantised(graph, node.input(n)) for n in (0, 1)]
+        found = [each for each in factors if each and graph.dtype(each.value).size == 1]
+        if len(found) == 2 and (node.op != "Einsum" or not node.input(2)):
+            return _written(graph, node, _Operands(found, node.input(2)))
+    return _written(graph, node, _own_operands(node))
+
+
+def _own_operands(node: Node) -> _Operands:
+    axes, given = (1, 0) if "Conv" in node.op else (-2, -1), node.input
+    if node.op.startswith("QLinear"):
+        factors = [Quantised(*map(given, range(3 * n, 3 * n + 3)), axes[n]) for n in (0, 1)]  # type: ignore[arg-type, call-arg]
+        return _Operands(factors, given(8), Quantised("", given(6), given(7), axes[0]))
+    if node.op.endswith("Integer"):
+        return _Operands([Quantised(given(n), "", given(2 + n), axes[n]) for n in (0, 1)])
+    count = len(node.proto.input) if node.op == "Einsum" else 2
+    return _Operands([Quantised(given(n)) for n in range(count)], given(count))
+
+
+def _written(graph: Graph, node: Node, operands: _Operands) -> tuple[Writer, Term]:
+    for factor in operands.factors:
+        graph.dtype(factor.value)
+    writer = Writer(graph)
+    terms = PRODUCTS[node.op](writer, node, operands.factors)
+    if tuple(writer.extents[axis] for axis in writer.axes) != graph.shape(node.output):
+        raise Unsupported("its operands' shapes do not agree with its output's")
+    text = " * ".join(term.text for term in terms)
+    text = f"sum({text})" if len(writer.extents) > len(writer.axes) else f"({text})"
+    total = Term(text, " * ".join(term.scale for term in terms if term.scale))
+    if (alpha := np.float32(node.attributes.get("alpha", 1))) != 1:
+        total = Term(f"({literal(alpha)} * {writer.real(total)})")
+    if operands.bias and (beta := np.float32(node.attributes.get("beta", 1))):
+        total = _biased(writer, node, operands, total, beta)
+    if operands.result:
+        total = operands.result.rounded(writer, total, graph.dtype(node.output))
+    return writer, total
+
+
+def _biased(writer: Writer, node: Node, operands: _Operands, total: Term, beta: np.float32) -> Term:
+    """A bias in the sum's own scale is added as an integer."""
+    graph, axes = writer.graph, writer.axes[1:2] if "Conv" in node.op else writer.axes
+    whole = operands.bias if operands.result else ""
+    found = dequantised(graph, operands.bias) if total.scale and beta == 1 else None
+    if found and not found.has_zero(graph):
+        scales = [each.scale for each in (*operands.factors, found)]
+        if graph.constants.issuperset(scales):
+            left, right, own = map(graph.array, scales)
+            is_same = left.size == 1 and np.allclose(left * right, own, rtol=1e-6, atol=0)
+            whole = found.value * is_same
+    if whole:
+        return Term(f"({total.text} + {writer.broadcast(whole, 'bias', axes)})", total.scale)
+    bias = f"{literal(beta)} * " * bool(beta != 1) + writer.broadcast(operands.bias, "bias", axes)
+    return Term(f"({writer.real(total)} + {bias})")
+
+
+def _contraction(
+    writer: Writer, factors: Sequence[Quantised], indices: list[list[str]], result: list[str]
+) -> list[Term]:
+    for factor, axes in zip(factors, indices, strict=True):
+        for axis, size in zip(axes, writer.graph.shape(factor.value), strict=True):
+            writer.extents[axis] = max(size, writer.extents.get(axis, 0))
+    writer.axes = result
+    return [
+        factor.centred(writer, writer.broadcast(factor.value, stem, axes), stem, axes)
+        for factor, axes, stem in zip(factors, indices, "ABCDEFGH", strict=False)
+    ]
+
+
+def _batch(count: int) -> list[str]:
+    """They are numbered from the last, as they broadcast."""
+    return [f"b{n}" for n in reversed(range(count))]
+
+
+def _matmul(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
+    left, right = (len(writer.graph.shape(factor.value)) for factor in factors)
+    rows, columns = ["i"] * (left > 1), ["j"] * (right > 1)
+    indices = [[*_batch(left - 2), *rows, "k"], [*_batch(right - 2), "k", *columns]]
+    return _contraction(writer, factors, indices, [*_batch(max(left, right) - 2), *rows, *columns])
+
+
+def _gemm(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
+    left = "ki" if node.attributes.get("transA") else "ik"
+    right = "jk" if node.attributes.get("transB") else "kj"
+    return _contraction(writer, factors, [list(left), list(right)], ["i", "j"])
+
+
+def _einsum(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
+    if len(factors) > 8:
+        raise Unsupported("it has more than 8 operands")
+    equation = node.attributes["equation"].decode().replace(" ", "").replace("...", ".")
+    left, arrow, right = equation.partition("->")
+    terms = left.split(",")
+    if not arrow:
+        right = "." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+
+    def indices(term: str, batch: int) -> list[str]:
+        names = (
+            _batch(batch) if x == "." else [x if x.islower() else f"{x.lower()}_"] for x in term
+        )
+        return [name for each in names for name in each]
+
+    ranks = (len(writer.graph.shape(factor.value)) for factor in factors)
+    batches = [rank - len(term.replace(".", "")) for rank, term in zip(ranks, terms, strict=True)]
+    return _contraction(
+        writer, factors, list(map(indices, terms, batches)), indices(right, max(batches))
+    )
+
+
+def _convolution(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
+    graph, (image, weights) = writer.graph, factors
+    _, _, *sides = graph.shape(image.value)
+    features, channels, *window = graph.shape(weights.value)
+    if not 0 < (rank := len(sides)) <= len(_PIXELS):
+        raise Unsupported("it has more than 3 spatial dimensions")
+    writer.axes, taps = ["n", "o", *_PIXELS[-rank:]], list(_TAPS[-rank:])
+    writer.extents = dict(zip(writer.axes, graph.shape(node.output), strict=True))
+    writer.extents |= zip(taps, window, strict=True)
+    groups = node.attributes.get("group", 1)
+    group = "o" if groups == features else f"o // {features // groups}"
+    if channels > 1 or groups == 1:
+        writer.extents["c"] = channels
+        channel = f"{channels}*({group}) + c" if groups > 1 else "c"
+    else:
+        channel = group
+    places, is_padded = zip(
+        *(_window(writer, node, n, side) for n, side in enumerate(sides)), strict=True
+    )
+    weight_axes = ["o", "c" if "c" in writer.extents else "0", *taps]
+    read = _image(writer, image, ["n", channel, *places], any(is_padded))
+    return [
+        read,
+        weights.centred(writer, writer.read(weights.value, "W", weight_axes), "W", weight_axes),
+    ]
+
+
+def _window(writer: Writer, node: Node, n: int, side: int) -> tuple[str, bool]:
+    """The subscript of one spatial dimension, and whether it can leave the image."""
+    given, pixel = node.attributes, writer.axes[2 + n]
+    tap = _TAPS[_PIXELS.index(pixel)]
+    stride, dilation = (given[name][n] if name in given else 1 for name in ("strides", "dilations"))
+    reach = stride * (writer.extents[pixel] - 1) + dilation * (writer.extents[tap] - 1) + 1
+    excess, own = max(0, reach - side), given["pads"][n] if "pads" in given else 0
+    automatic = {b"SAME_UPPER": excess // 2, b"SAME_LOWER": (excess + 1) // 2, b"VALID": 0}
+    before = automatic.get(given.get("auto_pad", b""), own)
+    steps = (
+        f"{step}*{index}" if step > 1 else index
+        for step, index in [(stride, pixel), (dilation, tap)]
+    )
+    return " + ".join(steps) + f" - {before}" * bool(before), bool(before or excess)
+
+
+def _image(writer: Writer, image: Quantised, subscripts: list[str], is_padded: bool) -> Term:
+    """Padding stands for a real zero."""
+    graph, element = writer.graph, writer.read(image.value, "X", subscripts)
+    zero = graph.number(image.zero) if image.has_zero(graph) else 0
+    if not is_padded:
+        return image.centred(writer, element, "X", subscripts)
+    scale = image.scale and image.parameter(writer, image.scale, "X_scale", subscripts)
+    if zero is not None:
+        return Term(f"(pad({element}, {zero}) - {zero})" if zero else f"pad({element}, 0)", scale)
+    kept, axes = writer.extents, [f"x{n}" for n in range(len(subscripts))]
+    writer.extents = dict(zip(axes, graph.shape(image.value), strict=True))
+    difference = image.centred(writer, writer.read(image.value, "X", axes), "X", axes).text
+    name, writer.extents = writer.temporary("X_centred", DType.I16, axes, difference), kept
+    return Term(f"pad({name}[{', '.join(subscripts)}], 0)", scale)
+
+
+PRODUCTS: dict[str, Callable[[Writer, Node, Sequence[Quantised]], list[Term]]] = {
+    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
+    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _convolution),
+    "Gemm": _gemm,
+    "Einsum": _einsum,
+}
