@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint gpu bench bench-service bench-simulator bench-search metaschedule
+.PHONY: install demo test test-slow lint gpu bench bench-models bench-service bench-simulator bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
@@ -29,14 +29,18 @@ lint: install
 
 # It needs a GPU, compute-sanitizer, and in .venv, PyTorch for CUDA with its Triton.
 gpu: install
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/pytest -m gpu; tested=$$?; $(BIN)/python -m benchmarks.gpu && exit $$tested
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.answering
 	$(BIN)/python -m benchmarks.matching
+
+bench-models: install
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.reporting
 
 bench-service: install
 	$(BIN)/python -m benchmarks.service

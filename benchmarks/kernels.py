@@ -13,15 +13,17 @@ from statistics import fmean, geometric_mean
 import click
 
 from benchmarks.command import tuner
-from benchmarks.limits import arithmetic_seconds, streaming_seconds
 from benchmarks.plots import plot_limits
 from benchmarks.race import Arena
 from benchmarks.workloads import BUILD, METASCHEDULE, METASCHEDULE_PYTHON, SUITE, drawn, text_of
+from runners.cpu import limits
 from runners.cpu.hardware import detect
 from runners.cpu.source import loadable_source
 from search_space.dtypes import DType
 from search_space.notation import parse
 from search_space.schedule import Schedule
+from search_space.target import Target
+from search_space.workload import Workload
 from tuner.settings import choose_setting, target_of
 
 LIBRARIES = {"NumPy": "with_numpy", "PyTorch": "with_torch", "ONNX Runtime": "with_onnxruntime"}
@@ -66,6 +68,15 @@ class Row:
         return (
             f"| {' | '.join([f'`{self.name}`', *rates, f'{self.speedup():.2f}', rival, share])} |"
         )
+
+
+def arithmetic_seconds(workload: Workload, target: Target) -> float:
+    return workload.operations / limits.peak_for(workload, target)
+
+
+def streaming_seconds(workload: Workload, target: Target) -> float:
+    read, written = (sum(t.nbytes for t in ts) for ts in (workload.inputs, workload.outputs))
+    return limits.streaming_seconds(read, written, target)
 
 
 def measure(

@@ -28,6 +28,10 @@ def write_lines(store: Store, file: BinaryIO) -> Counter[str]:
     return counts
 
 
+def without_folders(reason: str) -> str:
+    return _FOLDERS.sub("", reason)
+
+
 def _lines(db: Connection) -> Iterator[Line]:
     yield Header(FORMAT_VERSION)
     for row in db.execute(select(tasks, hardware.c.description).join(hardware).order_by("id")):
@@ -50,5 +54,5 @@ def _trials(db: Connection) -> Iterator[TrialLine]:
         for row in (dict(zip(names, row, strict=True)) for row in rows):
             row |= {name: msgspec.Raw(row[name]) for name in as_text}
             row["created"] = row["created"].replace(tzinfo=UTC)
-            row["reason"] = row["reason"] and _FOLDERS.sub("", row["reason"])
+            row["reason"] = row["reason"] and without_folders(row["reason"])
             yield TrialLine(won=races.get(row.pop("id")), **row)

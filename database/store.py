@@ -206,6 +206,13 @@ class Store:
         return _readable(heapq.nsmallest(count, rows, key=lambda row: (row.seconds, row.id)))
 
     @reads
+    def timed(self, db: Connection, task: Task, toolchain: str, source: str) -> TrialRecord | None:
+        """The trial of that code, if it passed."""
+        query = select(trials).filter_by(task=task.id, toolchain=toolchain, source=source)
+        row = db.execute(query.where(trials.c.seconds.is_not(None)).limit(1)).first()
+        return _trial(row) if row else None
+
+    @reads
     def newest(self, db: Connection, task: Task, count: int) -> list[TrialRecord]:
         """Oldest first."""
         return _readable(db.execute(_newest(select(trials), task, count)).all()[::-1])

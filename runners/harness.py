@@ -26,6 +26,7 @@ _BASE_SECONDS = 2.0
 _SLOWEST_OPERATION_SECONDS = 1e-7
 _SLOWEST_RATIO = 500
 """Once a kernel has been timed, a trial is hung if it lasts this many times as long."""
+_CHECKED_BYTE_SECONDS = 5e-8
 _SETUP_SECONDS = 60.0
 _VET_SECONDS = 10.0
 
@@ -67,6 +68,7 @@ class TimingHarness(ABC, Generic[Source]):
         self.workload, self._cores, self._numbers = workload, cores, itertools.count()
         size = sum(tensor.nbytes for tensor in workload.tensors)
         self._slowest = _SLOWEST_OPERATION_SECONDS * (workload.operations + size)
+        self._checking = _BASE_SECONDS + _CHECKED_BYTE_SECONDS * size
         self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
 
     @abstractmethod
@@ -131,7 +133,7 @@ class TimingHarness(ABC, Generic[Source]):
         if error := build.error.result():
             return Outcome(Status.BUILD_FAILED, reason=error)
         seconds = min(self._slowest, _SLOWEST_RATIO * best) if best else self._slowest
-        return self._outcome(_BASE_SECONDS + seconds, "trial", self._built(build), best)
+        return self._outcome(self._checking + seconds, "trial", self._built(build), best)
 
     def vet(self, build: Build[Source]) -> Outcome:
         """The full check, without timing, unless this very code has passed it before."""
@@ -143,7 +145,7 @@ class TimingHarness(ABC, Generic[Source]):
 
     def race(self, builds: Sequence[Build[Source]], seconds: float) -> list[Outcome]:
         """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
-        limit = _BASE_SECONDS + 2 * seconds + self._slowest * len(builds)
+        limit = self._checking + 2 * seconds + self._slowest * len(builds)
         try:
             return list(
                 self._bench.call(limit, "race", [self._built(build) for build in builds], seconds)

@@ -60,8 +60,7 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    command = f"pip install '.[{extra}]'"
-    return InputError(f"{feature} needs the '{extra}' extra. In tensor-tuner's folder: {command}")
+    return InputError(f"{feature} needs the '{extra}' extra: pip install 'tensor-tuner[{extra}]'")
 
 
 def without_passwords(text: str) -> str:

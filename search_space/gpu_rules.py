@@ -57,6 +57,7 @@ def check_gpu_nest(plan: Plan) -> None:
         )
         require(is_plain != bool(piece.level) and piece.kind != "vectorized", "level", message)
         message = f"On a GPU, each loop's step divides the one outside it, unlike '{piece.name}'."
+        message += " Split by a divisor, or with tail='pad'."
         is_outermost = piece is next(p for p in plan.pieces if p.axis is piece.axis)
         require(is_outermost or piece.tile % piece.step == 0, "loops", message)
     for level, most in ((BLOCK, MAX_BLOCKS), (WARP, MAX_WARPS), (LANE, LANES)):
@@ -66,19 +67,20 @@ def check_gpu_nest(plan: Plan) -> None:
         require(bound(plan, level) <= most, f"too many {level}s", message)
     require(not nest.prefetches, "prefetch", "A GPU's kernels take no prefetches.")
     if not plan.intrinsic:
+        inside = plan.pieces[plan.reduction_depth :] if plan.statement.reduction else []
+        for piece in inside:
+            message = f"'{piece.name}' is bound, so reorder it outside the loops of the reduction."
+            require(not piece.level, "level", message)
         in_registers = not nest.reads and all(stage.scope == REGISTER for stage in plan.writes)
-        message = (
-            f"With no intrinsic, the only stage on a GPU is of the sums of '{name}', in registers."
-        )
-        require(in_registers, "stage", message)
+        message = "With no intrinsic, a GPU stages only a thread's sums, outside their loops:"
+        require(in_registers, "stage", f"{message} stage('{name}', at=LOOP, scope='register').")
         return
 
     require(bound(plan, LANE) == 1, "level", "An intrinsic takes all of a warp's lanes.")
     require(not nest.preload, "preload", "On a GPU, an intrinsic's sums start from zero.")
     chains = [[stage.scope for stage in read.stages] for read in nest.reads]
-    message = (
-        f"Each factor is staged in '{SHARED}' and then '{FRAGMENT}'; the sums in '{FRAGMENT}'."
-    )
+    message = f"Each factor is staged in '{SHARED}' and then '{FRAGMENT}'; and the sums in"
+    message += f" '{FRAGMENT}', outside the loops of the reduction."
     require(chains == [[SHARED, FRAGMENT]] * 2 and len(plan.writes) == 1, "stage", message)
     [(depth, _), *others] = {(read.stages[0].depth, read.stages[0].buffers) for read in nest.reads}
     outside, inside = plan.pieces[:depth], plan.pieces[depth : plan.call_depth]

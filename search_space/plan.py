@@ -197,6 +197,9 @@ class Plan:
             stages += (Stage(max([0, *spatial, *(stage.depth for stage in stages)]), REGISTER),)
         if stages and stages[0].depth <= self.reduction_depth:
             return stages
+        inside = self.pieces[self.reduction_depth :]
+        if self.target.gpu and not (stages or self.intrinsic) and all(p.reduces for p in inside):
+            return (Stage(self.reduction_depth, REGISTER),)
         if self.sums_in_place:
             return stages
         return (Stage(self.reduction_depth, form="region"), *stages)

@@ -12,6 +12,7 @@ from search_space.scope import DmaScope, Scope
 from search_space.target import Target
 
 DRIVER_HEADER = "systolic_driver.h"
+CUSTOM = "sim:custom"
 ADDRESS_BITS = 28
 """The bits of a local address above these say which memory it is in."""
 SCRATCHPAD, WEIGHTS, ACCUMULATOR = range(3)
@@ -103,7 +104,7 @@ class Design(Section, frozen=True):
 
     @property
     def target_name(self) -> str:
-        return next((name for name, design in DESIGNS.items() if design == self), "sim:custom")
+        return next((name for name, design in DESIGNS.items() if design == self), CUSTOM)
 
     def run_cycles(self, length: int, alignment: int) -> float:
         """What the DMA takes, on average, for `length` bytes at a multiple of `alignment`."""

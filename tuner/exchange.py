@@ -1,10 +1,6 @@
 """Moving results between databases, and upgrading one."""
 
-import os
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import suppress
 from typing import BinaryIO
 
 from database import Location, Store
@@ -12,8 +8,7 @@ from database.exporting import write_lines
 from database.importing import Imported, Importer, open_lines
 from database.schema import REVISION
 from search_space.errors import InputError, NotFoundError
-
-File = str | os.PathLike[str]
+from tuner.files import File, path_of, replacing
 
 
 def export_database(file: File, *, db: Location = None) -> dict[str, int]:
@@ -21,7 +16,7 @@ def export_database(file: File, *, db: Location = None) -> dict[str, int]:
     with Store(db) as store:
         if not store.tasks():
             raise NotFoundError(f"Nothing is stored in {store.name}.")
-        with _replacing(_path(file)) as output:
+        with replacing(path_of(file), "export", _is_export) as output:
             counts = write_lines(store, output)
     return {f"{kind}s": counts[kind] for kind in ("task", "job", "trial")}
 
@@ -29,7 +24,7 @@ def export_database(file: File, *, db: Location = None) -> dict[str, int]:
 def import_database(file: File, *, db: Location = None) -> Imported:
     """Merges an export, with no duplicates. Lines that are damaged are named, and the rest kept."""
     try:
-        with _path(file).open("rb") as source:
+        with path_of(file).open("rb") as source:
             lines = open_lines(source, str(file))
             with Store(db, writable=True) as store:
                 return Importer(store).merge(lines)
@@ -43,36 +38,7 @@ def upgrade_database(*, db: Location = None) -> tuple[str | None, str]:
         return store.found_revision, REVISION
 
 
-def _path(file: File) -> Path:
-    if not (isinstance(file, str | os.PathLike) and os.fspath(file)):
-        raise InputError(f"Name a file, not {file!r}.")
-    return Path(os.path.expanduser(file))  # noqa: PTH111 (Path raises on ~nobody)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file appears whole or not at all. A pipe or a device is written to as it is."""
-    try:
-        if path.exists() and not stat.S_ISREG(path.stat().st_mode):
-            with path.open("wb") as stream:
-                yield stream
-            return
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as old:
-                try:
-                    open_lines(old, str(path))
-                except InputError:
-                    raise InputError(
-                        f"{path} exists, and no export made it. Choose another."
-                    ) from None
-        partial = (path := path.resolve()).with_name(f".{path.name}.{os.getpid()}")
-        try:
-            with partial.open("wb") as output:
-                yield output
-                output.flush()
-                os.fsync(output.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"'{path}' cannot be written: {error.strerror}.") from None
+def _is_export(file: BinaryIO) -> bool:
+    with suppress(InputError):
+        return bool(open_lines(file, ""))
+    return False

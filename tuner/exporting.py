@@ -10,6 +10,7 @@ from runners.backends import backend_of
 from runners.cpu.standalone import MARK
 from search_space.errors import InputError
 from search_space.workload import Workload
+from tuner.files import path_of
 from tuner.loading import check_if_runnable
 from tuner.networks import manifest
 from tuner.networks.records import Network
@@ -56,7 +57,7 @@ def export(
     if not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
         raise InputError(f"Name a folder to export to, not {folder!r}.")
     arguments = with_models_read(workload, dim)
-    workloads, folder = read_workloads(arguments), Path(os.path.expanduser(folder))  # noqa: PTH111
+    workloads, folder = read_workloads(arguments), path_of(folder)
     names, exported = _names(workloads, name), []
     files: dict[Path, str] = {}
     for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):

@@ -8,10 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 from database import Best, Location, Store, Task
 from runners.cuda.hardware import cards
+from runners.simulator.description import differences
 from search_space.errors import InputError, NotFoundError
 from search_space.intrinsic import Intrinsic
 from search_space.notation import parse
 from search_space.records import SIMULATED, Hardware, Setting
+from search_space.systolic import CUSTOM
 from search_space.target import Target
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
@@ -109,7 +111,7 @@ def _all_results(
             if (task.setting.hardware == machine or _is_here(task.setting.hardware))
             and (target is None or task.setting.target == setting.target)
             and (threads is None or task.setting.threads == setting.threads)
-            and (found := _best_served(store, task, extensions))
+            and (found := best_served(store, task, extensions))
         ]
 
 
@@ -121,7 +123,7 @@ def _is_here(hardware: Hardware) -> bool:
     return hardware.kind == SIMULATED
 
 
-def _best_served(store: Store, task: Task, extensions: Extensions) -> Best | None:
+def best_served(store: Store, task: Task, extensions: Extensions) -> Best | None:
     """The best that can be built with the plugins at hand; failing that, one that needs another.
 
     A schedule whose intrinsic has changed since is never an answer.
@@ -148,7 +150,7 @@ def _find_best(
 ) -> Best:
     """Never answers from another setting, but says what else is stored."""
     for task in tasks:
-        if task.setting == setting and (found := _best_served(store, task, extensions)):
+        if task.setting == setting and (found := best_served(store, task, extensions)):
             return found
     stored = [task.setting for task in tasks if store.best(task)]
     through = f" through '{extensions.required}'" if extensions.required else ""
@@ -169,6 +171,9 @@ def _find_best(
 
 
 def describe(setting: Setting | Result) -> str:
+    if setting.target == CUSTOM:
+        keys = setting.design if isinstance(setting, Result) else differences(setting.hardware)
+        return f"{CUSTOM} ({keys})"
     if not setting.target.startswith("cpu"):
         return setting.target
     return f"{setting.target} with {setting.threads} thread{'s' * (setting.threads > 1)}"

@@ -4,12 +4,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from database import Best
-from runners.simulator.description import design_of
+from runners.simulator.description import design_of, differences
 from search_space.records import SIMULATED, Setting
 from search_space.schedule import Schedule
 from search_space.workload import Workload
 
-_SIMULATED = ("cycles", "utilisation", "profile")
+_SIMULATED = ("cycles", "utilisation", "profile", "design", "stock_cycles")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Result:
     `nearest` names the most similar tuned workload, if there is one.
 
     A simulator's result has `cycles`, and times at the design's clock. Unless it is predicted,
-    it has the array's `utilisation`, and a `profile` of the simulator's counts.
+    it has the array's `utilisation`, and a `profile` of the simulator's counts. `design` has the
+    keys in which the array differs from Gemmini.
 
     A model's result is that of all the `layers` that are alike.
     """
@@ -44,6 +45,7 @@ class Result:
     cycles: int | None
     utilisation: float | None
     profile: dict[str, int] | None
+    design: str | None
     layers: tuple[str, ...]
 
     @property
@@ -54,7 +56,7 @@ class Result:
         """What `--json` prints."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in _SIMULATED * (self.cycles is None):
-            del values[name]
+            values.pop(name, None)
         del values["layers"]
         values |= {"count": self.count, "layers": self.layers} if self.layers else {}
         return values | {"schedule": self.schedule.to_dict()}
@@ -64,7 +66,8 @@ class Result:
 class TuneResult(Result):
     """Also what the search took. `rejected` counts, by reason, points that were never built.
 
-    `found_by` is an earlier job if its schedule is still the best.
+    `found_by` is an earlier job if its schedule is still the best. On a simulator, `stock_cycles`
+    are those of the stock tiler, once that has been tried.
     """
 
     trials: int
@@ -73,6 +76,7 @@ class TuneResult(Result):
     found_by: int
     stopped: str
     rejected: dict[str, int]
+    stock_cycles: int | None
 
 
 def result_for(
@@ -107,6 +111,7 @@ def result_for(
         cycles=cycles,
         utilisation=utilisation,
         profile=profile,
+        design=differences(setting.hardware) if cycles else None,
         layers=workload.layers,
     )
 

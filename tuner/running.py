@@ -2,18 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from database import Best, Location, Store
+from runners.backends import backend_of
 from runners.fleet import open_fleet
 from runners.turns import machine_turn
-from search_space.errors import NotFoundError
+from search_space.errors import InputError, NotFoundError
+from search_space.templates.choices import FirstChoices
+from search_space.templates.systolic import stock
+from search_space.workload import Workload
 from tuner.crew import Crew
 from tuner.drivers import HeldJob
 from tuner.job import Job, TuneOptions
 from tuner.learning import refreshed_model
-from tuner.results import TuneResult, result_of
+from tuner.results import Result, TuneResult, result_of
 from tuner.search.budget import Budget
 from tuner.search.loop import Progress, Search
 from tuner.search.sharing import Account, SharedBudget
@@ -132,8 +137,25 @@ class Run:
         lines = [f"{count} x {space.examples[why]}" for why, count in space.rejected.most_common(3)]
         return "\n".join([f"Nothing was built for '{workload.name}': {reason}.", *lines])
 
+    def _stock_result(self, workload: Workload) -> Result | None:
+        crew, store = self.crew, self.held.store
+        with suppress(InputError):
+            schedule = stock(workload, crew.target, FirstChoices())
+            digest = backend_of(crew.target).source(workload, schedule, crew.target).digest
+            if record := store.timed(
+                store.add_task(workload, crew.setting), crew.toolchain, digest
+            ):
+                return result_of(
+                    workload, crew.setting, Best(record, record.trial.outcome.seconds or 0, 0)
+                )
+        return None
+
     def _result(self, account: Account, best: Best, rejected: dict[str, int]) -> TuneResult:
+        """The stock tiler is asked for as a baseline, so no stored best stands in for it."""
         result, part = result_of(account.workload, self.crew.setting, best), account.part
+        baseline = self._stock_result(account.workload)
+        if baseline and self.job.template is stock:
+            result = baseline
         return TuneResult(
             **vars(replace(result, job=self.held.number)),
             trials=part.trials,
@@ -142,4 +164,5 @@ class Run:
             found_by=best.record.job,
             stopped=part.stopped or "",
             rejected=rejected,
+            stock_cycles=baseline.cycles if baseline else None,
         )

@@ -1,7 +1,5 @@
 """What `--target`, `--threads` and `--hardware` mean."""
 
-import re
-
 from database import Store
 from runners.cpu.hardware import detect, instruction_set, runnable, usable_cores
 from runners.cuda import hardware as gpus
@@ -35,9 +33,11 @@ def simulated(target: str) -> Hardware | None:
     """The hardware that a `--target` describes, if it is a simulator. Raises if it is no target."""
     if kind_of(target) == SIMULATED:
         return hardware_of(read_design(target))
+    if str(target).endswith(".toml"):
+        raise InputError(f"A simulated array's file is given as sim:{target}.")
     if kind_of(target) != "cuda":
         instruction_set(target, detect())
-    elif not re.fullmatch(r"cuda(:sm_\d+)?", target):
+    elif target != "cuda" and not gpus.is_supported(target):
         gpus.usual_gpu(target)
     return None
 

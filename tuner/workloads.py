@@ -11,6 +11,7 @@ from search_space.notation import MAX_TEXT_BYTES, parse
 from search_space.notation.shorthands import SHORTHANDS, expand, is_shorthand
 from search_space.schedule import Schedule
 from search_space.workload import Workload
+from tuner.files import path_of
 from tuner.networks.records import Network
 
 Argument = str | os.PathLike[str] | Workload | Network
@@ -77,7 +78,7 @@ def _read(argument: Argument) -> list[Workload]:
         if _NOTATION.search(text) or not text.strip():
             lines = (line.partition("#")[0].split() for line in text.splitlines())
             return [parse(text, name="; ".join(" ".join(words) for words in lines if words))]
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path raises on ~nobody)
+    path = path_of(text)
     try:
         if not path.is_dir():
             return [_read_file(path)]
@@ -107,7 +108,7 @@ def _networks(files: Sequence[str | os.PathLike[str]], dim: Sizes) -> list[Netwo
     from tuner.networks.files import open_model, set_sizes, size_names
     from tuner.networks.reading import read_network
 
-    paths = [Path(os.path.expanduser(file)) for file in files]  # noqa: PTH111
+    paths = list(map(path_of, files))
     models = list(map(open_model, paths))
     known = [name for model in models for name in size_names(model)]
     for path, model in zip(paths, models, strict=True):

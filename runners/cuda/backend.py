@@ -38,10 +38,12 @@ def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
 
 
 def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
-    made, card = source_of(workload, schedule, target), cards()[0]
-    from runners.cuda.device import Device
+    made, first = source_of(workload, schedule, target), cards()[0]
+    from runners.cuda.device import Device, current_index
     from runners.cuda.kernel import GpuKernel
 
+    alike = {card.index: card for card in cards() if card.hardware == first.hardware}
+    card = alike.get(current_index() or 0, first)
     return GpuKernel(workload, made, _checked_cubin(workload, made, card), Device(card.index))
 
 

@@ -1,7 +1,8 @@
 """All that is asked of a GPU, through cuda-core. Addresses and streams are plain numbers."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,8 @@ from search_space.expr import Tensor
 
 LEGACY_STREAM = 1
 """CUDA's default stream, by the number that DLPack gives it too."""
+UNORDERED = -1
+"""DLPack's word for a taker that needs no ordering."""
 _MOST_CAPTURED = 100
 
 Stream = Any
@@ -40,6 +43,12 @@ def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
     return returned[1:]
 
 
+def current_index() -> int | None:
+    """Of the GPU that this thread is using, if it is."""
+    status, index = driver.cuCtxGetDevice()
+    return int(index) if status == driver.CUresult.CUDA_SUCCESS else None
+
+
 class Device:
     def __init__(self, index: int):
         self.index, self._of_thread = index, threading.local()
@@ -54,9 +63,25 @@ class Device:
             known[0].set_current()
         return known[0]
 
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Afterwards, the caller's own GPU is current again."""
+        [before] = _checked(driver.cuCtxGetCurrent())
+        try:
+            self.current()
+            yield
+        finally:
+            if int(before):
+                _checked(driver.cuCtxSetCurrent(before))
+
     def stream(self, handle: int) -> Stream:
-        self.current()
         return core.Stream.from_handle(handle)
+
+    def release(self, buffer: Any) -> None:
+        """Frees one that any stream may be using."""
+        with self.borrowed():
+            self.current().sync()
+            buffer.close(self.stream(LEGACY_STREAM))
 
     def allocate(self, size: int, stream: Stream) -> Any:
         """A buffer, which is freed in the stream's order once nothing refers to it."""
@@ -77,13 +102,8 @@ class Device:
         """Of a DLPack tensor, whose maker's work is ordered before the stream's."""
         return StridedMemoryView.from_dlpack(tensor, stream)
 
-    def exported(self, buffer: Any, tensor: Tensor) -> Any:
-        """The buffer as a DLPack tensor."""
-        return StridedMemoryView.from_buffer(buffer, tensor.shape, dtype=numpy_type(tensor.dtype))
-
     def load(self, cubin: bytes, *phases: Sequence[Launch]) -> list[Launcher]:
         """For each phase, a function that queues its kernels on a stream, given the addresses."""
-        self.current()
         module = core.ObjectCode.from_cubin(cubin)
         most_shared = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
@@ -119,6 +139,8 @@ class Device:
         def seconds(calls: int) -> float:
             calls = 1 << (min(calls, _MOST_CAPTURED).bit_length() - 1)
             timed, (made, _) = core.EventOptions(timing_enabled=True), graph(calls)
+            # The GPU is kept busy, so that the host's time for the next launch is not counted.
+            graph(max(1, calls // 4))[0].launch(stream)
             start = stream.record(options=timed)
             made.launch(stream)
             end = stream.record(options=timed)
@@ -126,3 +148,25 @@ class Device:
             return float(end - start) / 1e3 / calls
 
         return seconds
+
+
+class GpuTensor:
+    """A result, for DLPack. Its taker's stream waits until it is `written`, which is an event.
+
+    It keeps `owner`, the stream on which it will be freed, alive.
+    """
+
+    def __init__(self, device: Device, buffer: Any, tensor: Tensor, owner: object = None):
+        self.shape, self.dtype = tensor.shape, numpy_type(tensor.dtype)
+        self.address, self.written = int(buffer.handle), None
+        self._view = StridedMemoryView.from_buffer(buffer, self.shape, dtype=self.dtype)
+        self._device, self._owner = device, owner
+
+    def __dlpack_device__(self) -> Any:
+        return self._view.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if self.written and stream != UNORDERED:
+            with self._device.borrowed():
+                self._device.stream(stream or LEGACY_STREAM).wait(self.written)
+        return self._view.__dlpack__(stream=stream, **options)

@@ -4,8 +4,8 @@ import ctypes
 import re
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.util import find_spec
 
+from runners.cuda import compiler
 from search_space.cuda import USUAL_GPUS, Gpu
 from search_space.errors import InputError, missing_extra, suggest
 from search_space.records import NVIDIA, Hardware
@@ -31,10 +31,12 @@ def cards() -> tuple[Card, ...]:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise InputError("Found no GPU: this machine has no NVIDIA driver.") from None
-    if not (find_spec("cuda") and find_spec("cuda.core")):
-        raise missing_extra("A GPU", "cuda")
-    from runners.cuda.device import describe_all
+    try:
+        from runners.cuda.device import describe_all
 
+        compiler.version()
+    except (ImportError, RuntimeError):
+        raise missing_extra("A GPU", "cuda") from None
     try:
         described = describe_all()
     except Exception as error:  # cuda-core's own kinds are private.
@@ -68,6 +70,11 @@ def gpu_of(hardware: Hardware, target: str = "cuda") -> Gpu:
     return replace(
         own, architecture=usual.architecture, shared_bytes=min(own.shared_bytes, usual.shared_bytes)
     )
+
+
+def is_supported(target: str) -> bool:
+    found = re.fullmatch(r"cuda:sm_(\d{2,3})", target)
+    return bool(found and int(found[1]) >= _LEAST_ARCHITECTURE)
 
 
 def usual_gpu(target: str) -> Gpu:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from runners.arguments import as_array
 from runners.arrays import numpy_type
-from runners.cuda.device import LEGACY_STREAM, Device, Stream
+from runners.cuda.device import LEGACY_STREAM, UNORDERED, Device, GpuTensor, Stream
 from runners.cuda.source import Source
 from runners.kernel import Kernel
 from search_space.errors import InputError
@@ -34,12 +35,13 @@ class _Placed:
 class GpuKernel(Kernel):
     """It queues its work on `stream=`, by default the caller's, and returns at once.
 
-    Tensors in main memory are copied to the GPU. If all are, so are the results, and it waits.
+    Tensors in main memory are copied, which waits for the stream. If all are, so are the results.
     """
 
     def __init__(self, workload: Workload, source: Source, cubin: bytes, device: Device):
         self._workload, self._source, self._device = workload, source, device
-        self._prepare, self._run = device.load(cubin, source.prepare, source.run)
+        with device.borrowed():
+            self._prepare, self._run = device.load(cubin, source.prepare, source.run)
         self._parameters, self._inputs = workload.inputs + workload.outputs, list(workload.inputs)
         self._alignments = dict(zip(self._parameters, source.signature.alignments, strict=True))
         self._held: dict[Tensor, _Placed] = {}
@@ -49,26 +51,33 @@ class GpuKernel(Kernel):
         bound = object.__new__(GpuKernel)
         vars(bound).update(vars(self), _held=dict(self._held))
         bound._inputs = [tensor for tensor in self._inputs if tensor not in constants]
-        stream = self._device.stream(
-            handle := _stream_handle(None, list(constants.values()), self._device)
-        )
-        for tensor, value in constants.items():
-            given = self._placed(tensor, value, handle, stream)
-            bound._held[tensor] = copy = self._new_memory(tensor.nbytes, stream)
-            self._device.copy(copy.address, given.address, tensor.nbytes, stream)
-        if not any(tensor.const for tensor in bound._inputs):
-            bound._prepared_once = bound._prepared_from(bound._held, stream)
-        stream.sync()
+        with self._device.borrowed():
+            handle = _stream_handle(None, list(constants.values()), self._device)
+            stream = self._device.stream(handle)
+            for tensor, value in constants.items():
+                given = self._placed(tensor, value, handle, stream)
+                bound._held[tensor] = copy = self._lasting(self._new_memory(tensor.nbytes, stream))
+                self._device.copy(copy.address, given.address, tensor.nbytes, stream)
+            if not any(tensor.const for tensor in bound._inputs):
+                bound._prepared_once = self._lasting(bound._prepared_from(bound._held, stream))
+            stream.sync()
         return bound
 
     def __call__(self, /, *inputs: object, out: Any = None, stream: Any = None) -> Any:
-        outputs, given = self._workload.outputs, self._given_outputs(inputs, out)
-        on_gpu = [value for value in (*inputs, *given) if _is_on_gpu(value)]
+        with self._device.borrowed():
+            results = self._queue(inputs, self._given_outputs(inputs, out), stream)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _queue(self, inputs: tuple[Any, ...], given: list[Any], stream: Any) -> list[Any]:
+        outputs, on_gpu = self._workload.outputs, list(filter(_is_on_gpu, (*inputs, *given)))
         queue = self._device.stream(handle := _stream_handle(stream, on_gpu, self._device))
-        results = given or [self._new_output(tensor, on_gpu, queue) for tensor in outputs]
+        results = given or [self._new_output(tensor, on_gpu, queue, stream) for tensor in outputs]
         places = dict(self._held)
         for tensor, value in zip((*self._inputs, *outputs), (*inputs, *results), strict=True):
-            places[tensor] = self._placed(tensor, value, handle, queue)
+            is_ordered = stream is None and _torch(on_gpu) and _torch([value])
+            places[tensor] = self._placed(tensor, value, UNORDERED if is_ordered else handle, queue)
+            if not is_ordered and _is_on_gpu(value) and (torch := _torch([value])):
+                value.record_stream(torch.cuda.ExternalStream(handle))
         for tensor in outputs:
             start = places[tensor].address
             for other, placed in places.items():
@@ -83,11 +92,19 @@ class GpuKernel(Kernel):
             [*(places[t].address for t in self._parameters), prepared.address, scratch.address],
         )
         for tensor, result in zip(outputs, results, strict=True):
-            if not _is_on_gpu(result):
+            if isinstance(result, GpuTensor):
+                result.written = queue.record()
+            elif not _is_on_gpu(result):
                 compact = np.empty(tensor.shape, numpy_type(tensor.dtype))
                 self._device.download(compact, places[tensor].address, queue)
                 as_array(result, tensor)[...] = compact
-        return results[0] if len(results) == 1 else tuple(results)
+        return results
+
+    def _lasting(self, placed: _Placed) -> _Placed:
+        """It outlives the calls that use it, on whichever streams."""
+        if placed.owner:
+            weakref.finalize(placed, self._device.release, placed.owner).atexit = False
+        return placed
 
     def _prepared_from(self, places: Mapping[Tensor, _Placed], stream: Stream) -> _Placed:
         prepared = self._new_memory(self._source.signature.prepared_bytes, stream)
@@ -99,14 +116,16 @@ class GpuKernel(Kernel):
         buffer = self._device.allocate(size, stream) if size else None
         return _Placed(int(buffer.handle) if buffer else 0, buffer)
 
-    def _new_output(self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream) -> Any:
+    def _new_output(
+        self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream, owner: object
+    ) -> Any:
         """Of the inputs' kind, if that is NumPy's or PyTorch's."""
         dtype = numpy_type(tensor.dtype)
         if not on_gpu:
             return np.empty(tensor.shape, dtype)
         if torch := _torch(on_gpu):
             return on_gpu[0].new_empty(tensor.shape, dtype=getattr(torch, dtype.name))
-        return self._device.exported(self._device.allocate(tensor.nbytes, stream), tensor)
+        return GpuTensor(self._device, self._device.allocate(tensor.nbytes, stream), tensor, owner)
 
     def _placed(self, tensor: Tensor, value: object, handle: int, stream: Stream) -> _Placed:
         is_output = tensor in self._workload.outputs

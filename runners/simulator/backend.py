@@ -10,6 +10,7 @@ from runners.cpu.standalone import Standalone
 from runners.host_kernel import HostKernel
 from runners.kernel import Kernel
 from runners.simulator.bench import Bench
+from runners.simulator.description import hardware_of
 from runners.simulator.harness import Harness
 from runners.simulator.library import Library
 from runners.simulator.source import VERSION, Source, source_of, vetted
@@ -58,5 +59,19 @@ def readable(workload: Workload, schedule: Schedule, target: Target) -> str:
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
     source_of(workload, schedule, target)
-    driver = {DRIVER_HEADER: files(__package__).joinpath(DRIVER_HEADER).read_text()}
-    return replace(c_files.standalone(workload, schedule, target, name), shared=driver)
+    design, own = _design(target), c_files.standalone(workload, schedule, target, name)
+    scratchpad, weights, accumulator = design.capacities
+    facts = {
+        "DESIGN": (digest := f"0x{hardware_of(design).name[-8:]}"),
+        "ROWS": design.array.rows,
+        "COLUMNS": design.array.columns,
+        "WEIGHT_STATIONARY": int(design.holds_weights),
+        "INPUT_TYPE": f'"{design.input}"',
+        "SCRATCHPAD_BYTES": scratchpad,
+        "WEIGHTS_BYTES": weights,
+        "ACCUMULATOR_BYTES": accumulator,
+    }
+    defines = "\n".join(f"#define ARRAY_{fact} {value}" for fact, value in facts.items())
+    driver = files(__package__).joinpath(DRIVER_HEADER).read_text().replace("$design", defines)
+    guard = f'#if ARRAY_DESIGN != {digest}\n#error "{DRIVER_HEADER} is for another array"\n#endif\n'
+    return replace(own, source=f"{own.source}\n{guard}", shared={DRIVER_HEADER: driver})

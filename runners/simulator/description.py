@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from search_space.dtypes import DType
 from search_space.errors import InputError, suggest
 from search_space.records import SIMULATED, Hardware
 from search_space.systolic import DESIGNS, Design
@@ -57,7 +58,10 @@ def design_from(tables: Mapping[str, Any]) -> Design:
                 hint = f"It belongs under [{homes[key]}]." if key in homes else hint
                 raise InputError(f"[{name}] has no key '{key}'. {hint}")
             _check_value(name, key, value, sections[name])
-    return _consistent(msgspec.convert(tables, Design))
+    implied = {"accumulator": DType((types := tables.get("types", {})).get("input", "i8")).compute}
+    return _consistent(
+        msgspec.convert({**tables, "types": msgspec.to_builtins(implied) | types}, Design)
+    )
 
 
 def _check_value(name: str, key: str, value: object, section: type[msgspec.Struct]) -> None:
@@ -110,3 +114,9 @@ def design_of(hardware: Hardware) -> Design:
         return design_from(tomllib.loads("\n".join(hardware.features)))
     except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"This release cannot simulate {hardware.name}: {error}") from None
+
+
+def differences(hardware: Hardware) -> str:
+    """The keys that are not as Gemmini has them."""
+    usual = hardware_of(Design()).features
+    return ", ".join(key.partition(".")[2] for key in hardware.features if key not in usual)

@@ -9,6 +9,9 @@
 #ifndef SYSTOLIC_DRIVER_H
 #define SYSTOLIC_DRIVER_H
 
+// The array that the kernels are for. A driver can assert that it is the same.
+$design
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -27,6 +30,7 @@ void array_move_out(void *memory, long stride, unsigned tile, int rows, int colu
 
 // Together these make C (m x n) from A (m x k) and B (k x n), added to C if `accumulate`. A preload
 // names the stationary tile, for the computes that follow. A transposed tile is stored that way.
+// A tile's local rows are ARRAY_ROWS elements apart for A and a transposed B, else ARRAY_COLUMNS.
 //   weight-stationary: array_preload(B, k, n, ...), array_compute(A, C, m, ...)
 //   output-stationary: array_preload(C, m, n, ...), array_compute(A, B, k, ...)
 void array_preload(unsigned tile, int rows, int columns, int transposed);

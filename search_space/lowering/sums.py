@@ -95,7 +95,7 @@ class Sums:
             scaled = f"scaled by one f32, through ReLU or not, into {scope.narrow}"
             total = Load(Tensor("sums", sums.dtype, ()), ())
             found = f"{show(self.plan.epilogue(total))}, as {epilogue.dtype}"
-            fix = "leave the rest to a kernel for another target"
+            fix = f"use out_dtype={scope.narrow}, scale by a product, and do any more elsewhere"
             raise calls.mismatch(
                 -1, f"sums and any {sums.dtype} bias: raw, or {scaled}", found, fix
             )

@@ -18,7 +18,7 @@ from search_space.target import Target
 from search_space.templates.array_nest import Product, Tiling, array_nest
 from search_space.templates.groups import contiguous_run, ungrouping
 from search_space.templates.plain import inlined
-from search_space.workload import Workload
+from search_space.workload import Statement, Workload
 
 _MOST_MAPPINGS = 4
 _WORTH_TRYING = 1.3
@@ -46,8 +46,25 @@ def mappings(workload: Workload, number: int, target: Target) -> tuple[Product, 
         if len(found) == _MOST_MAPPINGS:
             break
     if not found:
-        raise refusals[0].with_traceback(None)
+        advice = _advice(workload.statements[number], target)
+        raise (
+            ScheduleError(refusals[0].reason, advice)
+            if advice
+            else refusals[0].with_traceback(None)
+        )
     return tuple(found)
+
+
+def _advice(statement: Statement, target: Target) -> str | None:
+    """For the usual slips, which a change of intrinsic cannot mend."""
+    assert target.design
+    if not (statement.reduction and statement.reduction.op == "sum"):
+        return f"The array runs only sums of products, and '{statement.output.name}' is not one."
+    for read in statement.term_reads:
+        if read.dtype is not (wanted := target.design.input):
+            found = f"The array multiplies {wanted}, and '{read.tensor.name}' is {read.dtype}."
+            return f"{found} Use dtype={wanted}, or set the input under [types] in its description."
+    return None
 
 
 def products(

@@ -4,10 +4,9 @@ import math
 from functools import lru_cache
 
 from search_space.cuda import BLOCK, LANE, WARP
-from search_space.expr import REGISTER
 from search_space.fragment import LANES
 from search_space.rewrites import rewritten
-from search_space.schedule import Loop, Nest, Rewrite, Schedule, SplitReduction, Stage
+from search_space.schedule import Loop, Nest, Rewrite, Schedule, SplitReduction
 from search_space.target import Target
 from search_space.templates.choices import Choices, Picker
 from search_space.templates.gpu_product import product_nest, routes
@@ -102,8 +101,5 @@ def _plain_nest(statement: Statement, pick: Picker) -> Nest:
             Loop(spatial, LANES, "parallel", level=WARP),
             Loop(spatial, 1, "parallel", level=LANE),
         ]
-    if not statement.reduction:
-        return Nest(tuple(loops))
-    sums = Stage(len(loops), REGISTER)
     loops += (Loop((n,)) for n in range(len(statement.spatial), len(statement.axes)))
-    return Nest(tuple(loops), writes=(sums,), preload=statement.adds_to_old_value)
+    return Nest(tuple(loops))

@@ -134,17 +134,6 @@ def test_a_child_forked_from_other_users_of_openmp_can_load_a_kernel(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "256.0\n"
 
 
-def test_a_users_own_module_of_one_of_our_names_is_named(tmp_path):
-    (tmp_path / "database.py").write_text("")
-    done = subprocess.run(
-        [sys.executable, "-c", "import tuner; tuner.load"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert "database.py hides tensor-tuner's package 'database'" in done.stderr
-
-
 def test_a_damaged_cache_is_rebuilt():
     tuner.tune(SMALL, trials=1)
     libraries = list(Path(os.environ["TUNER_CACHE"]).rglob("*.so"))

@@ -23,11 +23,11 @@ def test_a_job_needs_no_compiler_and_every_command_reports_cycles():
     [stock] = rows("tune", SMALL, *sim, "--template", "stock", **bare)
     assert (stock["trials"], stock["target"], stock["threads"]) == (1, "sim:gemmini", 1)
     [tuned] = rows("tune", SMALL, *sim, "--trials", 5)
-    assert min(row["cycles"] for row in rows("trials", 2)) == tuned["cycles"] < stock["cycles"]
+    assert min(row["cycles"] for row in (stock, *rows("trials", 2))) == tuned["cycles"]
     assert tuned["utilisation"] == 40 * 50 * 70 / 256 / tuned["cycles"]
     assert tuned["profile"]["bytes_written"] == 40 * 50 * 4
     [best] = rows("best")
-    assert best.items() <= tuned.items()
+    assert best.items() <= (tuned | {"job": tuned["found_by"]}).items()
     assert (
         "for operands or a bias to move in"
         in run("best", SMALL, "--hardware", best["hardware"]).stdout
@@ -121,7 +121,7 @@ def test_the_documented_keys_are_all_that_there_are_with_gemminis_values(tmp_pat
         ("[array]\nrows = 0", "array.rows cannot be 0. Expected `int` >= 2"),
         ("[array]\nrows = '16'", "array.rows cannot be '16'"),
         ("[array]\ndataflow = 'weight_stationary'", "Did you mean 'weight-stationary'"),
-        ("[types]\ninput = 'bf16'", "types.accumulator must be 'f32'"),
+        ("[types]\ninput = 'bf16'\naccumulator = 'i32'", "types.accumulator must be 'f32'"),
         ("[array]\ncolumns = 128\n[memory]\naccumulator_kib = 4", "accumulator_kib is too small"),
         ("[host]\nclock_ghz = nan", "host.clock_ghz cannot be nan"),
         ("[array\nrows = 8", "line 1, column 7"),
@@ -138,7 +138,7 @@ def test_a_wrong_key_is_named(tmp_path, text, words):
 @pytest.mark.parametrize(
     ("workload", "options", "words"),
     [
-        ("matmul m=8 n=8 k=8", {"target": "sim"}, "sums in i32"),
+        ("matmul m=8 n=8 k=8", {"target": "sim"}, "Use dtype=i8"),
         (SMALL, {"target": "sim:gemini"}, "Did you mean 'sim:gemmini'"),
         (SMALL, {"target": "sim", "threads": 2}, "one thread"),
         (SMALL, {"template": "stock"}, "for a simulated array"),
@@ -182,3 +182,22 @@ def test_a_convolutions_block_may_cross_rows(pixels):
         tuner.measure(EXAMPLE["convolution"](pixels)).profile["multiply_adds"]
         == 64 * 36 * 36 * 1152
     )
+
+
+def test_stock_gives_its_own_cycles_beside_a_better_stored_result():
+    layer, options = "matmul m=100 n=200 k=150 dtype=i8", {"target": "sim:gemmini"}
+    tuned = tuner.tune(layer, trials=2, **options)
+    stock = tuner.tune(layer, template="stock", **options)
+    assert tuned.cycles < tuned.stock_cycles == stock.cycles
+    assert tuner.best(layer, **options).cycles == tuned.cycles
+
+
+def test_a_design_is_shown_by_its_keys_and_its_exports_refuse_another(tmp_path):
+    (file := tmp_path / "half.toml").write_text('[types]\ninput = "f16"')
+    layer = "matmul m=8 n=8 k=8 dtype="
+    tuner.tune(f"{layer}f16", target=f"sim:{file}", trials=1)
+    assert 'sim:custom (input="f16", accumulator="f32")' in run("best").stdout
+    [first] = tuner.export(f"{layer}f16", tmp_path, target=f"sim:{file}")
+    tuner.export(f"{layer}i8", tmp_path, target="sim", nearest=True)
+    built = subprocess.run(["cc", "-fsyntax-only", first.source], capture_output=True, text=True)
+    assert "is for another array" in built.stderr

@@ -46,7 +46,7 @@ def tune(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 
 @app.command()
-@click.argument("workload", required=False)
+@click.argument("workload", type=options.FILE, required=False)
 @options.dim
 @options.query
 @options.database_and_json
@@ -58,7 +58,7 @@ def best(workload: str | None, as_json: bool, **given: Any) -> None:
 
 
 @app.command()
-@click.argument("workload")
+@click.argument("workload", type=options.FILE)
 @click.option(
     "--as", "view", type=click.Choice(["loops", "tiles", "source", "schedule"]), default="loops"
 )
@@ -72,8 +72,10 @@ def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
 
 
 @app.command()
-@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
-@click.option("-o", "--output", metavar="DIR", required=True, help="Where the files go.")
+@click.argument("workloads", type=options.FILE, metavar="WORKLOAD...", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", type=options.FILE, metavar="DIR", required=True, help="Where the files go."
+)
 @click.option(
     "--name", metavar="NAME", help="Prefixes files and symbols. The default is the layer's."
 )
@@ -88,7 +90,7 @@ def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any)
 
 
 @app.command()
-@click.argument("file", metavar="MODEL.onnx")
+@click.argument("file", type=options.FILE, metavar="MODEL.onnx")
 @options.dim
 @options.database_and_json
 def layers(file: str, dim: dict[str, int] | None, db: str | None, as_json: bool) -> None:
@@ -99,8 +101,15 @@ def layers(file: str, dim: dict[str, int] | None, db: str | None, as_json: bool)
 
 
 @app.command()
-@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
-@click.option("-o", "--output", metavar="FILE.html", required=True, help="Where the page goes.")
+@click.argument("workloads", type=options.FILE, metavar="[WORKLOAD]...", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    metavar="FILE.html",
+    required=True,
+    help="Where the page goes.",
+)
 @options.dim
 @options.plugin
 @options.database_and_json
@@ -134,9 +143,13 @@ def model(as_json: bool, **given: Any) -> None:
 
 
 @app.command()
-@click.argument("workload")
+@click.argument("workload", type=options.FILE)
 @click.option(
-    "--schedule", metavar="FILE", required=True, help="JSON, as 'show --as schedule' prints."
+    "--schedule",
+    type=options.FILE,
+    metavar="FILE",
+    required=True,
+    help="JSON, as 'show --as schedule' prints.",
 )
 @options.plugin
 @options.target
@@ -150,7 +163,7 @@ def measure(workload: str, schedule: str, db: str | None, as_json: bool, **given
 
 
 @app.command()
-@click.argument("workload", required=False)
+@click.argument("workload", type=options.FILE, required=False)
 @options.intrinsic
 @options.plugin
 @options.target
@@ -244,7 +257,7 @@ def database() -> None:
 
 
 @database.command("export")
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @options.database_and_json
 def export_database(file: str, db: str | None, as_json: bool) -> None:
     """Write all results as JSON Lines. A FILE of - is standard output."""
@@ -254,7 +267,7 @@ def export_database(file: str, db: str | None, as_json: bool) -> None:
 
 
 @database.command("import")
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @options.database_and_json
 def import_database(file: str, db: str | None, as_json: bool) -> None:
     """Merge an export, with no duplicates. A FILE of - is standard input."""

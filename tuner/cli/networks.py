@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from textwrap import indent
 
-from tuner.cli.output import cost, duration, plain, print_json, print_table, rate
+from tuner.cli.output import plain, print_json, print_table
+from tuner.figures import cost, duration, rate
 from tuner.networks.records import Network
 from tuner.results import Result
 from tuner.workloads import Sizes, read_onnx

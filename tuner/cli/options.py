@@ -1,19 +1,32 @@
 """The options that several commands share."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., None])
+FILE = click.Path(readable=False)
+"""For what may be a file: it checks nothing, and a shell completes files' names."""
+
+
+_TARGETS = (
+    "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable; "
+    "a GPU: cuda, cuda:sm_80, cuda:sm_90; or a systolic array: sim, sim:gemmini, sim:FILE.toml."
+)
 
 
 def target(command: Command) -> Command:
-    text = (
-        "cpu (the default: the best that it runs), cpu:avx512, cpu:avx2, cpu:neon, cpu:portable; "
-        "a GPU: cuda, cuda:sm_80, cuda:sm_90; or a systolic array: sim, sim:gemmini, sim:FILE.toml."
-    )
-    return click.option("--target", metavar="NAME", help=text)(command)
+    return click.option("--target", metavar="NAME", help=_TARGETS, shell_complete=_targets)(command)
+
+
+def _targets(_context: object, _option: object, typed: str) -> list[str]:
+    return [
+        name
+        for name in re.findall(r"\b(?:cpu|cuda|sim)(?::[a-z]\w+)?", _TARGETS)
+        if name.startswith(typed)
+    ]
 
 
 def threads(command: Command) -> Command:
@@ -23,7 +36,7 @@ def threads(command: Command) -> Command:
 
 def plugin(command: Command) -> Command:
     text = "A Python file of your intrinsics and templates. It may be repeated."
-    return click.option("--plugin", metavar="FILE.py", multiple=True, help=text)(command)
+    return click.option("--plugin", type=FILE, metavar="FILE.py", multiple=True, help=text)(command)
 
 
 def intrinsic(command: Command) -> Command:
@@ -74,7 +87,9 @@ def job(command: Command) -> Command:
         ("--seconds", float, "S", "Wall-clock time for each workload."),
     ]:
         command = click.option(name, type=kind, metavar=metavar, help=text)(command)
-    return click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)(command)
+    return click.argument("workloads", type=FILE, metavar="WORKLOAD...", nargs=-1, required=True)(
+        command
+    )
 
 
 def query(command: Command) -> Command:
@@ -88,4 +103,4 @@ def database_and_json(command: Command) -> Command:
     as_json = "Print one JSON object a line, and nothing else."
     db = "A SQLite file or PostgreSQL URL. The default is TUNER_DB, or a file in your data folder."
     command = click.option("--json", "as_json", is_flag=True, help=as_json)(command)
-    return click.option("--db", metavar="PATH|URL", help=db)(command)
+    return click.option("--db", type=FILE, metavar="PATH|URL", help=db)(command)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 
 from search_space.profile import STALLS
+from tuner.figures import cost, rate
 from tuner.queries import describe
 from tuner.results import Result
 
@@ -39,23 +40,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
             for cell, width in zip(cells, widths, strict=False)
         )
         print("  ".join([*fitted, last]))
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s"
-
-
-def rate(gflops: float) -> str:
-    return f"{gflops:.0f}" if gflops >= 100 else f"{gflops:.3g}"
-
-
-def cost(result: Result) -> str:
-    return (
-        duration(result.latency_us / 1e6) if result.cycles is None else f"{result.cycles:,} cycles"
-    )
 
 
 def headline(result: Result) -> str:

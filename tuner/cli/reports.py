@@ -8,19 +8,11 @@ from typing import Any
 from database import Store
 from search_space.errors import NotFoundError
 from tuner.cli.networks import print_layer_times
-from tuner.cli.output import (
-    cost,
-    duration,
-    headline,
-    origin,
-    print_json,
-    print_table,
-    quiet_users,
-    rate,
-)
+from tuner.cli.output import headline, origin, print_json, print_table, quiet_users
+from tuner.figures import cost, duration, rate
 from tuner.job_records import find_job
 from tuner.job_records import jobs as all_jobs
-from tuner.queries import answers, best
+from tuner.queries import answers, best, describe
 from tuner.results import Result
 from tuner.workloads import read_workload
 
@@ -44,7 +36,7 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
             (
                 (
                     r.workload,
-                    r.target,
+                    describe(r) if r.cycles else r.target,
                     r.threads,
                     cost(r),
                     rate(r.gflops),

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from database import Store
 from runners.cpu.hardware import detect, usable_cores
 from runners.cuda.hardware import cards
-from runners.simulator.description import hardware_of
+from runners.simulator.description import differences, hardware_of
 from search_space.errors import InputError
 from search_space.records import SIMULATED, Hardware
 from search_space.systolic import DESIGNS
@@ -32,7 +32,11 @@ def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
             default = hardware == here and rank == 0
             places = ["this machine"] * local + ["the default"] * default
             places += [f"{len(cores)} worker(s) of the cluster"] * bool(cores)
-            places += ["simulated"] * (hardware.kind == SIMULATED)
+            places += (
+                [f"simulated: {differences(hardware) or 'Gemmini'}"]
+                if hardware.kind == SIMULATED
+                else []
+            )
             table.append((*row.values(), ", ".join(places) or "the database"))
             if as_json:
                 intrinsics = list(target_of(setting).intrinsics)

@@ -13,7 +13,8 @@ from search_space.errors import without_passwords
 from search_space.workload import Workload
 from tuner.cli.interrupts import raise_if_interrupted
 from tuner.cli.networks import print_layer_times, tell_left_out
-from tuner.cli.output import headline, plain, quiet_users, rate
+from tuner.cli.output import headline, plain, quiet_users
+from tuner.figures import rate
 from tuner.job import Job
 from tuner.results import TuneResult
 from tuner.running import Report, Results, run
@@ -95,6 +96,8 @@ def _summary(result: TuneResult) -> str:
     trials += f", {result.failed} failed" * bool(result.failed)
     search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
     search += f"; the best is still job {result.found_by}'s" * (result.found_by != result.job)
+    if result.cycles and result.stock_cycles not in (None, result.cycles):
+        search += f"\n  {(result.stock_cycles or 0) / result.cycles:.2f}x the stock tiler's speed"
     counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())
     return (
         f"{headline(result)}\n  {search}"

@@ -11,7 +11,8 @@ from tuner.search.budget import EXHAUSTED, Budget
 
 _OPENING_SHARE = 0.4
 """Of the time, what is spent on giving every workload a first kernel."""
-_SHORTEST_TURN, _LONGEST_TURN = 1.0, 5.0
+_SHORTEST_TURN, _USUAL_TURN, _LONGEST_TURN = 1.0, 3.5, 5.0
+"""Up to a second of each goes on the reference, the final race and the full check."""
 _FIRST_GAIN = 0.2
 _FADING_TRIALS = 6
 """A turn is expected to gain `_FIRST_GAIN` after no trials, and a quarter of it after these."""
@@ -75,7 +76,7 @@ class SharedBudget:
             yield account, self._budget(account, (self.left - later) / (len(unopened) - done))
         while self.left > _SHORTEST_TURN and (live := list(filter(self._is_live, self.accounts))):
             account = max(live, key=lambda each: each.expected_saving)
-            fair = min(max(2 * _SHORTEST_TURN, self.total / len(self.accounts) / 2), _LONGEST_TURN)
+            fair = min(max(_USUAL_TURN, self.total / len(self.accounts) / 2), _LONGEST_TURN)
             is_last = len(live) == 1 or self.left < fair + _SHORTEST_TURN
             yield account, self._budget(account, self.left if is_last else fair)
 

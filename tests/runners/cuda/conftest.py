@@ -14,7 +14,7 @@ def stand_in(tmp_path_factory):
     source = HERE / "driver" / "libcuda.cpp"
     subprocess.run(["g++", *flags, source, "-o", folder / "libcuda.so.1"], check=True)
     paths = {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": f"{source.parent}:{ROOT}"}
-    return paths | {"STAND_IN_GPUS": "1"}
+    return paths | {"STAND_IN_GPUS": "2"}
 
 
 @pytest.fixture(

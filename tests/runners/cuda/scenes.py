@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from runners.arrays import numpy_type
-from runners.cuda.device import LEGACY_STREAM, Device
+from runners.cuda.device import LEGACY_STREAM, Device, GpuTensor, current_index
 from runners.cuda.hardware import cards
 from runners.cuda.harness import Harness
 from runners.cuda.source import source_of
@@ -42,21 +42,43 @@ def arrays_in_main_memory_are_copied():
         np.testing.assert_array_equal(another_thread.submit(bound, a).result(), wanted)
 
 
-def dlpack_tensors_are_used_in_place_on_the_callers_stream():
-    kernel, arrays, wanted = _layer()
-    device, [output] = Device(0), LAYER.outputs
+def _on_the_gpu():
+    """A device, a stream, and ways to move arrays on that."""
+    device = Device(0)
     stream = device.current().create_stream()
 
     def placed(tensor, array):
         buffer = device.allocate(tensor.nbytes, stream)
         device.upload(int(buffer.handle), array, stream)
-        return device.exported(buffer, tensor)
+        return GpuTensor(device, buffer, tensor)
 
-    def fetched(tensor):
-        device.download(array := np.empty_like(wanted), tensor.ptr, stream)
+    def fetched(tensor, on=stream):
+        view = device.view(tensor, int(on.handle))
+        device.download(array := np.empty(view.shape, view.dtype), view.ptr, on)
         return array
 
-    a, b, bias = map(placed, LAYER.inputs, arrays)
+    return device, stream, placed, fetched
+
+
+def results_and_constants_are_safe_across_streams():
+    (kernel, (a, b, bias), wanted), (device, stream, placed, fetched) = _layer(), _on_the_gpu()
+    a, other = placed(LAYER.inputs[0], a), device.current().create_stream()
+    bound = kernel.bind(B=b, bias=bias)
+    np.testing.assert_array_equal(fetched(bound(a, stream=stream), other), wanted)
+    result = bound(a, stream=stream)
+    del bound
+    device.stream(LEGACY_STREAM).sync()
+    np.testing.assert_array_equal(fetched(result), wanted)
+    if len(cards()) > 1:
+        a = fetched(a)
+        Device(1).current()
+        np.testing.assert_array_equal(kernel(a, b, bias), wanted)
+        assert current_index() == 1
+
+
+def dlpack_tensors_are_used_in_place_on_the_callers_stream():
+    (kernel, arrays, wanted), (device, stream, placed, fetched) = _layer(), _on_the_gpu()
+    a, b, bias, [output] = *map(placed, LAYER.inputs, arrays), LAYER.outputs
     result = kernel(a, b, bias, stream=stream)
     assert result.__dlpack_device__() == a.__dlpack_device__()
     np.testing.assert_array_equal(fetched(result), wanted)
@@ -72,7 +94,7 @@ def dlpack_tensors_are_used_in_place_on_the_callers_stream():
         bound(b)
     shared = device.allocate(1 << 16, stream)
     with pytest.raises(tuner.InputError, match="'C' overlaps 'A'"):
-        bound(device.exported(shared, LAYER.inputs[0]), out=device.exported(shared, output))
+        bound(GpuTensor(device, shared, LAYER.inputs[0]), out=GpuTensor(device, shared, output))
 
 
 def pytorchs_tensors_and_stream_are_used():
@@ -83,6 +105,10 @@ def pytorchs_tensors_and_stream_are_used():
         a, b, bias = (torch.from_numpy(array).cuda() for array in arrays)
         torch.cuda._sleep(10**8)
         np.testing.assert_array_equal(kernel(a + 0, b, bias).cpu(), wanted)
+    torch.cuda.synchronize()
+    result = kernel(a + 0, b, bias, stream=(other := torch.cuda.Stream()))
+    other.synchronize()
+    np.testing.assert_array_equal(result.cpu(), wanted)
     with pytest.raises(tuner.InputError, match="not contiguous"):
         kernel(a.T.contiguous().T, b, bias)
 

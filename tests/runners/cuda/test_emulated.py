@@ -2,13 +2,16 @@
 
 import random
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+import tuner
 from runners.cuda.source import source_of
+from search_space.errors import ScheduleError
 from search_space.records import Status
 from tests.generators import random_workload
 from tests.runners.cuda.support import SM_90, assert_right, default, outcomes, sampled
@@ -140,3 +143,21 @@ def test_precision_is_as_declared_and_padding_adds_nothing(text):
 def test_f32_never_goes_through_a_tensor_core():
     parsed = workload("matmul m=128 n=128 k=128")
     assert {sampled(parsed, seed).intrinsic for seed in range(10)} == {"fma_f32"}
+
+
+@slow
+@examples(8)
+@given(st.integers(0, 2**32))
+def test_loops_bound_by_hand_are_right_or_refused(seed):
+    rng, accepted = random.Random(seed), []
+    text = rng.choice(["dtype=f16", "", "bias activation=relu"])
+    start = tuner.draft(f"matmul m=5 n=6 k=7 {text}", target="cuda:sm_90")
+    while len(accepted) < 2:
+        with suppress(ScheduleError):
+            draft = start.split(rng.choice("ijk"), rng.choice([2, 3]), rng.choice(["mask", "pad"]))
+            draft = draft.reorder(*rng.sample(list(draft.loops), 4))
+            for loop in rng.sample(list(draft.loops), 2):
+                draft = draft.bind(loop, rng.choice(["block", "warp", "lane"]))
+            source_of(draft.workload, draft.schedule, SM_90)
+            accepted.append(draft.schedule)
+    assert_right(start.workload, accepted)

@@ -23,6 +23,7 @@ def play(scene, *within):
     [
         "arrays_in_main_memory_are_copied",
         "dlpack_tensors_are_used_in_place_on_the_callers_stream",
+        "results_and_constants_are_safe_across_streams",
         "a_worker_goes_on_after_each_kind_of_fault",
     ],
 )
@@ -42,7 +43,9 @@ def test_scene_on_a_real_gpu(scene):
 def test_compute_sanitizer_finds_nothing():
     play("cached_kernels_run")
     for tool in ("memcheck", "racecheck", "synccheck"):
-        play("cached_kernels_run", "compute-sanitizer", f"--tool={tool}", "--error-exitcode=1")
+        # cuda-core learns what the driver can do from calls that fail.
+        options = f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"
+        play("cached_kernels_run", "compute-sanitizer", *options)
 
 
 def test_the_commands_tune_query_and_export(gpu, tmp_path):
@@ -70,7 +73,7 @@ def test_ray_has_a_worker_for_each_gpu(stand_in):
         cluster.add_node()
         said = run("tune", SMALL, "--target", "cuda", "--ray", ADDRESS, status=2, **within).stderr
         assert "has no GPU" in said
-        node = cluster.add_node(gpus=2, **stand_in | {"STAND_IN_GPUS": 2})
+        node = cluster.add_node(gpus=2, **stand_in)
         [kind] = (r for r in rows("targets", "--ray", ADDRESS, **within) if "cuda" in r["target"])
         assert kind["workers"] == 2
         with started(

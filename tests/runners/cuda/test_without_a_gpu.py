@@ -120,6 +120,7 @@ def test_offsets_past_32_bits_are_computed_in_64():
         (lambda d: d.bind("i", "lane"), "take 64, and the limit is 32"),
         (lambda d: d.parallel("i"), "bound to a block, warp or lane"),
         (lambda d: d.bind("k", "block"), "Use split_reduction first"),
+        (lambda d: d.reorder("k", "j").bind("j", "block"), "'j' is bound, so reorder it outside"),
         (lambda d: d.stage("A", at="i", scope="shared"), "With no intrinsic"),
     ],
 )

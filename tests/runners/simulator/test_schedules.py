@@ -110,9 +110,9 @@ def test_epilogues_and_other_products_are_exact(text):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("matmul m=8 n=8 k=8", "wanted: sums in i32"),
-        ("matmul m=8 n=8 k=8 dtype=u8 weight_dtype=i8", "A: u8"),
-        ("X: i8[8]; Y: i8[8]; Y[i] = relu(X[i])", "no reduction"),
+        ("matmul m=8 n=8 k=8", "is f32. Use dtype=i8"),
+        ("matmul m=8 n=8 k=8 dtype=u8 weight_dtype=i8", "is u8. Use dtype=i8"),
+        ("X: i8[8]; Y: i8[8]; Y[i] = relu(X[i])", "only sums of products"),
         (product("gelu(S)"), "found: .*gelu"),
         (product("relu(S)", "i32"), "into i8"),
         (product("S / 3"), "scaled by one f32"),
@@ -129,6 +129,9 @@ def test_what_the_array_cannot_run_is_refused_with_the_reason(text, words):
         stream_of(text)
 
 
+TOO_QUICK = pytest.mark.xfail(reason="one row by 2 MB of weights is 23% under the RTL", strict=True)
+
+
 def test_the_stock_tiler_is_gemminis():
     shapes = {(8, 8, 4): (5, 6, 4), (8, 48, 48): (5, 5, 48), (8, 48, 192): (5, 5, 51)}
     shapes |= {(8, 4, 8): (8, 4, 8), (1, 63, 128): (1, 8, 56)}
@@ -137,7 +140,11 @@ def test_the_stock_tiler_is_gemminis():
     }
 
 
-@pytest.mark.parametrize("shape", [shape for shape in RTL_CYCLES if shape[0] > 1], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param(shape, marks=[TOO_QUICK] * (shape[0] == 1)) for shape in RTL_CYCLES],
+    ids=str,
+)
 def test_stock_schedules_take_what_the_rtl_took(shape):
     text = "matmul m={} n={} k={} dtype=i8 out_dtype=i8".format(*shape)
     cycles = counted(stream_of(text, template="stock")).cycles

@@ -90,7 +90,11 @@ WHOLE = [
         BYTES | {"z": random(u8, 1, 4, 7, 8)},
         QUANTISED,
     ),
-    case("y = QLinearConv<pads=[1,1,0,0]>(x, sx, zx, w, sw, zw, sy, zy, b)", BYTES, QUANTISED | UNSIGNED),
+    case(
+        "y = QLinearConv<pads=[1,1,0,0]>(x, sx, zx, w, sw, zw, sy, zy, b)",
+        BYTES,
+        QUANTISED | UNSIGNED,
+    ),
     case(
         "y = ConvInteger<pads=[1,1,1,1]>(x, w, z)",
         BYTES | {"z": np.array(7, u8)},

@@ -1,7 +1,9 @@
 // A stand-in for NVIDIA's driver, as far as cuda-core uses it here. Its "cubins" are libraries for
-// the host, its memory is the host's, and work is done as it is queued. Its times mean nothing.
+// the host, its memory is the host's, and work is done as late as its stream allows. Its times mean
+// nothing.
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +14,7 @@
 #include <cstring>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define DRIVER(name, ...) extern "C" int stand_in_##name(__VA_ARGS__)
@@ -21,7 +24,14 @@
 enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
 
 using Graph = std::vector<std::function<void()>>;
-struct Stream { Graph *capture; };
+struct Stream {
+  Graph *capture, queue;
+  size_t done;
+  void finish(size_t count) {
+    while (done < count) std::exchange(queue[done++], nullptr)();
+  }
+};
+struct Event { Stream *stream; size_t position; double time; };
 struct Kernel { void (*launch)(unsigned, int, int, void **); int parameters, most_shared; };
 struct Launch { unsigned grid[3], block[3], shared; Stream *stream; };
 
@@ -29,17 +39,21 @@ static thread_local void *context;
 static char contexts[8];
 extern "C" { void *last_stream; }
 
-static Graph *capture_of(Stream *stream) { return (uintptr_t)stream > 4096 ? stream->capture : nullptr; }
+static std::vector<Stream *> streams = {new Stream{}};
+
+static Stream *of(Stream *handle) { return (uintptr_t)handle > 4096 ? handle : streams[0]; }
+static Graph *capture_of(Stream *stream) { return of(stream)->capture; }
+static int later(Stream *stream, std::function<void()> work) {
+  (capture_of(stream) ? *capture_of(stream) : of(stream)->queue).push_back(work);
+  return context ? 0 : INVALID_CONTEXT;
+}
 static int gpus() {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
   return visible && !*visible ? 0 : atoi(getenv("STAND_IN_GPUS"));
 }
 
 NOTHING(cuInit)
-NOTHING(cuStreamSynchronize)
-NOTHING(cuStreamWaitEvent)
 NOTHING(cuStreamDestroy)
-NOTHING(cuEventSynchronize)
 NOTHING(cuEventDestroy)
 NOTHING(cuGraphUpload)
 NOTHING(cuGraphDestroy)
@@ -56,8 +70,8 @@ GIVES(cuDeviceGetCount, int, gpus())
 GIVES(cuDeviceTotalMem, size_t, size_t(8) << 30)
 GIVES(cuCtxGetCurrent, void *, context)
 GIVES(cuDeviceGetMemPool, void *, contexts)
-GIVES(cuStreamCreateWithPriority, Stream *, new Stream{})
-GIVES(cuEventCreate, double *, new double)
+GIVES(cuStreamCreateWithPriority, Stream *, streams.emplace_back(new Stream{}))
+GIVES(cuEventCreate, Event *, new Event{})
 GIVES(cuUserObjectCreate, void *, contexts)
 
 DRIVER(cuGetErrorName, int, const char **name) { return *name = "CUDA_ERROR", 0; }
@@ -86,16 +100,29 @@ DRIVER(cuDeviceGetAttribute, int *value, int attribute) {
 }
 
 DRIVER(cuMemAllocFromPoolAsync, void **out, size_t size) { return posix_memalign(out, 256, size); }
-DRIVER(cuMemFreeAsync, void *memory) { return free(memory), 0; }
-#define COPY(name) DRIVER(name, void *to, void *from, size_t size) { \
-  return context ? memcpy(to, from, size), 0 : INVALID_CONTEXT; }
+DRIVER(cuMemFreeAsync, void *memory, Stream *stream) {
+  later(stream, [=] { explicit_bzero(memory, malloc_usable_size(memory)), free(memory); });
+  return 0;
+}
+DRIVER(cuStreamSynchronize, Stream *stream) { return of(stream)->finish(of(stream)->queue.size()), 0; }
+DRIVER(cuCtxSynchronize) {
+  for (Stream *stream : streams) stand_in_cuStreamSynchronize(stream);
+  return 0;
+}
+#define COPY(name) DRIVER(name, void *to, void *from, size_t size, Stream *stream) { \
+  return later(stream, [=] { memcpy(to, from, size); }); }
 COPY(cuMemcpyHtoDAsync) COPY(cuMemcpyDtoHAsync) COPY(cuMemcpyDtoDAsync)
 
-DRIVER(cuEventRecord, double *event) {
+DRIVER(cuEventRecord, Event *event, Stream *stream) {
   using namespace std::chrono;
-  return *event = duration<double, std::milli>(steady_clock::now().time_since_epoch()).count(), 0;
+  *event = {of(stream), of(stream)->queue.size() + 1};
+  return later(stream, [=] { event->time = steady_clock::now().time_since_epoch() / 1.0ms; });
 }
-DRIVER(cuEventElapsedTime, float *time, double *start, double *end) { return *time = *end - *start, 0; }
+DRIVER(cuEventSynchronize, Event *event) { return event->stream->finish(event->position), 0; }
+DRIVER(cuStreamWaitEvent, Stream *stream, Event *event) {
+  return later(stream, [seen = *event] { seen.stream->finish(seen.position); });
+}
+DRIVER(cuEventElapsedTime, float *time, Event *start, Event *end) { return *time = end->time - start->time, 0; }
 
 // A cubin is a library after its size.
 DRIVER(cuLibraryLoadData, void **library, const uint64_t *cubin) {
@@ -111,7 +138,6 @@ DRIVER(cuKernelSetAttribute, int attribute, int value, Kernel *kernel) {
   return attribute == 8 ? kernel->most_shared = value, 0 : INVALID_VALUE;
 }
 DRIVER(cuLaunchKernelEx, const Launch *given, Kernel *kernel, void ***arguments) {
-  if (!context) return INVALID_CONTEXT;
   if ((int)given->shared > kernel->most_shared) return INVALID_VALUE;
   std::vector<void *> values;
   for (int n = 0; n < kernel->parameters; n++) values.push_back(*arguments[n]);
@@ -120,9 +146,7 @@ DRIVER(cuLaunchKernelEx, const Launch *given, Kernel *kernel, void ***arguments)
     for (void *&value : values) places.push_back(&value);
     kernel->launch(launch.grid[0], launch.block[0], launch.shared, places.data());
   };
-  if (Graph *graph = capture_of(given->stream)) graph->push_back(work);
-  else work(), last_stream = given->stream;
-  return 0;
+  return later((Stream *)(last_stream = given->stream), work);
 }
 
 DRIVER(cuStreamIsCapturing, Stream *stream, int *status) { return *status = !!capture_of(stream), 0; }
@@ -135,8 +159,8 @@ DRIVER(cuStreamGetCaptureInfo, Stream *stream, int *status, void *, Graph **grap
   return *status = !!capture_of(stream), 0;
 }
 DRIVER(cuGraphInstantiateWithParams, Graph **made, Graph *graph) { return *made = graph, 0; }
-DRIVER(cuGraphLaunch, Graph *graph) {
-  for (auto &work : *graph) work();
+DRIVER(cuGraphLaunch, Graph *graph, Stream *stream) {
+  for (auto &work : *graph) later(stream, work);
   return 0;
 }
 

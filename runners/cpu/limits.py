@@ -1,9 +1,9 @@
-"""The least time that a workload could take here: by its arithmetic, or by its bytes."""
+"""This processor's limits, as measured: its arithmetic, and the bytes that it can stream."""
 
 import ctypes
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from string import Template
 
@@ -14,9 +14,10 @@ from search_space.cpu import INSTRUCTION_SETS
 from search_space.intrinsic import Intrinsic
 from search_space.mismatch import Mismatch
 from search_space.target import Target
-from search_space.templates.adapting import adapt
+from search_space.templates.adaptation import adapt
 from search_space.workload import Workload
 
+_ROUNDS = 15
 _SUMS = 12
 _STEPS = 2_000_000
 _STREAMED_BYTES = 400 << 20
@@ -47,7 +48,9 @@ void run({vector} *memory) {{
 }}"""
 
 
-def _best_seconds(code: str, target: Target, size: int, flags: tuple[str, ...] = ()) -> float:
+def _best_seconds(
+    code: str, target: Target, size: int, flags: Sequence[str] = (), rounds: int = _ROUNDS
+) -> float:
     isa, memory = INSTRUCTION_SETS[target.name], aligned_bytes(size)
     memory[:] = 0
     with tempfile.TemporaryDirectory() as folder:
@@ -56,7 +59,7 @@ def _best_seconds(code: str, target: Target, size: int, flags: tuple[str, ...] =
         find_compiler().build(source, options, library, quick=False)
         run: Callable[[object], None] = ctypes.CDLL(str(library)).run
     times = []
-    for _ in range(15):
+    for _ in range(rounds):
         start = time.perf_counter()
         run(ctypes.c_void_p(memory.ctypes.data))
         times.append(time.perf_counter() - start)
@@ -71,7 +74,7 @@ def peak(intrinsic: Intrinsic, target: Target) -> float:
     statement, sums = intrinsic.statement, [f"s{n}" for n in range(_SUMS)]
     vector = f"{statement.output.dtype}x{statement.output.shape[0]}"
     # Each sum is a factor of its own product, so that no compiler can lift that out of the loop.
-    in_registers, update = statement.axes[-1].extent == 1, Template(intrinsic.update)
+    in_registers, update = statement.axes[-1].extent == 1, Template(intrinsic.update or "")
     factors = [(s, "x") if in_registers else ("&x", "&x") for s in sums]
     updates = (update.substitute(a=a, b=b, c=s) for (a, b), s in zip(factors, sums, strict=True))
     code = _SPIN.format(
@@ -82,27 +85,28 @@ def peak(intrinsic: Intrinsic, target: Target) -> float:
         updates=" ".join(updates),
         total=" + ".join(sums),
     )
-    seconds = _best_seconds(code, target, 4096, tuple(intrinsic.flags))
+    seconds = _best_seconds(code, target, 4096, intrinsic.flags)
     rate = statement.operations * _SUMS * _STEPS * target.threads / seconds
     _peaks[intrinsic] = max(rate, _peaks.get(intrinsic, 0))
     return _peaks[intrinsic]
 
 
-def arithmetic_seconds(workload: Workload, target: Target) -> float:
-    """At the peak of the quickest intrinsic that fits, or else at that of f32."""
+def peak_for(workload: Workload, target: Target) -> float:
+    """That of the quickest intrinsic that fits, or else that of f32."""
     intrinsics = [each for each in target.intrinsics.values() if "broadcast" not in each.name]
+    main = max(range(len(workload.statements)), key=lambda n: workload.statements[n].points)
     fitting = [
         each
         for each in intrinsics
-        if each.statement.axes[-1].extent > 1 and not isinstance(adapt(workload, 0, each), Mismatch)
+        if each.statement.axes[-1].extent > 1
+        and not isinstance(adapt(workload, main, each), Mismatch)
     ]
     plain = intrinsics[any(tensor.dtype.size == 8 for tensor in workload.inputs)]
-    return workload.operations / max(peak(each, target) for each in [plain, *fitting])
+    return max(peak(each, target) for each in [plain, *fitting])
 
 
-def streaming_seconds(workload: Workload, target: Target) -> float:
-    """To read as many bytes as the inputs have and write as many as the outputs, repeatedly."""
-    read, written = (sum(t.nbytes for t in ts) for ts in (workload.inputs, workload.outputs))
+def streaming_seconds(read: int, written: int, target: Target, rounds: int = _ROUNDS) -> float:
+    """To read and to write so many bytes, repeatedly."""
     unit, passes = target.vector_bytes * target.threads, _STREAMED_BYTES // (read + written) + 1
     code = _STREAM.format(
         vector=f"i32x{target.vector_bytes // 4}",
@@ -111,4 +115,4 @@ def streaming_seconds(workload: Workload, target: Target) -> float:
         read=read // (4 * unit),
         written=written // unit,
     )
-    return _best_seconds(code, target, read + written) / passes
+    return _best_seconds(code, target, read + written, rounds=rounds) / passes

@@ -1,0 +1,20 @@
+"""Times and rates, as people read them."""
+
+from tuner.results import Result
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def rate(gflops: float) -> str:
+    return f"{gflops:.0f}" if gflops >= 100 else f"{gflops:.3g}"
+
+
+def cost(result: Result) -> str:
+    return (
+        duration(result.latency_us / 1e6) if result.cycles is None else f"{result.cycles:,} cycles"
+    )

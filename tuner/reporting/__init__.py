@@ -1,0 +1,1 @@
+"""One page of plots and tables about a database."""

@@ -1,0 +1,60 @@
+"""The limits that a roofline draws."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from runners.cpu import limits
+from runners.cpu.hardware import detect
+from runners.turns import machine_turn
+from search_space.errors import TunerError
+from search_space.records import Setting
+from search_space.workload import Workload
+from tuner.reporting.findings import Entry
+from tuner.settings import require_runnable, target_of
+
+_MEMORY_OVER_CACHE = 4
+_MOST_STREAMED = 256 << 20
+
+
+@dataclass(frozen=True)
+class Roofs:
+    """By name: `rates` in GFLOP/s, and `bandwidths` in GB/s."""
+
+    rates: dict[str, float]
+    bandwidths: dict[str, float]
+    origin: str
+
+
+def intensity(workload: Workload) -> float:
+    """Operations for each byte of its inputs and outputs."""
+    return workload.operations / sum(t.nbytes for t in (*workload.inputs, *workload.outputs))
+
+
+def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
+    if design := (target := target_of(setting)).design:
+        clock, cells = design.host.clock_ghz, design.array.rows * design.array.columns
+        limit = {"the array": 2 * cells * clock}, {"the DMA": design.dma.bytes_per_cycle * clock}
+        return Roofs(*limit, "The roofs are the description's.")
+    if setting.hardware == detect():
+        with suppress(TunerError), machine_turn():
+            require_runnable(setting)
+            types = {
+                str(e.workload.inputs[0].dtype): e.workload for e in entries if e.workload.inputs
+            }
+            rates = {name: limits.peak_for(each, target) / 1e9 for name, each in types.items()}
+            sizes = {
+                "second cache": target.threads * target.caches[1] // 2,
+                "main memory": min(_MEMORY_OVER_CACHE * max(target.caches), _MOST_STREAMED),
+            }
+            flows = {
+                name: n / limits.streaming_seconds(n, 0, target, 4) / 1e9
+                for name, n in sizes.items()
+            }
+            return Roofs(rates, flows, "The roofs were measured as this page was written.")
+    rate = max(entry.result.gflops for entry in entries)
+    flow = max(entry.result.gflops / intensity(entry.workload) for entry in entries)
+    origin = (
+        "This hardware was not at hand to measure, so the roofs are the most that a winner reached."
+    )
+    return Roofs({"best seen": rate}, {"best seen": flow}, origin)
