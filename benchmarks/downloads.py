@@ -7,8 +7,6 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.workloads import BUILD
 
-_SENTENCE = {"batch_size": 1, "sequence_length": 128}
-
 
 def _resnet() -> Path:
     """It is published as PyTorch's weights, and exported here."""
@@ -22,12 +20,11 @@ def _resnet() -> Path:
     return path
 
 
-def _minilm(file: str) -> Callable[[], Path]:
-    return lambda: Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
+def _minilm() -> Path:
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
 MODELS: dict[str, tuple[Callable[[], Path], dict[str, int]]] = {
     "ResNet-50": (_resnet, {}),
-    "MiniLM": (_minilm("model"), _SENTENCE),
-    "MiniLM-i8": (_minilm("model_quantized"), _SENTENCE),
+    "MiniLM": (_minilm, {"batch_size": 1, "sequence_length": 128}),
 }

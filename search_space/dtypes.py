@@ -48,3 +48,7 @@ def common_type(*dtypes: DType) -> DType:
     if DType.F64 in dtypes:
         return DType.F64
     return DType.F32 if any(dtype.is_float for dtype in dtypes) else DType.I32
+
+
+SIGN_OFFSETS = {(DType.I8, DType.U8): 128, (DType.U8, DType.I8): -128}
+"""What takes one 8-bit type to the other, by flipping the top bit."""

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from search_space.cuda import Gpu
     from search_space.systolic import Design
 
+SEGMENT_BYTES = 16
+"""Processors interleave vectors cheaply within parts of this size."""
+
 
 @dataclass(frozen=True, eq=False)
 class Target:

@@ -91,13 +91,14 @@ class Statement:
 class Workload:
     """Declared tensors and the statements that assign some of them. `text` is what was parsed.
 
-    One that comes from a model stands for all its `layers` of these names.
+    One that comes from a `model` stands for all its `layers` of these names.
     """
 
     tensors: tuple[Tensor, ...]
     statements: tuple[Statement, ...]
     text: str = ""
     name: str = ""
+    model: str = ""
     layers: tuple[str, ...] = ()
 
     @cached_property

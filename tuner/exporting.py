@@ -82,6 +82,11 @@ def export(
             if path.exists() and not path.read_bytes().startswith(marks):
                 advice = "Move it, or choose another folder or name."
                 raise InputError(f"{path} exists, and no export made it. {advice}")
+            if path.suffix == ".json" and path.exists():
+                for other in manifest.other_models(path.read_bytes(), networks):
+                    raise InputError(
+                        f"{folder} has the export of '{other}'. Choose another folder."
+                    )
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             path.write_text(text, encoding="utf-8")

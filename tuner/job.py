@@ -24,6 +24,7 @@ from search_space.templates.adapting import require_fit
 from search_space.templates.choices import FirstChoices
 from search_space.workload import Workload
 from tuner.extensions import Extensions, Plugins
+from tuner.networks.records import Models, layers_by_model
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
 from tuner.settings import MAX_THREADS, choose_setting, kind_of, simulated, target_of, whole_number
@@ -50,7 +51,7 @@ class TuneOptions(TypedDict, total=False):
 class _Stored(msgspec.Struct):
     """A job's options in its row. `plugins` has the digest of each intrinsic of the user's.
 
-    `layers` has the names of a model's layers, by the key of their workload.
+    `models` is what `layers_by_model` gives.
     """
 
     target: str
@@ -65,7 +66,7 @@ class _Stored(msgspec.Struct):
     intrinsic: str | None
     plugins: dict[str, str]
     simulated: Hardware | None = None
-    layers: dict[str, tuple[str, ...]] = {}
+    models: Models = {}
 
 
 def duration(name: str, value: object) -> float | None:
@@ -166,9 +167,14 @@ class Job:
             raise InputError(f"It needs the template '{template}', which no --plugin defines.")
         intrinsics = tuple(known[name] for name in needed)
         row["target"] = row.pop("simulated") or row["target"]
-        layers, workloads = row.pop("layers"), (parse(p.text, p.name, p.name) for p in parts)
+        models, workloads = row.pop("models"), []
+        for each in (parse(part.text, part.name, part.name) for part in parts):
+            model = next((name for name, layers in models.items() if each.key in layers), "")
+            workloads.append(
+                replace(each, model=model, layers=models.get(model, {}).pop(each.key, ()))
+            )
         return Job.plan(
-            [replace(each, layers=layers.pop(each.key, ())) for each in workloads],
+            workloads,
             plugin=Extensions(intrinsics, at_hand.templates, row.pop("intrinsic")),
             trials=row.pop("max_trials"),
             **row,
@@ -185,11 +191,8 @@ class Job:
     @property
     def options(self) -> dict[str, object]:
         """What is stored with the job."""
-        layers: dict[str, tuple[str, ...]] = {}
-        for workload in (each for each in self.workloads if each.layers):
-            layers[workload.key] = layers.get(workload.key, ()) + workload.layers
         renamed = {
-            "layers": layers,
+            "models": layers_by_model(self.workloads),
             "max_trials": self.trials,
             "template": self.template_name,
             "intrinsic": self.extensions.required,

@@ -11,6 +11,7 @@ from importlib.resources import files
 from string import Template
 
 from search_space.dtypes import DType
+from search_space.target import SEGMENT_BYTES
 
 C_TYPES = {
     "f64": "double",
@@ -24,9 +25,6 @@ C_TYPES = {
     "i8": "signed char",
     "u8": "unsigned char",
 }
-
-SEGMENT_BYTES = 16
-"""Zips work within each part of a vector of this size, as the quick shuffles of x86 do."""
 
 _MENTION = re.compile(rf"(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)")
 _WORD = re.compile(r"\w+", re.ASCII)

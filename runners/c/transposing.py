@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from runners.c.helpers import SEGMENT_BYTES, type_name
+from runners.c.helpers import type_name
 from runners.c.values import Lanes, Values
 from search_space.expr import Expr, Load, Tensor
 from search_space.index import Index
+from search_space.target import SEGMENT_BYTES
 
 _PIECES = {1: "i8x1", 2: "i16x1", 4: "i32x1", 8: "i64x1", 16: "i64x2"}
 

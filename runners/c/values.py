@@ -8,7 +8,7 @@ from functools import cache
 from runners.c.conversions import convert, literal
 from runners.c.helpers import type_name
 from runners.c.names import Names
-from search_space.dtypes import DType
+from search_space.dtypes import SIGN_OFFSETS, DType
 from search_space.expr import (
     REGISTER,
     TRANSCENDENTAL,
@@ -154,8 +154,8 @@ class Values:
                 return literal(expr)
             case Load():
                 return self._vector_load(expr, lanes) if lanes else self.element(expr)
-            case Cast(Call("+", (Cast(byte), Const(amount))), DType.I8 | DType.U8) if _only_wraps(
-                byte.dtype, expr.dtype, amount
+            case Cast(Call("+", (Cast(byte), Const(amount))), DType.I8 | DType.U8) if (
+                SIGN_OFFSETS.get((byte.dtype, expr.dtype)) == amount
             ):
                 return f"(({kind})((u8x{width})({self.value(byte, lanes)}) ^ 128))"
             case Cast():
@@ -273,11 +273,6 @@ def _offset(load: Load, lane: Var | None, unit: int = 1) -> tuple[Index, int | N
 
 def _varies(expr: Expr, lane: Var) -> bool:
     return lane in variables(expr) or any(load.tensor.scope == REGISTER for load in loads(expr))
-
-
-def _only_wraps(source: DType, target: DType, amount: float) -> bool:
-    """Whether adding `amount` takes one 8-bit type to the other, which flips the top bit."""
-    return (source, target, amount) in ((DType.I8, DType.U8, 128), (DType.U8, DType.I8, -128))
 
 
 def _is_literal(expr: Expr) -> bool:

@@ -13,11 +13,10 @@ from search_space.lowering.stages import Tile
 from search_space.lowering.storage import Storage
 from search_space.plan import MAX_STRIPS, Piece
 from search_space.schedule import Kind, Stage, Tail
+from search_space.target import SEGMENT_BYTES
 
 _TASKS_PER_THREAD = 4
 _MAX_UNROLLED = 8
-_SHUFFLED_BYTES = 16
-"""Processors interleave vectors cheaply within parts of this size."""
 
 Strides = Callable[[Piece], int | None]
 
@@ -141,7 +140,7 @@ def _inner_loops(
     if not rows:
         is_short = MAX_STRIPS * lanes < columns.length <= _MAX_UNROLLED * lanes
         return [columns.loop("unrolled", step=lanes), vector] if is_short else [vector]
-    blocks = [rows.loop(step=min(_SHUFFLED_BYTES // size, lanes)), columns.loop(step=lanes)]
+    blocks = [rows.loop(step=min(SEGMENT_BYTES // size, lanes)), columns.loop(step=lanes)]
     return [*blocks[:: -1 if outwards else 1], rows.loop("unrolled"), vector]
 
 

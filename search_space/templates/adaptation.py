@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from search_space.dtypes import DType
+from search_space.dtypes import SIGN_OFFSETS
 from search_space.errors import ScheduleError
 from search_space.expr import Load
 from search_space.intrinsic import Intrinsic
@@ -14,8 +14,6 @@ from search_space.mismatch import Mismatch
 from search_space.rewrites import rewritten
 from search_space.schedule import Binding, Offset, Rewrite, Widen, ZeroPoint
 from search_space.workload import Workload
-
-_OFFSETS = {(DType.I8, DType.U8): 128, (DType.U8, DType.I8): -128}
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation |
         """Offsetting a constant would leave the other operand's sums to be made in every call."""
         pairs = enumerate(zip(reads, wanted, strict=True))
         offset = (
-            (n, read) for n, (read, formal) in pairs if (read.dtype, formal.dtype) in _OFFSETS
+            (n, read) for n, (read, formal) in pairs if (read.dtype, formal.dtype) in SIGN_OFFSETS
         )
         return [(read.tensor in workload.constants, n) for n, read in offset]
 
@@ -56,7 +54,7 @@ def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation |
         rewrites, position = centring, start
         try:
             for operand, (read, formal) in enumerate(zip(reads, wanted, strict=True)):
-                if amount := _OFFSETS.get((read.dtype, formal.dtype)):
+                if amount := SIGN_OFFSETS.get((read.dtype, formal.dtype)):
                     rewrites += (Offset(position, operand, amount, formal.dtype),)
                 elif read.dtype is not formal.dtype:
                     rewrites += (Widen(position, operand, formal.dtype),)

@@ -15,6 +15,7 @@ from search_space.templates.groups import ungrouping
 from search_space.templates.lanes import depth_of, lane_options
 from search_space.templates.plain import inlined
 from search_space.templates.register_tile import register_core
+from search_space.templates.routing import PLAIN, route_each
 from search_space.templates.rows import fusable_rows, row_nests
 from search_space.templates.staging import cpu_nest
 from search_space.templates.tensorized import largest_fit, tensorized_nest
@@ -22,46 +23,34 @@ from search_space.workload import Statement, Workload
 
 _FEW_OUTPUTS_PER_THREAD = 2048
 _LONG_REDUCTION = 1024
-_PLAIN = "(built in)"
 
 
 def tiled_cpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
     """Register tiles or a user's intrinsic inside cache tiles, with packing and fusion."""
-    rewrites: list[Rewrite] = []
-    # For each statement after rewriting: the prefix of its choices, and the route that it takes.
-    parts: list[tuple[str, str]] = []
-    # From the last statement to the first, so that no rewrite moves one that is still to come.
-    for number in reversed(range(len(workload.statements))):
-        pick = Picker(choices, f"{number}.")
-        route = pick("through", _routes(workload, number, target))
-        chosen, main = _rewrites(workload, number, target, route, pick)
-        rewrites += chosen
-        added = len(rewritten(workload, chosen).statements) - len(workload.statements)
-        # Rewriting changes a statement's options, so each variant has names of its own.
-        variant = "".join(type(rewrite).__name__[::5].lower() for rewrite in chosen)
-        parts[:0] = [
-            (f"{number}.", route) if n == main else (f"{number}{variant}{n}.", _PLAIN)
-            for n in range(number, number + added + 1)
-        ]
-    workload = rewritten(workload, tuple(rewrites))
 
+    def router(number: int, pick: Picker) -> tuple[str, tuple[Rewrite, ...], int]:
+        route = pick("through", _routes(workload, number, target))
+        return route, *_rewrites(workload, number, target, route, pick)
+
+    routing = route_each(workload, choices, router)
+    workload, rewrites, parts = routing.workload, routing.rewrites, routing.parts
     nests = dict.fromkeys(inlined(workload), Nest(place="inline"))
-    pick, plain = Picker(choices, "fused."), not rewrites and all(r == _PLAIN for _, r in parts)
+    pick, plain = Picker(choices, "fused."), not rewrites and all(r == PLAIN for _, r in parts)
     if plain and not target.required and fusable_rows(workload)[1] and pick.flag("by_row"):
         nests = row_nests(workload, target, pick) | nests
-    for number, (prefix, route) in enumerate(parts):
-        pick, statement = Picker(choices, prefix), workload.statements[number]
-        if route != _PLAIN and not _is_tiled_dot(statement, target, route):
+    for number, (pick, route) in enumerate(parts):
+        statement = workload.statements[number]
+        if route != PLAIN and not _is_tiled_dot(statement, target, route):
             mappings = _mappings(statement, target, route)
             binding = mappings[pick(f"{route}.mapping", tuple(mappings))]
             nests[number] = tensorized_nest(largest_fit(workload, number, target, binding), pick)
         elif number not in nests:
             if statement.output in workload.constants:
                 pick = Picker(FirstChoices(), "")  # It runs in `bind`, which is not timed.
-            dot, ordered = None if route == _PLAIN else route, number in workload.ordered_sums
+            dot, ordered = None if route == PLAIN else route, number in workload.ordered_sums
             core = register_core(statement, target, ordered, dot, pick)
             nests[number] = cpu_nest(workload, number, core, target, pick)
-    return Schedule(tuple(nests[number] for number in range(len(parts))), tuple(rewrites))
+    return Schedule(tuple(nests[number] for number in range(len(parts))), rewrites)
 
 
 @lru_cache(maxsize=1024)
@@ -79,7 +68,7 @@ def _routes(workload: Workload, number: int, target: Target) -> tuple[str, ...]:
                 statement = found.workload.statements[found.number]
                 dots += [name] * _is_tiled_dot(statement, target, name)
     dots.sort(key=lambda name: -depth_of(target.intrinsics[name]))
-    return (target.required,) if target.required in custom else (*dots, _PLAIN, *custom)
+    return (target.required,) if target.required in custom else (*dots, PLAIN, *custom)
 
 
 def _is_tiled_dot(statement: Statement, target: Target, name: str) -> bool:
@@ -97,7 +86,7 @@ def _rewrites(
     workload: Workload, number: int, target: Target, route: str, pick: Picker
 ) -> tuple[tuple[Rewrite, ...], int]:
     """The rewrites of a statement, and which statement then holds most of its work."""
-    if route != _PLAIN and (route == target.required or not target.intrinsics[route].built_in):
+    if route != PLAIN and (route == target.required or not target.intrinsics[route].built_in):
         adaptation = adapt(workload, number, target.intrinsics[route])
         assert isinstance(adaptation, Adaptation)
         return adaptation.rewrites, adaptation.number
@@ -105,7 +94,7 @@ def _rewrites(
     reads = workload.statements[number].term_reads
     if not workload.statements[number].reduction:
         return chosen, main
-    if route != _PLAIN:
+    if route != PLAIN:
         adaptation = adapt(rewritten(workload, chosen), number, target.intrinsics[route])
         assert isinstance(adaptation, Adaptation)
         chosen, main = chosen + adaptation.rewrites, adaptation.number
@@ -123,7 +112,7 @@ def _rewrites(
     dividing = (n for n in range(target.threads, 4 * target.threads) if longest.extent % n == 0)
     parts = next(dividing, target.threads)
     splits = longest.extent >= _LONG_REDUCTION and number not in workload.ordered_sums
-    if route != _PLAIN:
+    if route != PLAIN:
         splits &= longest.extent % (parts * depth_of(target.intrinsics[route])) == 0
     if starved and splits and pick.flag("split_reduction"):
         chosen += (SplitReduction(main, statement.axes.index(longest), parts),)

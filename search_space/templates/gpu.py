@@ -11,9 +11,9 @@ from search_space.target import Target
 from search_space.templates.choices import Choices, Picker
 from search_space.templates.gpu_product import product_nest, routes
 from search_space.templates.plain import inlined
+from search_space.templates.routing import PLAIN, route_each
 from search_space.workload import Statement, Workload
 
-_PLAIN = "(plain)"
 _PARTS = (1, 2, 4, 8, 16, 32, 128, 512)
 _LEAST_PART = 32
 """A split leaves at least so many steps in each part."""
@@ -22,36 +22,22 @@ _BUSY_OUTPUTS = {True: 1 << 20, False: 1 << 15}
 
 
 def tiled_gpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
-    rewrites: list[Rewrite] = []
-    parts: list[tuple[str, str]] = []
-    # From the last statement to the first, so that no rewrite moves one that is still to come.
-    for number in reversed(range(len(workload.statements))):
-        pick, ways = Picker(choices, f"{number}."), routes(workload, number, target)
+    def router(number: int, pick: Picker) -> tuple[str, tuple[Rewrite, ...], int]:
         route = pick("through", _route_names(workload, number, target))
-        chosen, main = (
-            (ways[route].rewrites, ways[route].number) if route != _PLAIN else ((), number)
-        )
-        chosen += _split(
-            rewritten(workload, chosen),
-            main,
-            route != _PLAIN,
-            Picker(choices, f"{number}.{route}."),
-        )
-        rewrites += chosen
-        added = len(rewritten(workload, chosen).statements) - len(workload.statements)
-        parts[:0] = [
-            (f"{number}.", route) if n == main else (f"{number}.{n - main}.", _PLAIN)
-            for n in range(number, number + added + 1)
-        ]
-    workload = rewritten(workload, tuple(rewrites))
+        way = routes(workload, number, target).get(route)
+        chosen, main = (way.rewrites, way.number) if way else ((), number)
+        own = Picker(choices, f"{number}.{route}.")
+        return route, chosen + _split(rewritten(workload, chosen), main, bool(way), own), main
 
-    def nest(number: int, prefix: str, route: str) -> Nest:
-        statement, pick = workload.statements[number], Picker(choices, prefix)
-        if route != _PLAIN:
+    def nest(number: int, pick: Picker, route: str) -> Nest:
+        statement = routing.workload.statements[number]
+        if route != PLAIN:
             return product_nest(statement, target, route, pick)
-        return Nest(place="inline") if number in inlined(workload) else _plain_nest(statement, pick)
+        is_inlined = number in inlined(routing.workload)
+        return Nest(place="inline") if is_inlined else _plain_nest(statement, pick)
 
-    return Schedule(tuple(nest(n, *part) for n, part in enumerate(parts)), tuple(rewrites))
+    routing = route_each(workload, choices, router)
+    return Schedule(tuple(nest(n, *part) for n, part in enumerate(routing.parts)), routing.rewrites)
 
 
 @lru_cache(maxsize=1024)
@@ -68,7 +54,7 @@ def _route_names(workload: Workload, number: int, target: Target) -> tuple[str, 
         default=1,
     )
     names = list(ways)[:2]
-    return (*names, *[_PLAIN] * (reuse < 8 or not names))
+    return (*names, *[PLAIN] * (reuse < 8 or not names))
 
 
 def _split(workload: Workload, number: int, is_product: bool, pick: Picker) -> tuple[Rewrite, ...]:

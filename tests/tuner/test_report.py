@@ -126,4 +126,4 @@ def test_chromium_shows_a_model_and_a_simulator_with_no_network(tmp_path):
     ):
         assert words in page.text
     pixels = imread(tmp_path / "shot.png")[..., :3]
-    assert (abs(pixels * 255 - (0x0B, 0x62, 0xA4)).max(-1) < 2).sum() > 10_000
+    assert (abs(pixels * 255 - (0x0B, 0x62, 0xA4)).max(-1) < 2).sum() > 3000

@@ -308,7 +308,8 @@ def main() -> None:
         print("Interrupted. The trials so far are stored.", file=sys.stderr)
         sys.exit(130)
     except (TunerError, OSError) as error:
-        print(without_passwords(f"error: {error}"), file=sys.stderr)
+        text = "".join(c if c.isprintable() or c == "\n" else " " for c in f"error: {error}")
+        print(without_passwords(text), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()

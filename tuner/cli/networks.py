@@ -43,9 +43,7 @@ def print_layer_times(results: Sequence[Result]) -> None:
             for r in results
         ),
     )
-    print(
-        f"Sum of layer times: {duration(total / 1e6)}. It leaves out the model's other operators."
-    )
+    print(f"Sum of layer times: {duration(total / 1e6)}. Other operators are left out.")
 
 
 def print_layers(file: str, dim: Sizes, as_json: bool) -> None:

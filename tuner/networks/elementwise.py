@@ -37,7 +37,10 @@ _DEFAULTS = {
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
     "Swish": {"alpha": 1.0},
 }
+_QUANTISED_PAIRS = {"com.microsoft.QLinearAdd": "+", "com.microsoft.QLinearMul": "*"}
 ELEMENTWISE = {
+    *_QUANTISED_PAIRS,
+    "Pow",
     *_FORMULAS,
     "Cast",
     "Clip",
@@ -67,12 +70,16 @@ def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:
         given = _DEFAULTS.get(node.op, {}).items()
         numbers = {name: literal(np.float32(node.attributes.get(name, n))) for name, n in given}
         return Term(formula.format(*map(operand, range(len(node.proto.input))), **numbers))
+    if node.op in _QUANTISED_PAIRS:
+        return _quantised_pair(writer, node, inside, dtype)
     if not first or any(value in inside for value in node.proto.input[1:]):
         raise Unsupported("the layer makes one of its parameters")
     if node.op == "QuantizeLinear":
         return Quantised.by(node).rounded(writer, first, dtype)
     if node.op == "DequantizeLinear":
         return Quantised.by(node).centred(writer, first.text, "T", writer.axes)
+    if node.op == "Pow" and dtype.is_float and (power := graph.number(node.input(1))) in (2, 3):
+        return Term(f"({' * '.join([operand(0)] * int(power))})")
     if node.op == "Cast" and dtype.is_float:
         return Term(f"{dtype}({operand(0)})")
     if node.op == "Clip" and dtype.is_float:
@@ -97,6 +104,16 @@ def _outside(writer: Writer, value: str) -> str:
     axes = writer.axes[len(writer.axes) - len(graph.shape(value)) :]
     term = quantised.centred(writer, writer.broadcast(quantised.value, "R", axes), "R", axes)
     return f"({term.text} * {term.scale})"
+
+
+def _quantised_pair(writer: Writer, node: Node, inside: Mapping[str, Term], dtype: DType) -> Term:
+    sides = []
+    for side in (Quantised(*map(node.input, range(n, n + 3))) for n in (0, 3)):  # type: ignore[arg-type]
+        own = inside.get(side.value)
+        text = own.text if own else writer.broadcast(side.value, "R", writer.axes)
+        sides.append(writer.real(side.centred(writer, text, "R", writer.axes)))
+    total = Term(f"({f' {_QUANTISED_PAIRS[node.op]} '.join(sides)})")
+    return Quantised("", node.input(6), node.input(7)).rounded(writer, total, dtype)
 
 
 def _normalised(writer: Writer, node: Node, text: str, dtype: DType) -> Term:

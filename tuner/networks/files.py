@@ -1,5 +1,6 @@
 """Opens a model's file, and gives its symbolic sizes their values."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,8 +34,13 @@ def open_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not (model.ir_version and model.opset_import and model.graph.node):
         raise InputError(f"'{path}' is not an ONNX model, or it is damaged or cut short.")
-    for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
-        _check_weights(path, tensor)
+    for tensor in model.graph.initializer:
+        if external_data_helper.uses_external_data(tensor):
+            _check_weights(path, tensor)
+        elif tensor.data_type == onnx.TensorProto.FLOAT:
+            count = len(tensor.float_data) or len(tensor.raw_data) / 4
+            if count != math.prod(tensor.dims):
+                raise damaged(path, f"the data of '{tensor.name}' does not fill its shape")
     try:
         return inliner.inline_local_functions(model) if model.functions else model
     except (RuntimeError, onnx.checker.ValidationError) as error:
@@ -52,6 +58,17 @@ def _check_weights(path: Path, tensor: onnx.TensorProto) -> None:
         raise InputError(message) from None
     if (place.offset or 0) + (place.length or 0) > size:
         raise damaged(path, f"its weights' file '{place.location}' is cut short")
+
+
+def follow_link(path: Path, tensor: onnx.TensorProto) -> str:
+    """The folder of a tensor's file. ONNX refuses links, of which Hugging Face's cache is made, so
+    the tensor is pointed to the real file if that lies beside the real model.
+    """
+    for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+        if (real := (path.parent / entry.value).resolve()).parent == path.resolve().parent:
+            entry.value = real.name
+            return str(real.parent)
+    return str(path.parent)
 
 
 def size_names(model: onnx.ModelProto) -> dict[str, list[onnx.TensorShapeProto.Dimension]]:

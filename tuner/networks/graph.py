@@ -17,7 +17,8 @@ from onnx import TensorProto, helper, numpy_helper
 from runners.arrays import Array
 from search_space.dtypes import DType
 from search_space.errors import InputError
-from tuner.networks.files import damaged
+from tuner.networks.files import damaged, follow_link
+from tuner.networks.shapes import as_standard, operator, output_types
 
 TYPES = {
     TensorProto.DOUBLE: DType.F64,
@@ -32,7 +33,6 @@ TYPES = {
 _SMALL = 64
 """Constants of up to so many elements may decide shapes."""
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_SAME_AS_STANDARD = {("com.microsoft", op) for op in ("QuantizeLinear", "DequantizeLinear", "Gelu")}
 
 
 class Unsupported(Exception):
@@ -74,11 +74,13 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 
 class Graph:
+    """`misfits` are the nodes whose operands ONNX refuses, each with its words."""
+
     def __init__(self, model: onnx.ModelProto, path: Path):
-        self._path, self._imports = path, list(model.opset_import)
-        self._versions = {
-            each.domain.removeprefix("ai.onnx"): each.version for each in self._imports
-        }
+        self._path = path.absolute()
+        self._version = max(
+            (i.version for i in model.opset_import if i.domain in ("", "ai.onnx")), default=1
+        )
         graph = model.graph
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
         self._types = {
@@ -87,6 +89,8 @@ class Graph:
         for name, tensor in self._stored.items():
             self._types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         self._small: dict[str, Array] = {}
+        self._unknown_since: dict[str, str] = {}
+        self.misfits: dict[Node, str] = {}
         self.constants, self.outputs = set(self._stored), {value.name for value in graph.output}
         self.producers: dict[str, Node] = {}
         self.consumers: dict[str, list[Node]] = defaultdict(list)
@@ -96,7 +100,9 @@ class Graph:
 
     def shape(self, value: str) -> tuple[int, ...]:
         if (shape := self._shape(value)) is None:
-            raise Unsupported(f"the shape of '{value}' cannot be worked out")
+            raise Unsupported(
+                f"shapes cannot be worked out past {self._unknown_since.get(value, repr(value))}"
+            )
         return shape
 
     def dtype(self, value: str) -> DType:
@@ -128,19 +134,15 @@ class Graph:
 
     def _ordered(self, graph: onnx.GraphProto) -> list[Node]:
         """As the file has them, unless one comes before what it reads."""
-        nodes, names = [], set[str]()
+        nodes, names, stated = [], set[str](), {proto.name for proto in graph.node}
         for proto in graph.node:
             if not proto.output:
                 raise damaged(self._path, f"a {proto.op_type} has no output")
-            is_standard = (
-                proto.domain in ("", "ai.onnx")
-                or (proto.domain, proto.op_type) in _SAME_AS_STANDARD
-            )
-            name = proto.name if proto.name and proto.name not in names else proto.output[0]
+            name = str(proto.name if proto.name and proto.name not in names else proto.output[0])
+            while name in names or (name != proto.name and name in stated):
+                name += "'"
             names.add(name)
-            nodes.append(
-                Node(str(name), f"{proto.domain}." * (not is_standard) + str(proto.op_type), proto)
-            )
+            nodes.append(Node(name, operator(proto), proto))
             self.producers |= dict.fromkeys(filter(None, proto.output), nodes[-1])
         given = self.constants | {value.name for value in graph.input}
         given.update(tensor.values.name for tensor in graph.sparse_initializer)
@@ -167,25 +169,22 @@ class Graph:
     def _infer(self, node: Node) -> None:
         """Where this fails, the shapes that the file states stand."""
         is_fixed = self.constants.issuperset(node.reads) and not node.op.startswith(_RANDOM)
-        with suppress(Exception):
+        is_fixed &= "." not in node.op
+        causes = [self._unknown_since.get(v, repr(v)) for v in node.reads if self._shape(v) is None]
+        try:
             small = (v for v in node.reads if v in self.constants and self._is_small(v))
             data = {value: numpy_helper.from_array(self._evaluated(value)) for value in small}
-            version = (
-                self._versions.get("", 1)
-                if not node.proto.domain
-                else onnx.defs.onnx_opset_version()
-            )
-            found = onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op, version),
-                self._standard(node),
-                {value: self._types[value] for value in node.reads},
-                data,
-                opset_imports=self._imports,
-            )
-            for value, kind in found.items():
+            types = {value: self._types[value] for value in node.reads}
+            for value, kind in output_types(node.proto, self._version, types, data).items():
                 stated, self._types[value] = self._types.get(value), kind
                 if stated and self._shape(value) is None:
                     self._types[value] = stated
+        except onnx.shape_inference.InferenceError as error:
+            self.misfits[node] = str(error).rpartition("] ")[2]
+        except Exception:  # It is unknown, or its inputs are.
+            pass
+        for value in (value for value in node.proto.output if self._shape(value) is None):
+            self._unknown_since[value] = causes[0] if causes else f"a {node.op}"
         if is_fixed or (node.op in ("Shape", "Size") and self._shape(node.input(0)) is not None):
             self.constants.update(node.proto.output)
             with suppress(Exception):
@@ -195,14 +194,6 @@ class Graph:
     def _is_small(self, value: str) -> bool:
         return (shape := self._shape(value)) is not None and math.prod(shape) <= _SMALL
 
-    def _standard(self, node: Node) -> onnx.NodeProto:
-        if not node.proto.domain:
-            return node.proto
-        copy = onnx.NodeProto()
-        copy.CopyFrom(node.proto)
-        copy.domain = ""
-        return copy
-
     def _evaluated(self, value: str) -> Array:
         if value in self._small:
             return self._small[value]
@@ -210,7 +201,7 @@ class Graph:
         if not node or (node.op == "Constant" and "value" in node.attributes):
             tensor = TensorProto()
             tensor.CopyFrom(node.attributes["value"] if node else self._stored[value])
-            array = numpy_helper.to_array(tensor, str(self._path.parent))
+            array = numpy_helper.to_array(tensor, follow_link(self._path, tensor))
         else:
             array = self._run(node)[list(node.proto.output).index(value)]
         if array.size <= _SMALL:
@@ -225,9 +216,9 @@ class Graph:
         else:
             inputs = {value: self._evaluated(value) for value in node.reads}
         # The reference has no quantisation from before version 19, which is a superset.
-        version = max(self._versions.get("", 1), 19 * node.op.endswith("uantizeLinear"))
+        version = max(self._version, 19 * node.op.endswith("uantizeLinear"))
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.proto.output]
         given = [helper.make_empty_tensor_value_info(name) for name in inputs]
-        graph = helper.make_graph([self._standard(node)], "node", given, outputs)
+        graph = helper.make_graph([as_standard(node.proto)], "node", given, outputs)
         with np.errstate(all="ignore"):
             return list(map(np.asarray, ReferenceEvaluator(graph, {"": version}).run(None, inputs)))

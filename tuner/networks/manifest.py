@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,15 @@ def text(networks: Sequence[Network], kernels: Mapping[str, Exported]) -> str:
     return json.dumps(whole, indent=1) + "\n"
 
 
+def other_models(old: bytes, networks: Sequence[Network]) -> list[str]:
+    """Those that an earlier manifest has, and a new one would lose."""
+    with suppress(ValueError, LookupError, TypeError):
+        return sorted(
+            {layer["model"] for layer in json.loads(old)["layers"]} - {n.name for n in networks}
+        )
+    return []
+
+
 def _entry(layer: Layer, kernel: Exported) -> dict[str, object]:
     def described(tensor: Tensor, value: str) -> dict[str, object]:
         return {"value": value, "type": tensor.dtype, "shape": tensor.shape, "const": tensor.const}
@@ -38,6 +48,7 @@ def _entry(layer: Layer, kernel: Exported) -> dict[str, object]:
         "source": kernel.source.name,
         "header": kernel.header.name,
         "flags": kernel.flags,
+        "link": kernel.link,
         "inputs": [described(each, layer.inputs[each.name]) for each in layer.workload.inputs],
         "output": described(layer.workload.outputs[0], layer.output),
     }

@@ -1,5 +1,6 @@
 """The operators that a layer is built round, as sums in the notation."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tuner.networks.quantisation import Quantised, dequantised
 from tuner.networks.writer import Term, Writer, literal
 
 _PIXELS, _TAPS = "dhw", "qrs"
+_QGEMM = "com.microsoft.QGemm"
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,12 @@ def product(graph: Graph, node: Node) -> tuple[Writer, Term]:
 
 def _own_operands(node: Node) -> _Operands:
     axes, given = (1, 0) if "Conv" in node.op else (-2, -1), node.input
-    if node.op.startswith("QLinear"):
+    if node.op == _QGEMM:
+        axes = 0, int(not node.attributes.get("transB"))
+    if node.op.startswith("QLinear") or node.op == _QGEMM:
         factors = [Quantised(*map(given, range(3 * n, 3 * n + 3)), axes[n]) for n in (0, 1)]  # type: ignore[arg-type, call-arg]
-        return _Operands(factors, given(8), Quantised("", given(6), given(7), axes[0]))
+        bias, scale, zero = map(given, (6, 7, 8) if node.op == _QGEMM else (8, 6, 7))
+        return _Operands(factors, bias, Quantised("", scale, zero, axes[0]))
     if node.op.endswith("Integer"):
         return _Operands([Quantised(given(n), "", given(2 + n), axes[n]) for n in (0, 1)])
     count = len(node.proto.input) if node.op == "Einsum" else 2
@@ -55,10 +60,12 @@ def _written(graph: Graph, node: Node, operands: _Operands) -> tuple[Writer, Ter
     text = f"sum({text})" if len(writer.extents) > len(writer.axes) else f"({text})"
     total = Term(text, " * ".join(term.scale for term in terms if term.scale))
     if (alpha := np.float32(node.attributes.get("alpha", 1))) != 1:
+        if operands.result:
+            raise Unsupported("it is quantised, and has an alpha")
         total = Term(f"({literal(alpha)} * {writer.real(total)})")
     if operands.bias and (beta := np.float32(node.attributes.get("beta", 1))):
         total = _biased(writer, node, operands, total, beta)
-    if operands.result:
+    if operands.result and operands.result.scale:
         total = operands.result.rounded(writer, total, graph.dtype(node.output))
     return writer, total
 
@@ -68,16 +75,26 @@ def _biased(writer: Writer, node: Node, operands: _Operands, total: Term, beta: 
     graph, axes = writer.graph, writer.axes[1:2] if "Conv" in node.op else writer.axes
     whole = operands.bias if operands.result else ""
     found = dequantised(graph, operands.bias) if total.scale and beta == 1 else None
-    if found and not found.has_zero(graph):
-        scales = [each.scale for each in (*operands.factors, found)]
-        if graph.constants.issuperset(scales):
-            left, right, own = map(graph.array, scales)
-            is_same = left.size == 1 and np.allclose(left * right, own, rtol=1e-6, atol=0)
-            whole = found.value * is_same
+    if found and _adds_exactly(writer, found, operands.factors):
+        whole = found.value
     if whole:
         return Term(f"({total.text} + {writer.broadcast(whole, 'bias', axes)})", total.scale)
     bias = f"{literal(beta)} * " * bool(beta != 1) + writer.broadcast(operands.bias, "bias", axes)
     return Term(f"({writer.real(total)} + {bias})")
+
+
+def _adds_exactly(writer: Writer, bias: Quantised, factors: Sequence[Quantised]) -> bool:
+    graph, scales = writer.graph, [each.scale for each in (*factors, bias)]
+    if bias.has_zero(graph) or not graph.constants.issuperset([*scales, bias.value]):
+        return False
+    (left, right, own), numbers = map(graph.array, scales), graph.array(bias.value)
+    terms = math.prod(n for axis, n in writer.extents.items() if axis not in writer.axes)
+    return bool(
+        (left.size, numbers.ndim) == (1, 1)
+        and (1 in (right.size, own.size) or right.shape == own.shape)
+        and np.allclose(left * right, own, rtol=1e-6, atol=0)
+        and abs(numbers.astype(float)).max() + terms * 255**2 < 2**31
+    )
 
 
 def _contraction(
@@ -195,6 +212,6 @@ def _image(writer: Writer, image: Quantised, subscripts: list[str], is_padded: b
 PRODUCTS: dict[str, Callable[[Writer, Node, Sequence[Quantised]], list[Term]]] = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _convolution),
-    "Gemm": _gemm,
+    **dict.fromkeys(("Gemm", _QGEMM), _gemm),
     "Einsum": _einsum,
 }

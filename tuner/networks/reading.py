@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from search_space.errors import WorkloadError
+from search_space.errors import InputError, WorkloadError
 from search_space.notation import parse
 from tuner.networks.elementwise import ELEMENTWISE
 from tuner.networks.files import damaged
@@ -24,7 +24,9 @@ def read_network(model: onnx.ModelProto, path: Path) -> Network:
     try:
         graph = Graph(model, path)
         layers, reasons = _layers(graph)
-    except (LookupError, TypeError, ZeroDivisionError, UnicodeError, AttributeError) as error:
+    except InputError:
+        raise
+    except (LookupError, TypeError, ArithmeticError, ValueError, AttributeError) as error:
         raise damaged(path, f"a node's operands or attributes make no sense ({error})") from None
     return Network(path.stem, layers, list(_left_out(graph, layers, reasons)))
 
@@ -53,6 +55,8 @@ def _layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
 
 
 def _layer(graph: Graph, node: Node, is_ready: Callable[[str], bool]) -> Layer:
+    if node in graph.misfits:
+        raise Unsupported(f"its operands do not fit it: {graph.misfits[node]}")
     writer, term = product(graph, node)
     nodes, term = fused(writer, node, term, is_ready)
     text, inputs = writer.finished(term, nodes[-1].output)
@@ -79,5 +83,5 @@ def _reason(node: Node) -> str:
     if node.op in _MOVES:
         return "it only moves data"
     if node.op in ELEMENTWISE:
-        return "it cannot be fused with a product before it"
+        return "it follows no layer, or one whose value is needed as it is"
     return "it is not a MatMul, Gemm, Einsum or Conv, nor a function that can follow one"

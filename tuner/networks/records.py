@@ -1,11 +1,14 @@
 """A model's layers, and the operators that are in none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from search_space.workload import Workload
+
+Models = dict[str, dict[str, tuple[str, ...]]]
+"""For each model, the names of its layers, by the key of their workload."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ class Network:
         for layer in self.layers:
             alike.setdefault(layer.workload.key, []).append(layer)
         return [
-            replace(group[0].workload, layers=tuple(layer.name for layer in group))
+            replace(group[0].workload, model=self.name, layers=tuple(layer.name for layer in group))
             for group in alike.values()
         ]
+
+
+def layers_by_model(workloads: Iterable[Workload]) -> Models:
+    models: Models = {}
+    for workload in (each for each in workloads if each.layers):
+        layers = models.setdefault(workload.model, {})
+        layers[workload.key] = layers.get(workload.key, ()) + workload.layers
+    return models

@@ -70,6 +70,8 @@ class Writer:
     def precomputed(self, stem: str, text: str, dtype: DType = DType.F32) -> str:
         """If it reads only constants, `bind` works it out."""
         names = _NAME.findall(text)
+        if " " not in text.replace(", ", ""):
+            return text
         if not all(self._declared.get(name, "const").startswith("const") for name in names):
             return f"({text})"
         axes = [axis for axis in self.axes if axis in names]

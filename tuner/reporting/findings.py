@@ -20,6 +20,7 @@ from search_space.notation import parse
 from search_space.records import Params, Setting, Status
 from search_space.workload import Workload
 from tuner.extensions import Extensions
+from tuner.networks.records import Models, layers_by_model
 from tuner.queries import best_served, describe
 from tuner.results import Result, result_of
 from tuner.settings import is_known, target_of
@@ -66,14 +67,21 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """`models` has, for each job on a model, its entries with their counts of layers."""
+class ModelTimes:
+    """Each of the `rows` has its count of layers. The `missing` layers have no winner."""
 
+    title: str
+    rows: list[tuple[Entry, int]]
+    missing: list[str]
+
+
+@dataclass(frozen=True)
+class Findings:
     trials: int
     tasks: int
     entries: list[Entry]
     failures: list[Failure]
-    models: dict[str, list[tuple[Entry, int]]]
+    models: list[ModelTimes]
 
 
 def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensions) -> Findings:
@@ -101,7 +109,7 @@ def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensio
         entry.timed = history.timed(entry.task, _SAMPLED_TRIALS // len(detailed))
         entry.choices = weigh_choices(entry.timed, entry.params)
         _add_code(entry, extensions, _CODE_CHARACTERS // len(detailed))
-    models = _models(store, entries, spelt)
+    models = _models(store, entries, chosen)
     return Findings(totals.total(), len(totals), entries, _failures(tallies), models)
 
 
@@ -160,22 +168,24 @@ def _failures(tallies: Iterable[Tally]) -> list[Failure]:
 
 
 def _models(
-    store: Store, entries: Sequence[Entry], chosen: dict[str, Workload]
-) -> dict[str, list[tuple[Entry, int]]]:
+    store: Store, entries: Sequence[Entry], chosen: Sequence[Workload] | None
+) -> list[ModelTimes]:
+    """Those that are chosen; or else those of jobs, at each of their sizes."""
     by_setting: dict[Setting, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
         by_setting[entry.task.setting][entry.task.key] = entry
-    counted = {"As given": {key: w.layers for key, w in chosen.items() if w.layers}}
+    known = list(layers_by_model(chosen or ()).items())
     for job in () if chosen else store.queue.jobs():
         with suppress(msgspec.ValidationError):
-            layers = msgspec.convert(job.options.get("layers", {}), dict[str, tuple[str, ...]])
-            counted = {name: known for name, known in counted.items() if known != layers}
-            counted[f"The model of job {job.id}"] = layers
-    return {
-        f"{name}, on {describe(setting)}": [
-            (found[key], len(names)) for key, names in layers.items()
-        ]
-        for name, layers in list(counted.items())[-MOST_DETAILED:]
+            own = msgspec.convert(job.options.get("models", {}), Models).items()
+            known = [*(each for each in known if each not in own), *own][-MOST_DETAILED:]
+    return [
+        ModelTimes(
+            f"{name}, on {describe(setting)}",
+            [(found[key], len(names)) for key, names in layers.items() if key in found],
+            [name for key, names in layers.items() if key not in found for name in names],
+        )
+        for name, layers in known
         for setting, found in by_setting.items()
-        if layers and layers.keys() <= found.keys()
-    }
+        if layers.keys() & found.keys()
+    ]

@@ -20,7 +20,7 @@ from tuner.figures import cost, duration, rate
 from tuner.files import File, path_of, replacing
 from tuner.learning import stored_model
 from tuner.queries import describe
-from tuner.reporting.findings import MOST_DETAILED, Entry, Findings, gather
+from tuner.reporting.findings import MOST_DETAILED, Entry, Findings, ModelTimes, gather
 from tuner.reporting.roofs import roofs_of
 from tuner.workloads import Arguments, Sizes, read_workloads
 
@@ -57,7 +57,8 @@ def report(
         replacing(path, "report", lambda old: old.read(len(_START)) == _START) as output,
     ):
         if not (found := gather(store, chosen, extensions)).trials:
-            raise NotFoundError(f"{store.name} has no trials to report. Tune something first.")
+            which = " of these workloads" * bool(chosen)
+            raise NotFoundError(f"{store.name} has no trials{which} to report. Tune first.")
         output.write(_page(store, found).encode(errors="replace"))
     return Report(path, found.tasks, found.trials)
 
@@ -90,7 +91,7 @@ def _page(store: Store, found: Findings) -> str:
         files(__package__).joinpath("page.html").read_text("utf-8")
     ).render(
         found=found,
-        layers=found.models or {"The slowest workloads": [(entry, 1) for entry in slowest]},
+        layers=found.models or [ModelTimes("The slowest workloads", [(e, 1) for e in slowest], [])],
         machines=machines,
         curves=curves,
         stalls=stalls,

@@ -27,7 +27,8 @@ from tuner.search.shortlist import Entry, Shortlist
 from tuner.search.space import Space
 
 _FIRST_DRAWS = 480
-_DRAWS_PER_TRIAL = 6
+_DRAWS_PER_TRIAL, _DRAWS_PER_TRIAL_OF_MANY, _MANY_WORKERS = 6, 2, 16
+"""With many workers, the driver's time is what runs short."""
 _EXPLORING_SHARE = 0.1
 """Of a short budget, the most that goes to ranking the first pool."""
 _BUILDS_PER_CORE = 2
@@ -191,7 +192,9 @@ class Search:
         if self.pool and self.budget.done:
             if self.budget.seconds_left > _WORTH_TRAINING_SECONDS or "xgboost" in sys.modules:
                 self.pool.retrain()
-            self.pool.explore(_DRAWS_PER_TRIAL * built, 0.1)
+            has_many = len(self.crew.fleet.links) > _MANY_WORKERS
+            each = _DRAWS_PER_TRIAL_OF_MANY if has_many else _DRAWS_PER_TRIAL
+            self.pool.explore(each * built, 0.1)
 
     def _time(self, link: Link, batch: list[Candidate]) -> Round:
         """A worker elsewhere is sent all its work at once. One beside the driver gets silence."""

@@ -63,9 +63,9 @@ class Pool:
             adapted = [self._space.draw(None, self._known, given) for given in self._inherited]
             self._favoured = {point.schedule for point in adapted if point}
             self._admit([*adapted, self._space.draw(None, self._known)])
-        for _ in range(0, draws, _GENERATION):
+        for done in range(0, draws, _GENERATION):
             parents = [point.params for _, point in self._ranked[:_PARENTS]]
-            self._admit([self._child(parents) for _ in range(_GENERATION)])
+            self._admit([self._child(parents) for _ in range(min(_GENERATION, draws - done))])
             if time.perf_counter() > end:
                 break
 

@@ -1,6 +1,7 @@
 import ctypes
 import json
 import random
+import re
 import subprocess
 from contextlib import suppress
 
@@ -123,3 +124,29 @@ def test_random_damage_gives_layers_or_a_message(tmp_path):
         with suppress(tuner.InputError):
             read += all(layer.constants() is not None for layer in tuner.read_onnx(file).layers)
     assert 100 < read < 1400
+
+
+def test_weights_are_found_through_a_caches_links_from_any_folder(model, tmp_path, monkeypatch):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (snapshot / "model.onnx").symlink_to(model)
+    (snapshot / "weights.bin").symlink_to((tmp_path / "weights.bin").rename(tmp_path / "blob"))
+    monkeypatch.chdir(snapshot)
+    [layer, *_] = tuner.read_onnx("model.onnx", dim={"batch": 1}).layers
+    monkeypatch.chdir("/")
+    np.testing.assert_array_equal(layer.constants()["B"], WEIGHTS["u"])
+
+
+@pytest.mark.slow
+def test_models_that_share_layers_keep_their_own_counts_and_exports(model, tmp_path):
+    other = save(
+        tmp_path / "other.onnx", "a = MatMul(x, u); y = Relu(a)", {"x": ["batch", 24]}, WEIGHTS
+    )
+    dim = {"dim": {"batch": 2}}
+    tuner.tune(other, trials=1, **dim)
+    html = tuner.report(tmp_path / "report.html", [model, other], **dim).file.read_text()
+    counts = re.findall(r'</a>\s*</td><td class="figure">(\d+)</td><td', html)
+    assert counts == ["2", "1"]
+    assert "1 layer(s) with no winner" in html
+    tuner.export(other, tmp_path / "out", **dim)
+    with pytest.raises(tuner.InputError, match="has the export of 'other'"):
+        tuner.export(model, tmp_path / "out", nearest=True, **dim)

@@ -110,6 +110,20 @@ WHOLE = [
         BYTES | {"z": np.array(7, u8), "r": np.array(0.5, f32)},
         QUANTISED | {"w": random(u8, 8, 4), "zw": u8([1, 200, 128, 9])},
     ),
+    case(QDQ + "y = Identity(p)", BYTES, QUANTISED | {"b": np.int32([5, 2**31 - 9, 9 - 2**31, 0])}),
+    case(
+        "a = DequantizeLinear(x, sx, zx); v = DequantizeLinear(w, sw, zw); "
+        "c = DequantizeLinear<axis=0>(b, sb); y = Gemm(a, v, c)",
+        {"x": random(u8, 4, 9)},
+        QUANTISED | {"w": random(i8, 9, 4), "b": 30 * random("i4", 4, 1)},
+    ),
+    case(
+        "p = com.microsoft.QGemm<transB=1>(x, sx, zx, w, sw, zw, b, sy, zy); "
+        "y = com.microsoft.QLinearAdd(z, sx, zx, p, sy, zy, sy, zy)",
+        {"x": random(u8, 5, 9), "z": random(u8, 5, 4)},
+        QUANTISED | UNSIGNED | {"w": random(u8, 4, 9)},
+    ),
+    case("p = MatMul(x, w); q = Pow(p, three); y = Add(p, q)", ROWS, DENSE | {"three": f32(3)}),
     case("v = DequantizeLinear<axis=0>(w, sw); y = Conv(x, v)", IMAGE, QUANTISED, opset=13),
 ]
 
@@ -175,11 +189,23 @@ def test_shapes_that_the_model_computes_are_followed(tmp_path):
 
 def test_products_that_cannot_be_layers_are_listed_with_the_reason(tmp_path):
     body = "a = MatMul(n, n); u = NonZero(x); f = Cast<to=1>(u); b = MatMul(z, f); "
-    body += "c = ConvTranspose(x, w); y = MatMul(z, z)"
+    body += "c = ConvTranspose(x, w); d = MatMul(z, x); y = MatMul(z, z)"
     inputs = ROWS | {"n": random("i8", 3, 3), "z": floats(3, 3)}
     network = tuner.read_onnx(save(tmp_path / "model.onnx", body, inputs, {"w": floats(5, 2, 3)}))
     reasons = {each.node: each.reason for each in network.left_out}
     assert reasons["a"] == "the notation has no type int64"
-    assert reasons["b"] == "the shape of 'f' cannot be worked out"
+    assert reasons["b"] == "shapes cannot be worked out past a NonZero"
     assert reasons["c"].startswith("it is not a MatMul")
+    assert reasons["d"].startswith("its operands do not fit it")
     assert [layer.name for layer in network.layers] == ["y"]
+
+
+def test_shapes_are_followed_through_onnx_runtimes_quantised_operators(tmp_path):
+    q = "sx, zx"
+    body = f"""
+        a = com.microsoft.QLinearAdd(x, {q}, x, {q}, {q});
+        c = com.microsoft.QLinearConcat<axis=2>({q}, a, {q}, x, {q});
+        p = com.microsoft.QLinearAveragePool<kernel_shape=[2,2]>(c, {q}, {q});
+        y = QLinearConv(p, {q}, w, sw, zw, sy, zy)"""
+    file = save(tmp_path / "model.onnx", body, BYTES, QUANTISED | UNSIGNED)
+    assert [layer.name for layer in assert_as_onnx_runtime(file, BYTES).layers] == ["y"]
