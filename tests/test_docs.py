@@ -28,6 +28,7 @@ def test_the_notations_examples_parse():
 @pytest.mark.parametrize(
     ("page", "last"), [("schedules", "6 {'too few registers': "), ("intrinsics", "outer")]
 )
+@pytest.mark.slow
 def test_a_pages_programs_run(page, last, capsys):
     for kind, code in blocks(ROOT / "docs" / f"{page}.md"):
         if kind == "python":

@@ -83,6 +83,7 @@ def test_a_declared_alignment_is_enforced():
         "conv2d c=5 o=18 h=9 w=8 kernel=3x2 dilation=2 layout=nhwc",
     ],
 )
+@pytest.mark.slow
 def test_an_intrinsic_alone_serves_products_einsums_and_convolutions(text):
     zeroing = replace(array.tile_product, reset="memset(banks[ACCUMULATOR] + $C, 0, 1024);")
     for intrinsic, options in [
@@ -229,6 +230,7 @@ def test_a_block_that_crosses_rows_is_refused_even_if_its_size_is_allowed(pixels
     assert "crosses rows" in message
 
 
+@pytest.mark.slow
 def test_the_template_finds_the_convolutions_block_by_itself():
     parsed = workload(block.CONVOLUTION + " padding=1")
     for intrinsic in (block.strided_block, block.compact_block):

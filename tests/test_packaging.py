@@ -78,6 +78,7 @@ def test_the_manual_runs_from_a_clean_install(source, sources, environment, tmp_
 
 @pytest.mark.parametrize("own", ["database.py", "runners/__init__.py", "search_space.py"])
 @pytest.mark.parametrize("start", [["script.py"], ["-m", "tuner", "jobs"]])
+@pytest.mark.slow
 def test_a_users_module_of_the_same_name_is_named(own, start, tmp_path):
     (tmp_path / own).parent.mkdir(exist_ok=True)
     (tmp_path / own).touch()

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,6 +34,7 @@ def random_case(rng):
 
 @examples(150)
 @given(seeds)
+@pytest.mark.slow
 def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed):
     intrinsic, target, parsed = random_case(random.Random(seed))
     require_fit(parsed, target, intrinsic.name)
@@ -41,6 +43,7 @@ def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed)
 
 @examples(12)
 @given(seeds)
+@pytest.mark.slow
 def test_every_accepted_match_of_a_random_pattern_is_right(seed):
     rng = random.Random(seed)
     intrinsic, target, fitting = random_case(rng)

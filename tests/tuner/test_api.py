@@ -74,6 +74,7 @@ def test_other_hardware_answers_only_by_name():
     assert tuner.best(SMALL, hardware=other.name).schedule == result.schedule
 
 
+@pytest.mark.slow
 def test_a_second_job_repeats_nothing_and_races_the_old_best():
     first = tuner.tune(SMALL, trials=4, seed=1)
     execute("UPDATE winners SET seconds = 1e-12")
@@ -93,6 +94,7 @@ def test_a_second_job_repeats_nothing_and_races_the_old_best():
         "data = json_set(data, '$.forest.features[0][0]', 9999)",
     ],
 )
+@pytest.mark.slow
 def test_old_rows_still_train_and_a_damaged_or_old_model_is_rebuilt(damage):
     tuner.tune(SMALL, trials=12)
     execute("UPDATE trials SET feature_version = 0, features = '[1]', params = '{\"gone\": 1}'")
@@ -150,6 +152,7 @@ def test_a_build_that_has_not_been_checked_is_checked_before_it_loads(monkeypatc
         tuner.load(SMALL)
 
 
+@pytest.mark.slow
 def test_a_tiny_space_ends_and_says_why():
     result = tuner.tune("matmul m=2 n=2 k=2", trials=1000)
     assert result.trials < 200

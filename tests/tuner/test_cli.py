@@ -133,6 +133,7 @@ def test_nothing_found_exits_with_1(arguments):
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_stopped_driver_loses_no_trial_and_leaves_nothing_behind(tmp_path, sent, status):
     temporary = tmp_path / "temporary"
     temporary.mkdir()

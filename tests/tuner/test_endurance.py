@@ -37,5 +37,5 @@ def test_memory_and_files_level_off_over_2000_trials(tmp_path, monkeypatch):
         b - a for a, b in zip(samples[500], samples[2000], strict=True)
     )
     assert megabytes < 60
-    assert descriptors <= 0
+    assert descriptors <= 3  # The thread that renews the lease may open a connection.
     assert files < 40

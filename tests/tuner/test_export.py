@@ -77,6 +77,7 @@ def written(parsed, schedule, target, folder):
     return code
 
 
+@pytest.mark.slow
 def test_the_command_writes_files_that_build_with_the_flags_that_they_name(tmp_path):
     run("tune", LAYER, "--trials", 2)
     [row] = rows("export", LAYER, "-o", tmp_path / "new folder", "--name", "main")
@@ -152,6 +153,7 @@ def test_it_refuses_to_build_without_its_lock_or_its_extension(tmp_path):
         assert re.search(f"#error.*{flag}", done.stderr)
 
 
+@pytest.mark.slow
 def test_several_kernels_get_names_that_link_together(tmp_path):
     paths = [tmp_path / name for name in ("3x3 conv.tune", "Dense.tune", "dense.tune", "math.tune")]
     for path in paths:

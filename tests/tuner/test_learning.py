@@ -18,6 +18,7 @@ from tuner.search import pool
 TUNED, UNTUNED = "matmul m=48 n=64 k=32 const", "matmul m=50 n=70 k=30 const"
 
 
+@pytest.mark.slow
 def test_a_prediction_is_marked_untimed_repeatable_and_checked(monkeypatch):
     tuner.tune([TUNED, "X: f32[99]; Y: f32; Y = max(X[i])"], trials=2)
     before = Path(os.environ["TUNER_DB"]).read_bytes()
@@ -58,6 +59,7 @@ def test_a_search_starts_from_a_similar_workloads_winner(monkeypatch):
     assert odd.items() <= trial.params.items()
 
 
+@pytest.mark.slow
 def test_the_model_is_stored_refreshed_and_reported():
     assert "no trials" in run("model", status=1).stderr
     tuner.tune(TUNED, trials=14)
@@ -70,6 +72,7 @@ def test_the_model_is_stored_refreshed_and_reported():
     assert "Rank correlation on unseen workloads" in run("model").stdout
 
 
+@pytest.mark.slow
 def test_total_seconds_gives_every_workload_a_kernel_and_one_result():
     results = tuner.tune([TUNED, UNTUNED], total_seconds=0.01)
     assert [(result.workload, result.job) for result in results] == [(TUNED, 1), (UNTUNED, 1)]

@@ -47,6 +47,7 @@ def plugin(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_a_required_intrinsic_wins_even_over_faster_schedules(plugin):
     built_in = tuner.tune(SMALL, trials=3)
     [tuned] = rows("tune", SMALL, "--plugin", plugin, "--intrinsic", "dot", "--trials", 3)
@@ -60,12 +61,14 @@ def test_a_required_intrinsic_wins_even_over_faster_schedules(plugin):
     assert b"k < 4" not in Path(os.environ["TUNER_DB"]).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_plugins_template_is_searched_and_its_invalid_points_are_counted(plugin):
     [tuned] = rows("tune", SMALL, "--plugin", plugin, "--template", "packed", "--trials", 9)
     assert (tuned["intrinsic"], tuned["trials"]) == ("dot", 2)
     assert list(tuned["rejected"]) == ["'dot' does not fit the loops k1"]
 
 
+@pytest.mark.slow
 def test_a_plugin_edited_under_the_same_name_serves_no_old_code_or_times(plugin):
     options = {"plugin": plugin, "intrinsic": "dot"}
     old = tuner.tune(SMALL, trials=2, **options)
@@ -201,6 +204,7 @@ def test_intrinsics_says_what_fits_and_why_the_rest_do_not(plugin):
     assert "c = sum(a[k] * b[k])" in run("intrinsics", "--plugin", plugin).stdout
 
 
+@pytest.mark.slow
 def test_a_shown_schedule_can_be_edited_measured_and_loaded(tmp_path):
     file = tmp_path / "schedule.json"
     edited = tuner.draft(SMALL).schedule.to_dict()

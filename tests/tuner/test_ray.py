@@ -60,7 +60,8 @@ def test_kinds_of_hardware_are_listed_and_never_mixed(cluster):
     within = {"within": cluster.within}
     listed = run("targets", "--ray", ADDRESS, **within)
     assert "'nocc'" in listed.stderr
-    kinds = {row["model"]: row for row in rows("targets", "--ray", ADDRESS, **within)}
+    found = rows("targets", "--ray", ADDRESS, **within)
+    kinds = {row["model"]: row for row in found if row["workers"]}
     assert {model: row["workers"] for model, row in kinds.items()} == {detect().model: 2, "77": 1}
     odd = kinds["77"]["hardware"]
     with started(

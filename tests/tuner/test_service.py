@@ -66,6 +66,7 @@ def test_jobs_are_submitted_cancelled_served_and_resumed(db):
 
 
 @pytest.mark.parametrize("shared", [None, 60])
+@pytest.mark.slow
 def test_a_job_of_several_workloads_resumes_where_it_was(shared):
     earlier = interrupted([SMALL, OTHER, "matmul m=9 n=9 k=9"], 5, trials=3, total_seconds=shared)
     assert [result.trials for result in tuner.resume(1)] == [3, 3, 3]
@@ -85,6 +86,7 @@ def test_time_that_was_spent_is_not_given_again():
     assert (result.stopped, result.trials < 6) == ("the time was used up", True)
 
 
+@pytest.mark.slow
 def test_a_server_runs_only_the_plugins_that_it_was_started_with(tmp_path):
     (plugin := tmp_path / "mine.py").write_text(PLUGIN)
     tuner.submit(OTHER, plugin=plugin, template="packed", intrinsic="dot", trials=1)
@@ -229,6 +231,7 @@ def test_a_full_disk_stops_a_job_that_resumes_once_there_is_room(tmp_path):
     assert_whole(1, 40, db=tmp_path / "t.db")
 
 
+@pytest.mark.slow
 def test_results_move_between_databases_on_the_command_line(tmp_path):
     tuner.tune(SMALL, trials=2)
     file, other = tmp_path / "rows.jsonl", tmp_path / "other.db"
@@ -259,6 +262,7 @@ class DyingFleet(LocalFleet):
 
 
 @pytest.mark.parametrize("fatal", ["prepare", "open", "offer", "race"])
+@pytest.mark.slow
 def test_a_job_that_ends_every_worker_fails(fatal, monkeypatch):
     monkeypatch.setattr("tuner.running.open_fleet", lambda *_: DyingFleet(fatal))
     with pytest.raises(tuner.TunerError, match="5 workers in turn were lost"):

@@ -18,6 +18,7 @@ SMALL = "matmul m=40 n=50 k=70 dtype=i8"
 EXAMPLE = runpy.run_path(str(ROOT / "examples" / "simulated_array.py"))
 
 
+@pytest.mark.slow
 def test_a_job_needs_no_compiler_and_every_command_reports_cycles():
     sim, bare = ("--target", "sim:gemmini"), {"CC": "nocc"}
     [stock] = rows("tune", SMALL, *sim, "--template", "stock", **bare)
@@ -192,6 +193,7 @@ def test_stock_gives_its_own_cycles_beside_a_better_stored_result():
     assert tuner.best(layer, **options).cycles == tuned.cycles
 
 
+@pytest.mark.slow
 def test_a_design_is_shown_by_its_keys_and_its_exports_refuse_another(tmp_path):
     (file := tmp_path / "half.toml").write_text('[types]\ninput = "f16"')
     layer = "matmul m=8 n=8 k=8 dtype="
