@@ -229,16 +229,14 @@ def correlations(names: list[str]) -> None:
 def driver(name: str) -> None:
     """The driver's processor time, start-up included, beside many copies of the suite's trials."""
     shutil.copy(suite_database(), database := empty())
+    tuner("db", "upgrade", "--db", database)
     with closing(sqlite3.connect(database)) as db, db:
-        columns = ", ".join(
-            row[1] for row in db.execute("PRAGMA table_info(trials)") if row[1] != "id"
-        )
-        while (
-            missing := _STORED_TRIALS - db.execute("SELECT count(*) FROM trials").fetchone()[0]
-        ) > 0:
-            db.execute(
-                f"INSERT INTO trials ({columns}) SELECT {columns} FROM trials LIMIT {missing}"
-            )
+        names = [row[1] for row in db.execute("PRAGMA table_info(trials)") if row[1] != "id"]
+        copied = ", ".join("hex(randomblob(16))" if name == "source" else name for name in names)
+        count = "SELECT count(*) FROM trials"
+        while (missing := _STORED_TRIALS - db.execute(count).fetchone()[0]) > 0:
+            copies = f"SELECT {copied} FROM trials LIMIT {missing}"
+            db.execute(f"INSERT INTO trials ({', '.join(names)}) {copies}")
     tuner("tune", "matmul m=9 n=9 k=9", "--trials", 1, "--db", database)  # The model catches up.
     program = "import time, tuner.cli.app as app; app.main(); print(time.process_time())"
     for each in (name, "bert_projection"):

@@ -24,7 +24,7 @@ from tuner.running import Run
 
 LAYER = "matmul m=128 n=768 k=768"
 TRIALS = 1_000_000
-_FEEDING_SECONDS = 45
+_FEEDING_SECONDS, _UNDER_WAY = 45, (10, 40)
 
 
 def trials_a_second(folder: Path, *options: object) -> float:
@@ -45,7 +45,7 @@ def ray_beside_local(folder: Path) -> None:
 
 
 def feeding(folder: Path, workers: int) -> None:
-    """The share of the whole search, its start and its final included, that workers are busy."""
+    """How busy workers are: over the whole search, its start and final included, and within it."""
     job, db = Job.plan(LAYER, seconds=_FEEDING_SECONDS), folder / f"{workers}.db"
     with RayFleet("local", False, "benchmarks.stand_in:SleepingWorker", workers) as fleet:
         while len(fleet.links) < workers:
@@ -54,14 +54,15 @@ def feeding(folder: Path, workers: int) -> None:
             held, before = HeldJob.start(store, job.parts, job.options), time.process_time()
             with held.running():
                 [result] = Run(job, held, crew, lambda _: None).results()
-    busy, each = (
-        result.trials / workers / result.seconds,
-        (time.process_time() - before) / result.trials,
+            each = (time.process_time() - before) / result.trials
+            start = store.queue.jobs()[0].started
+            times = [(r.created - start).total_seconds() for r in store.trials_of_job(held.number)]
+    first, last = _UNDER_WAY
+    steady = sum(first <= time < last for time in times) / workers / (last - first)
+    busy = (
+        f"{result.trials / workers / result.seconds:.0%} busy in all, {steady:.0%} once under way"
     )
-    print(
-        f"{workers} sleeping stand-ins: {busy:.0%} busy, driver {each * 1e3:.1f} ms a trial",
-        flush=True,
-    )
+    print(f"{workers} sleeping stand-ins: {busy}; driver {each * 1e3:.1f} ms a trial", flush=True)
 
 
 def write_trials(folder: Path, count: int) -> Path:

@@ -15,8 +15,14 @@ from runners.simulator.source import source_of
 from runners.simulator.timing import profile
 from runners.simulator.unrolling import unroll
 from search_space.profile import Profile
+from search_space.schedule import Schedule
 from search_space.systolic import Array, Design, systolic_target
-from search_space.templates import TEMPLATES, RecordedChoices
+from search_space.target import Target
+from search_space.templates import TEMPLATES
+from search_space.templates.array_mappings import products
+from search_space.templates.array_nest import Product, Tiling, array_nest
+from search_space.templates.choices import FirstChoices
+from search_space.workload import Workload
 from tuner.workloads import read_workload
 
 GEMMINI, TRIALS = Design(), 12
@@ -34,12 +40,24 @@ def product(m: int, n: int, k: int) -> str:
     return f"matmul m={m} n={n} k={k} dtype=i8 out_dtype=i8"
 
 
-def timed(text: str, design: Design = GEMMINI, template: str = "stock", **given) -> Profile:
-    """From the template's choices to the cycles."""
+def counts(workload: Workload, schedule: Schedule, target: Target) -> Profile:
+    return profile(Hazards(unroll(source_of(workload, schedule, target).program, target.design)))
+
+
+def timed(text: str) -> Profile:
+    """From the stock template to the cycles."""
+    workload, target = read_workload(text), systolic_target(GEMMINI)
+    return counts(workload, TEMPLATES["stock"](workload, target, FirstChoices()), target)
+
+
+def as_scalesim_maps_it(text: str, design: Design) -> Profile:
+    """All that can stream past a stationary tile does. The tuner might swap A and B."""
     workload, target = read_workload(text), systolic_target(design)
-    choices = RecordedChoices(None, {f"0.{name}": value for name, value in given.items()})
-    program = source_of(workload, TEMPLATES[template](workload, target, choices), target).program
-    return profile(Hazards(unroll(program, design)))
+    ways = products(workload, 0, target, "tile_product")
+    way = next(each for each in ways if isinstance(each, Product) and each.binding.operands[0] == 0)
+    rows, chunk = (way.tiles(0), 1) if design.holds_weights else (1, way.tiles(2))
+    tiling = Tiling(rows=rows, columns=1, chunk=chunk, sum_buffers=1)
+    return counts(workload, Schedule((array_nest(way, tiling),)), target)
 
 
 def beside_the_rtl() -> None:
@@ -54,8 +72,7 @@ def beside_scalesim() -> None:
         flows = {"ws": "weight-stationary", "os": "output-stationary"}
         for short, flow in list(flows.items())[: 1 + (m * n * k < 10**7)]:
             design = Design(Array(rows, columns, flow, overlap_preloads=False))
-            whole = {"rows": 128, "columns": 1, "sum_buffers": 1, "chunk": 4, "mapping": 0}
-            ours = timed(product(m, n, k), design, "tiled", **whole).compute_cycles
+            ours = as_scalesim_maps_it(product(m, n, k), design).compute_cycles
             [theirs] = run(*_SCALESIM, m, n, k, rows, columns, short).rows
             print(f"{m} x {n} x {k} on {rows} x {columns} {short}: {ours} and {theirs['cycles']}")
     times = []

@@ -11,8 +11,16 @@ Round = Generator[Call, None, None]
 _POLL_SECONDS = 0.25
 
 
-def dispatch(crew: Crew, wanted: Callable[[], bool], start: Callable[[Link], Round]) -> None:
-    """Starts rounds while they are `wanted`, and returns when the last has ended."""
+def dispatch(
+    crew: Crew,
+    wanted: Callable[[], bool],
+    start: Callable[[Link], Round],
+    look_ahead: Callable[[], bool],
+) -> None:
+    """Starts rounds while they are `wanted`, and returns when the last has ended.
+
+    While none can go on, `look_ahead` may do a little work, and says whether it did.
+    """
     rounds: dict[Link, tuple[Round, Call | None]] = {}
     try:
         while rounds or wanted():
@@ -27,7 +35,7 @@ def dispatch(crew: Crew, wanted: Callable[[], bool], start: Callable[[Link], Rou
                         rounds[link] = steps, call
                 except WorkerLost as lost:
                     crew.dismiss(link, lost)
-            crew.fleet.wait(0 if ready else _POLL_SECONDS)
+            crew.fleet.wait(0 if ready or look_ahead() else _POLL_SECONDS)
     finally:
         for steps, _ in rounds.values():
             steps.close()

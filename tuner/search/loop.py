@@ -29,6 +29,7 @@ from tuner.search.space import Space
 _FIRST_DRAWS = 480
 _DRAWS_PER_TRIAL, _DRAWS_PER_TRIAL_OF_MANY, _MANY_WORKERS = 6, 2, 16
 """With many workers, the driver's time is what runs short."""
+_AHEAD = 6
 _EXPLORING_SHARE = 0.1
 """Of a short budget, the most that goes to ranking the first pool."""
 _BUILDS_PER_CORE = 2
@@ -72,7 +73,7 @@ class Search:
         self.last_failure: Outcome | None = None
         self._shortlist, self._returned = Shortlist(), deque[Candidate]()
         self._batches: dict[Link, list[Candidate]] = {}
-        self._trial_seconds = 0.0
+        self._trial_seconds, self._taken = 0.0, 0
         self._explored = self._exhausted = False
         store, crew.fleet.on_wait = held.store, lambda: self._report(waiting=True)
         settled = store.settled_sources(task, crew.toolchain, held.number)
@@ -114,7 +115,7 @@ class Search:
     def run(self) -> tuple[Best | None, str]:
         """The best stored schedule afterwards, and why the search stopped."""
         while True:
-            dispatch(self.crew, self._wants_trials, self._round)
+            dispatch(self.crew, self._wants_trials, self._round, self._look_ahead)
             reason = self.budget.reason_to_stop() or EXHAUSTED
             if not (self.proposer.has_valid_points or self._before.trials):
                 return None, reason
@@ -175,26 +176,41 @@ class Search:
                     batch.remove(candidate)
 
     def _next(self) -> Candidate | None:
-        if self._returned:
-            return self._returned.popleft()
+        return self._returned.popleft() if self._returned else self._fresh()
+
+    def _look_ahead(self) -> bool:
+        """Many workers may all want a batch at once, so their candidates are made beforehand."""
+        wanted = min(self._room, _AHEAD * len(self._batches)) if self._has_many_workers else 0
+        if len(self._returned) >= wanted or self._exhausted or not (candidate := self._fresh()):
+            return False
+        self._returned.append(candidate)
+        self._learn()
+        return True
+
+    @property
+    def _has_many_workers(self) -> bool:
+        return len(self._batches) > _MANY_WORKERS
+
+    def _fresh(self) -> Candidate | None:
         if self.pool and not self._explored:
             self._explored = True
             self.pool.explore(_FIRST_DRAWS, min(0.5, _EXPLORING_SHARE * self.budget.time_limit))
         candidate = self.proposer.ask() if self.budget.done else self.proposer.opening()
+        self._taken += 1
         self._returned += self.proposer.baseline()
         if not candidate and self._returned:
             return self._returned.popleft()
         self._exhausted = not candidate
         return candidate
 
-    def _learn(self, built: int) -> None:
-        """While a worker builds."""
+    def _learn(self) -> None:
+        """While a worker builds, the pool makes up for the candidates that were taken from it."""
         if self.pool and self.budget.done:
             if self.budget.seconds_left > _WORTH_TRAINING_SECONDS or "xgboost" in sys.modules:
                 self.pool.retrain()
-            has_many = len(self.crew.fleet.links) > _MANY_WORKERS
-            each = _DRAWS_PER_TRIAL_OF_MANY if has_many else _DRAWS_PER_TRIAL
-            self.pool.explore(each * built, 0.1)
+            each = _DRAWS_PER_TRIAL_OF_MANY if self._has_many_workers else _DRAWS_PER_TRIAL
+            self.pool.explore(each * min(self._taken, _MOST_BUILDS), 0.1)
+            self._taken = 0
 
     def _time(self, link: Link, batch: list[Candidate]) -> Round:
         """A worker elsewhere is sent all its work at once. One beside the driver gets silence."""
@@ -207,7 +223,7 @@ class Search:
             if not budget.best or budget.seconds_left > -budget.race_seconds
         )
         calls = calls if in_step else list(calls)
-        self._learn(len(batch))
+        self._learn()
         yield settled
         settled.result()
         for candidate, call in calls:
