@@ -12,7 +12,7 @@ BERT = [
 ]
 
 
-def resnet(layout: str) -> list[str]:
+def resnet() -> list[str]:
     """With the stride on the 3 x 3 convolution, as in torchvision."""
     shapes, channels, size = [(3, 64, 224, 7, 2)], 64, 56
     for width in (64, 128, 256, 512):
@@ -22,7 +22,7 @@ def resnet(layout: str) -> list[str]:
         channels, size = 4 * width, size // stride
         shapes += [(width, channels, size, 1, 1), (channels, width, size, 1, 1)]
         shapes += [(width, width, size, 3, 1)]
-    options = f"layout={layout} const bias activation=relu {_QUANTISED}"
+    options = f"layout=nhwc const bias activation=relu {_QUANTISED}"
     return [
         *(
             f"conv2d c={c} o={o} h={h} w={h} kernel={r} stride={s} padding={r // 2} {options}"

@@ -150,7 +150,7 @@ def summarise(name: str, layers: list[Layer]) -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["rtl", "scalesim", "trials", "models", "nchw"]
+    parts = sys.argv[1:] or ["rtl", "scalesim", "trials", "models"]
     with tempfile.TemporaryDirectory() as folder:
         if "rtl" in parts:
             beside_the_rtl()
@@ -160,9 +160,7 @@ def main() -> None:
             two_hundred_trials(f"{folder}/trials.db")
         if "models" in parts:
             db = f"{folder}/models.db"
-            summarise("both", model("BERT-base", BERT, db) + model("ResNet-50", resnet("nhwc"), db))
-        if "nchw" in parts:
-            model("ResNet-50 in NCHW", resnet("nchw"), f"{folder}/nchw.db")
+            summarise("both", model("BERT-base", BERT, db) + model("ResNet-50", resnet(), db))
 
 
 if __name__ == "__main__":

@@ -142,12 +142,10 @@ class Run:
         with suppress(InputError):
             schedule = stock(workload, crew.target, FirstChoices())
             digest = backend_of(crew.target).source(workload, schedule, crew.target).digest
-            if record := store.timed(
-                store.add_task(workload, crew.setting), crew.toolchain, digest
-            ):
-                return result_of(
-                    workload, crew.setting, Best(record, record.trial.outcome.seconds or 0, 0)
-                )
+            task = store.add_task(workload, crew.setting)
+            if record := store.timed(task, crew.toolchain, digest):
+                alone = Best(record, record.trial.outcome.seconds or 0, spread=0)
+                return result_of(workload, crew.setting, alone)
         return None
 
     def _result(self, account: Account, best: Best, rejected: dict[str, int]) -> TuneResult:
