@@ -68,14 +68,16 @@ class HostKernel(Kernel):
             out = new[0]() if len(new) == 1 else tuple([make() for make in new])
         if self._run_as_they_are(inputs, out):
             return out
-        return self._run_carefully(inputs, out)
-
-    def _run_carefully(self, inputs: tuple[object, ...], out: Any) -> Any:
-        """Converts, copies or refuses whatever the fast call would not take."""
         results = self._given_outputs(inputs, out)
+        arrays, targets = tuple(map(as_array, inputs, self._inputs)), self._outputs(results)
+        if not self._run_as_they_are(arrays, targets[0] if len(targets) == 1 else tuple(targets)):
+            self._run_carefully(arrays, targets)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run_carefully(self, inputs: tuple[Array, ...], targets: list[Array]) -> None:
+        """Copies whatever the fast call would not take, in memory that no other call is using."""
         places, alive, spans = dict(self._fixed), [], []
-        for tensor, value in zip(self._inputs, inputs, strict=True):
-            array = as_array(value, tensor)
+        for tensor, array in zip(self._inputs, inputs, strict=True):
             address = array.ctypes.data
             if not array.flags.c_contiguous or address % self._alignments[tensor]:
                 array = aligned_copy(array, self._alignments[tensor])
@@ -84,7 +86,6 @@ class HostKernel(Kernel):
             alive.append(array)
             spans.append((address, address + array.nbytes))
 
-        targets = self._outputs(results)
         detours = []
         for tensor, target in zip(self._workload.outputs, targets, strict=True):
             address = target.ctypes.data
@@ -103,7 +104,6 @@ class HostKernel(Kernel):
         self._idle.append(memory)
         for target, written in detours:
             target[...] = written
-        return results[0] if len(results) == 1 else tuple(results)
 
     def _outputs(self, given: list[Any]) -> list[Array]:
         outputs = self._workload.outputs

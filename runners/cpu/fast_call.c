@@ -5,19 +5,21 @@
 typedef long word;
 typedef struct { char header[OBJECT_BYTES - sizeof(void *)]; void *type; } Object;
 
-/* The start of NumPy's PyArrayObject, which is the same in its versions 1 and 2. */
+/* The starts of NumPy's PyArray_Descr and PyArrayObject, which are the same in its versions 1 and 2. */
+typedef struct { Object object; void *scalar_type; char kind, code, byte_order; } Descriptor;
 typedef struct {
   Object object;
   char *data;
   int rank;
   word *shape, *strides;
-  void *base, *dtype;
+  void *base;
+  Descriptor *dtype;
   int flags;
 } Array;
 enum { C_CONTIGUOUS = 0x1, WRITEABLE = 0x400, METH_FASTCALL = 0x80 };
 
 /* fast_call.py lays these out as words. Free inputs come first, then outputs. */
-typedef struct { word slot; void *dtype; word bytes, alignment, rank, shape[16]; } Parameter;
+typedef struct { word slot; void *scalar_type; word bytes, alignment, rank, shape[16]; } Parameter;
 typedef struct {
   word busy;
   void *array_type, *tuple_type;
@@ -34,7 +36,10 @@ Object *PyCFunction_NewEx(void *, Object *, Object *);
 void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 
 static int fits(const Plan *plan, const Parameter *wanted, const Array *array, int flags) {
-  if (array->object.type != plan->array_type || array->dtype != wanted->dtype) return 0;
+  if (array->object.type != plan->array_type) return 0;
+  /* Equal types need not be one object: an array that was pickled has its own. */
+  char order = array->dtype->byte_order;
+  if (array->dtype->scalar_type != wanted->scalar_type || (order != '=' && order != '|')) return 0;
   if (array->rank != wanted->rank || (array->flags & flags) != flags) return 0;
   for (int d = 0; d < array->rank; d++)
     if (array->shape[d] != wanted->shape[d]) return 0;

@@ -42,7 +42,7 @@ def fast_call(
     """
     table = []
     for tensor, slot, alignment in free:
-        table += [slot, id(numpy_type(tensor.dtype)), tensor.nbytes, alignment]
+        table += [slot, id(numpy_type(tensor.dtype).type), tensor.nbytes, alignment]
         table += [len(tensor.shape), *tensor.shape, *[0] * (MAX_INDICES - len(tensor.shape))]
     tables, (prepare, run) = (addresses(table), addresses(fixed)), library.entry_points
     words = [0, id(np.ndarray), id(tuple), prepare * prepares, run, library.signature.threads]

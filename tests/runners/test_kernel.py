@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,20 @@ def test_any_strides_and_alignment_give_the_right_result(kernel):
     for x in (np.asfortranarray(X), X[::-1].copy()[::-1], unaligned):
         assert kernel(x, W, BIAS, out=out) is out
         assert np.array_equal(out, Y)
+
+
+def test_arrays_that_were_pickled_or_exported_need_no_careful_call(kernel, monkeypatch):
+    monkeypatch.delattr(type(kernel), "_run_carefully")
+    assert np.array_equal(kernel(Exported(X), W, BIAS), Y)
+    monkeypatch.setattr(kernel, "_given_outputs", None)
+    x, out = pickle.loads(pickle.dumps((X, 0 * Y)))
+    assert np.array_equal(kernel(x, W, BIAS, out=out), Y)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f4").newbyteorder(), np.int32])
+def test_another_type_of_the_same_size_is_refused(kernel, dtype):
+    with pytest.raises(InputError, match="declared f32"):
+        kernel(X.astype(dtype), W, BIAS)
 
 
 def test_an_output_may_overlap_an_input(kernel):
