@@ -82,8 +82,9 @@ def _widen(statement: Statement, rewrite: Widen) -> list[Statement]:
     _require(read.dtype is not read.dtype.compute, f"{read.dtype} is not a narrow type")
     _require(dtype.holds(read.dtype), f"{dtype} does not hold every {read.dtype}")
     copy, wide = _shifted_copy(read, dtype, 0)
-    # A narrow read always sits under the cast that widens it, which now has less to do.
-    return [copy, replace(statement, value=replace_node(statement.value, read, wide))]
+    # A narrow read sits under the cast that widens it, unless it is the whole value.
+    value = cast(replace_node(statement.value, read, wide), statement.value.dtype)
+    return [copy, replace(statement, value=value)]
 
 
 def _factors(statement: Statement) -> tuple[Expr, ...]:

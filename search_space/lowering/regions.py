@@ -16,7 +16,7 @@ def box(index: Index, spans: Mapping[Var, Span]) -> Span:
         origin += (part.origin if weight > 0 else part.origin + part.size - 1) * weight
         size += (part.size - 1) * abs(weight)
         most += (part.most - 1) * abs(weight)
-    return Span.up_to(most, maximum(size, 0), origin)
+    return Span.up_to(max(most, 0), maximum(size, 0), origin)
 
 
 def _atom_box(atom: Atom, spans: Mapping[Var, Span]) -> Span:

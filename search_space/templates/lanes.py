@@ -65,10 +65,13 @@ def lane_options(
 def _fitting(statement: Statement, intrinsic: Intrinsic, groups: list[Group]) -> Iterator[Lanes]:
     if isinstance(found := match(statement, intrinsic), Mismatch):
         return
-    depth = depth_of(intrinsic)
+    depth, reads = depth_of(intrinsic), intrinsic.statement.term_reads
+    broadcast = [n for n, r in enumerate(reads) if intrinsic.lane_axis not in r.variables]
     # The last axes come first: they are the likeliest to be contiguous.
     for group in reversed(groups):
         for binding in (each for each in found if each.axes[0] == group.axes[-1:]):
+            if any(group.moves(binding.operands[n]) for n in broadcast):
+                continue  # As in `i // 3`: lanes would share an element only by luck.
             dotted = _dotted(statement, groups, binding.operands, depth) if depth > 1 else None
             axes = (group.axes, dotted.axes if dotted else ())
             fitted = Binding(binding.name, binding.operands, axes)
