@@ -42,6 +42,7 @@ PRICES = {
     "l2_runs": 7.0,
     "l2_stalls": 0.33,
     "l2_output_lines": 0.25,
+    "l2_bursts": 0.15,
     "l3_lines": 2.0,
     "l3_lines_in_one_stream": 0.16,
     "l1_lines_in_streams": 0.048,
@@ -155,13 +156,7 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     counts["l3_lines"] += (far[0] * reads_left + far[2]) / LINE
     counts["l3_lines_in_one_stream"] += far[0] / LINE * (not streams)
     counts["l1_lines_in_streams"] += near[0] / LINE * streams
-    # The largest operand is fetched only while the first of the tiles that share it is worked on.
-    largest = max(traffic.accesses, key=lambda access: access.elements(traffic.whole))
-    tile = traffic.tiles[plan.writes[-1].depth if plan.writes else 0]
-    sharers = math.prod(
-        n / tile[a] for a, n in traffic.tiles[0].items() if a not in largest.strides
-    )
-    counts["l3_bursts"] += max(0, far[0] / _BYTES_PER_CYCLE[2] - busy / sharers)
+    _count_bursts(plan, traffic, far[0], counts)
     for level, (read, _, written) in enumerate((near, middle, far)):
         waiting = max(0, (read + written) / _BYTES_PER_CYCLE[level] - busy)
         counts[f"l{level + 1}_stalls"] += waiting
@@ -178,6 +173,25 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
         run, gap = output.run(traffic.tiles[0])
         visits = traffic.moved(output, plan.writes[0].depth if plan.writes else 0)
         counts["contested_lines"] += visits / run * bool(gap)
+
+
+def _count_bursts(plan: Plan, traffic: Traffic, far_bytes: float, counts: Counts) -> None:
+    """The largest operand is fetched only while the first of the tiles that share it is worked on,
+    unless all of them share the prefetching of the next.
+    """
+    position, largest = max(enumerate(traffic.accesses), key=lambda a: a[1].elements(traffic.whole))
+    if any(each.operand == position and each.depth is not None for each in plan.nest.prefetches):
+        return
+    tile = traffic.tiles[plan.writes[-1].depth if plan.writes else 0]
+    sharers = math.prod(
+        n / tile[a] for a, n in traffic.tiles[0].items() if a not in largest.strides
+    )
+    hidden = counts["arithmetic"] / sharers
+    counts["l3_bursts"] += max(0, far_bytes / _BYTES_PER_CYCLE[2] - hidden)
+    stage, own = traffic.stages[position], traffic.moved(largest, 0)
+    if stage and not stage.depth and not far_bytes and own > plan.target.caches[1]:
+        # The third cache is shared with the rest of a model, so these may come from memory.
+        counts["l2_bursts"] += max(0, own / _BYTES_PER_CYCLE[2] - hidden)
 
 
 def _count_copy(plan: Plan, traffic: Traffic, access: Access, stage: Stage, counts: Counts) -> None:

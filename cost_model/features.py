@@ -7,7 +7,7 @@ from cost_model.estimate import PRICES, Estimate, estimate
 from search_space.plan import Plan
 from search_space.schedule import Place
 
-VERSION = 9
+VERSION = 10
 """Raise it when the features or the estimate change. Stored rows are then worked out afresh."""
 
 _OPERAND = ("stage", "constant", "tile_over_l1", "times_fetched", "run_bytes", "gap_alignment")
@@ -19,7 +19,7 @@ NAMES = (
     *("tile_vectors", "tile_rows", "unrolled_terms", "inner_loop_length", "reduction_blocks"),
     *("reduction_block_length", "ragged_loops", "columns_inside", "inner_tile_loop_length"),
     *("columns_outermost", "write_stages", "tile_over_l1", "panel_over_l2", "thread_data_over_l2"),
-    *("prefetch_distance", "output_prefetched"),
+    *("prefetch_distance", "tile_prefetched", "output_prefetched"),
     *(f"{role}_{name}" for role in ("vector_operand", "broadcast_operand") for name in _OPERAND),
 )
 
@@ -77,6 +77,7 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
         traffic.occupied(max(0, core - 1)) / target.caches[1],
         traffic.occupied(0) / target.caches[1],
         max((each.ahead for each in plan.nest.prefetches), default=0),
+        any(each.depth is not None for each in plan.nest.prefetches),
         any(each.operand < 0 for each in plan.nest.prefetches),
     ]
     reads = sorted(

@@ -87,10 +87,13 @@ class Binding(Value, frozen=True):
 class Prefetch(Value, frozen=True):
     """Asks the cache for what lies `ahead` elements past an operand's reads, in each pass of the
     innermost serial loop. Operand -1 is where the accumulator's tile will go, once for each tile.
+
+    With a `depth`, the passes inside it share the asking for a packed operand's next tile there.
     """
 
     operand: int
     ahead: int = 0
+    depth: int | None = None
 
 
 class Place(Value, frozen=True):

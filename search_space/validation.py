@@ -6,13 +6,13 @@ Rules about addresses (an intrinsic's strides, a tile's size in a scope) are low
 from itertools import groupby, pairwise
 
 from search_space.errors import ScheduleError, suggest
-from search_space.expr import REGISTER
+from search_space.expr import MEMORY, REGISTER
 from search_space.fragment import SHARED
 from search_space.gpu_rules import check_gpu_nest
 from search_space.intrinsic_rules import check_loops, check_operands
 from search_space.plan import Plan
 from search_space.rewrites import rewritten
-from search_space.schedule import Nest, Place, Schedule, Stage
+from search_space.schedule import Nest, Place, Prefetch, Schedule, Stage
 from search_space.scope import is_device
 from search_space.target import Target
 from search_space.workload import Statement, Workload
@@ -149,6 +149,18 @@ def _check_order(plan: Plan) -> None:
         )
 
 
+def _check_prefetch(plan: Plan, wanted: Prefetch) -> None:
+    if not -1 <= wanted.operand <= (last := len(plan.statement.term_reads) - 1):
+        raise ScheduleError("prefetch", f"A prefetch is of an operand from 0 to {last}, or of -1.")
+    if wanted.depth is None:
+        return
+    stages = (read.stages[-1:] for read in plan.nest.reads if read.operand == wanted.operand)
+    in_order = [s for s in next(stages, ()) if s.form == "packed" and not s.layout]
+    if not any(s.scope == MEMORY and s.depth <= wanted.depth < plan.body_depth for s in in_order):
+        message = "A prefetch's depth is that of a serial loop inside its operand's last stage,"
+        raise ScheduleError("prefetch", f"{message} which is packed in memory with no layout.")
+
+
 def _check_stages(plan: Plan) -> None:
     statement, nest = plan.statement, plan.nest
     if nest.preload and not statement.addend:
@@ -168,9 +180,8 @@ def _check_stages(plan: Plan) -> None:
         if any(stage.scope == REGISTER for stage in read.stages):
             message = f"'{name}' cannot be staged in registers: it is loaded as it is used."
             raise ScheduleError("stage", message)
-    if any(not -1 <= each.operand < len(statement.term_reads) for each in nest.prefetches):
-        last = len(statement.term_reads) - 1
-        raise ScheduleError("prefetch", f"A prefetch is of an operand from 0 to {last}, or of -1.")
+    for each in nest.prefetches:
+        _check_prefetch(plan, each)
     _check_chain(plan, statement.output.name, nest.writes)
     _check_chain(plan, statement.output.name, plan.writes)
     for stage in plan.writes:

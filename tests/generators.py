@@ -227,4 +227,9 @@ def _any_nest(rng, statement, target, place):
     reads = tuple(Read(n, stages) for n in range(operands) if (stages := chain(deepest)))
     hinted = (n for n in range(-1, len(statement.term_reads)) if rng.random() < 0.15)
     prefetches = tuple(Prefetch(n, rng.choice([0, 100])) for n in hinted)
+    for read in reads:
+        stage = read.stages[-1]
+        serial = [n for n, loop in enumerate(loops) if n >= stage.depth and loop.kind == "serial"]
+        if stage.form == "packed" and serial and rng.random() < 0.3:
+            prefetches += (Prefetch(read.operand, depth=serial[0]),)
     return Nest(tuple(loops), reads, writes, binding, preload, place, prefetches)

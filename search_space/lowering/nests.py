@@ -14,9 +14,9 @@ from search_space.index import ZERO, Index
 from search_space.lowering.calls import IntrinsicCalls
 from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, Span, loop
-from search_space.lowering.ir import Address, Allocate, Block, invoke
+from search_space.lowering.ir import Address, Allocate, Block, branch, invoke
 from search_space.lowering.placement import needed_regions
-from search_space.lowering.prefetching import prefetch
+from search_space.lowering.prefetching import prefetch, prefetch_next_tile
 from search_space.lowering.stages import Tile, packed_tile, read_region, write_region
 from search_space.lowering.storage import Storage, Tensors, Window, fused
 from search_space.lowering.sums import Sums
@@ -109,8 +109,12 @@ class NestLowering:
         for each in self.plan.nest.prefetches:
             if (each.operand < 0) == output:
                 storages = [*self._reads(state), state.result or self._tensor(state, -1)]
-                pieces = self.plan.pieces[state.depth :]
-                hints += prefetch(each, storages[each.operand], state.cursor, pieces)
+                storage, pieces = storages[each.operand], self.plan.pieces[state.depth :]
+                if each.depth is None:
+                    hints += prefetch(each, storage, state.cursor, pieces)
+                else:
+                    opened = self.plan.pieces[each.depth : state.depth]
+                    hints += prefetch_next_tile(storage, state.cursor, opened, pieces)
         return hints
 
     def _placed(self, producer: Plan, region: list[Span], state: State, rest: Rest) -> Block:
@@ -119,6 +123,8 @@ class NestLowering:
         window = Window(buffer, tuple(span.origin for span in region))
         tensors = replace(state.tensors, placed={**state.tensors.placed, output: window})
         computed = NestLowering(producer, self.shared).lower(tensors, region)
+        # Where only padding is read, the region is empty, but the windows that feed it are not.
+        computed = branch([span.size - 1 for span in region if 0 in span.sizes], computed)
         return (Allocate(buffer, computed + rest(replace(state, tensors=tensors))),)
 
     def _read_stage(self, operand: int, stage: Stage, state: State, rest: Rest) -> Block:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from search_space.expr import MEMORY, Load
-from search_space.index import ZERO, flatten
+from search_space.index import ZERO, Index, flatten
 from search_space.lowering.cursor import Cursor
 from search_space.lowering.ir import Address, Block, invoke
 from search_space.lowering.storage import Storage
@@ -19,8 +20,9 @@ _FARTHEST = 1 << 24
 
 def prefetch(wanted: Prefetch, storage: Storage, cursor: Cursor, pieces: Sequence[Piece]) -> Block:
     """A hint for each line that `pieces` cross, or none if those are many or unevenly spaced."""
-    probe, counters = cursor.probe(piece for piece in pieces if piece.axis in storage.axes)
-    element, steps = storage.element(probe), counters.values()
+    probe, counters = cursor.probe(pieces)
+    element = storage.element(probe)
+    steps = [counter for piece, counter in counters.items() if piece.axis in storage.axes]
     if not (isinstance(element, Load) and element.indices and element.tensor.scope == MEMORY):
         return ()
     strides = [flatten(element.indices, element.tensor.shape).stride(step) for step in steps]
@@ -35,9 +37,37 @@ def prefetch(wanted: Prefetch, storage: Storage, cursor: Cursor, pieces: Sequenc
         ends_a_row = writes and offset + 1 not in offsets
         if ends_a_row or (offset - lines[-1]) * element.dtype.size >= _LINE_BYTES:
             lines.append(offset)
-    if len(lines) > _MOST_LINES or abs(wanted.ahead) > _FARTHEST:
+    if abs(wanted.ahead) > _FARTHEST:
         return ()
-    *rows, column = (index.substitute(dict.fromkeys(steps, ZERO)) for index in element.indices)
-    places = (Load(element.tensor, (*rows, column + line + wanted.ahead)) for line in lines)
+    first = tuple(
+        index.substitute(dict.fromkeys(counters.values(), ZERO)) for index in element.indices
+    )
+    return _hints(Load(element.tensor, first), Index.of(wanted.ahead), lines, writes)
+
+
+def prefetch_next_tile(
+    storage: Storage, cursor: Cursor, opened: Sequence[Piece], pieces: Sequence[Piece]
+) -> Block:
+    """This pass's slice of the tile after the one that the `opened` loops and `pieces` cross.
+
+    A tile is missed all at once when it is first used. This spreads that over the uses of the last.
+    """
+    probe, _ = cursor.probe(pieces)
+    moving = [piece for piece in (*opened, *pieces) if piece.axis in storage.axes]
+    start = {piece: (ZERO, probe.counters[piece][1]) for piece in (*opened, *pieces)}
+    element = storage.element(replace(probe, counters={**probe.counters, **start}))
+    assert isinstance(element, Load)
+    size, counts = math.prod(piece.count for piece in moving), [piece.count for piece in opened]
+    share = -(-size // math.prod(counts))
+    visit = flatten((cursor.counters[piece][0] for piece in opened), counts)
+    lines = range(0, share, _LINE_BYTES // element.dtype.size)
+    return _hints(element, visit * share + size, lines, writes=False)
+
+
+def _hints(start: Load, ahead: Index, lines: Sequence[int], writes: bool) -> Block:
+    if len(lines) > _MOST_LINES or not start.indices:
+        return ()
+    *rows, column = start.indices
+    places = (Load(start.tensor, (*rows, column + ahead + line)) for line in lines)
     code = f"__builtin_prefetch($address, {int(writes)});"
     return tuple(invoke("prefetch", code, {"address": Address(place)}) for place in places)

@@ -19,6 +19,7 @@ from search_space.workload import Statement, Workload
 _AHEAD_BYTES = (0, 512, 2048)
 _AHEAD_ROWS = 8
 _MOST_OF_THE_ROOM = 0.9
+_TILE_OF_THE_CACHE = 0.3
 
 
 def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: Picker) -> Nest:
@@ -41,7 +42,10 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
             if read.tensor not in workload.constants and not is_window(read):
                 stage, room = _within(room, stage, blocking, operand, read.dtype.size, target)
             reads.append(Read(operand, (stage,)))
-        if ahead := _ahead(read, operand, stage, core, target, pick):
+        reused = _reused_tile(read, operand, stage, blocking, target)
+        if reused is not None and pick.flag(f"prefetch_tile{operand}"):
+            prefetches += (Prefetch(operand, depth=reused),)
+        elif ahead := _ahead(read, operand, stage, core, target, pick):
             prefetches += (Prefetch(operand, ahead),)
     preload = statement.adds_to_old_value
     return Nest(loops, tuple(reads), writes, core.binding, preload, prefetches=prefetches)
@@ -143,6 +147,21 @@ def _in_streams(blocking: Blocking, operand: int) -> tuple[str, ...]:
     first = kinds.index("unrolled") if "unrolled" in kinds else 0
     order = sorted(range(len(kinds)), key=lambda d: d != first)
     return tuple(f"d{d}" for d in order) if first else ()
+
+
+def _reused_tile(
+    read: Load, operand: int, stage: Stage | None, blocking: Blocking, target: Target
+) -> int | None:
+    """The outermost depth at which a far, packed operand has a tile that is used again and again,
+    and that the second cache can hold beside the next.
+    """
+    if not stage or stage.depth or stage.form != "packed" or stage.layout:
+        return None
+    room = target.caches[1] / read.dtype.size
+    depths = range(blocking.serial_from, blocking.sites["core"])
+    reusing = (depth for depth in depths if not blocking.loops[depth][0].moves(operand))
+    fitting = (d for d in reusing if blocking.elements(d, operand) <= _TILE_OF_THE_CACHE * room)
+    return next(fitting, None) if read.tensor.nbytes > target.caches[1] else None
 
 
 def _ahead(

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,19 @@ from search_space.dtypes import DType
 from search_space.expr import REGISTER
 from search_space.lowering import format_loops, lower
 from search_space.notation import parse
-from search_space.schedule import Binding, Copy, Loop, Nest, Read, Schedule, SplitReduction, Stage
+from search_space.schedule import (
+    Binding,
+    Copy,
+    Loop,
+    Nest,
+    Place,
+    Prefetch,
+    Read,
+    Schedule,
+    SplitReduction,
+    Stage,
+    Widen,
+)
 from tests.generators import random_schedule, random_workload
 from tests.search_space import six_schedules as six
 from tests.support import (
@@ -103,6 +116,31 @@ def test_a_reduction_split_unevenly_reads_nothing_past_its_end():
     assert_right(parse("X: f32[5]; Y: f32; Y = sum(X[k] + 1)"), [schedule])
 
 
+@pytest.mark.parametrize("depth", [None, 0])
+def test_a_packed_operand_is_prefetched_though_the_intrinsic_gave_it_another_axis(depth):
+    parsed = parse("A: f32[3, 5]; B: f32[5]; C: f32[3, 1]; C[i, j] = sum(A[i, k] * B[k])")
+    loops, lanes = (Loop(I), Loop(K), Loop(J, 1, "vectorized")), TARGET.lanes(DType.F32)
+    reads, fma = (Read(1, (Stage(0),)),), Binding(f"broadcast_fma_f32x{lanes}", (0, 1), (J, ()))
+    nest = Nest(loops, reads, (Stage(1, REGISTER),), fma, prefetches=(Prefetch(1, depth=depth),))
+    assert_right(parsed, [Schedule((nest,))])
+
+
+def test_a_plain_copy_through_a_wider_type_is_narrowed_again():
+    copy, widen = Nest((Loop(I, 1, "vectorized"),)), Widen(0, 0, DType.F32)
+    assert_right(parse("X: i8[24]; Y: i8[24]; Y[i] = X[i]"), [Schedule((copy, copy), (widen,))])
+
+
+@pytest.mark.parametrize(("stride", "taps"), [(1, 4), (4, 2)])
+def test_a_placed_statement_reads_nothing_for_a_tile_that_is_all_padding(stride, taps):
+    parsed = parse(
+        f"X: f32[{4 * stride + taps}]; T: f32[5]; Y: f32[12]; k: range({taps})\n"
+        f"T[i] = sum(X[{stride} * i + k]); Y[i] = pad(T[i], 1)"
+    )
+    window = Read(0, (Stage(0, form="region"),))
+    placed = Nest((Loop((0,)), Loop((1,))), (window,), place=Place(1, 1))
+    assert_right(parsed, [Schedule((placed, Nest((Loop(I, 5, tail="peel"), Loop(I)))))])
+
+
 def test_a_layout_permutes_a_stage():
     swizzled = Stage(0, form="region", layout=("d0", "d1 ^ (d0 % 4 * 8)"), copy=Copy(8))
     nest = Nest((Loop(I), Loop(K), Loop(J, 1, "vectorized")), (Read(1, (swizzled,)),))
@@ -127,3 +165,14 @@ def test_golden_source(isa, golden):
     golden(f"dense_{isa.name}.c", readable_source(parsed, schedule, target))
     if isa in (INSTRUCTION_SETS[runs.name] for runs in TARGETS):
         assert_right(parsed, [schedule], target)
+
+
+def test_the_passes_over_a_tile_prefetch_all_of_the_next_between_them():
+    parsed = workload("matmul m=4 n=32 k=24 const")
+    loops = (Loop(J, 8), Loop(I), Loop(K), Loop(J, 1, "vectorized"))
+    nest = Nest(loops, (Read(1, (Stage(0),)),), prefetches=(Prefetch(1, depth=1),))
+    text = format_loops(lower(parsed, Schedule((nest,)), AVX2_TARGET, expand=False))
+    [ahead] = re.findall(r"prefetch\(address=&B_packed\[j0, 0, (.*)\]\)", text)
+    asked = [eval(ahead, {"i": i, "k": k}) for i in range(4) for k in range(24)]
+    assert asked == list(range(24 * 8, 2 * 24 * 8, 2))
+    assert_right(parsed, [Schedule((nest,))])

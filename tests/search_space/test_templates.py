@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from cost_model.features import features
 from runners.cpu.source import loadable_source
 from search_space.cpu import AVX512, cpu_target
 from search_space.schedule import Offset, SplitAxis, ZeroPoint
-from search_space.templates import TEMPLATES
+from search_space.templates import TEMPLATES, RecordedChoices
+from search_space.validation import validate
 from tests.support import AVX2_TARGET, CACHES, SUITE, TARGET, assert_right, sampled, suite, workload
 from tuner.search.space import Space
 
@@ -49,6 +51,15 @@ def test_the_first_choices_lower_and_use_an_intrinsic(text, target):
     schedule = space.draw(None, set()).schedule
     assert space.source(schedule), space.examples
     assert schedule.intrinsic
+
+
+@pytest.mark.parametrize("row", ["(i - 1) % 3", "i // 2"])
+def test_a_factor_that_lanes_cannot_share_is_never_broadcast(row):
+    parsed = workload(f"A: f32[19, 5]; B: f32[23]; C: f32[19]; C[i] = sum(A[{row}, k] * B[i + k])")
+    draws = (RecordedChoices(random.Random(seed)) for seed in range(12))
+    schedules = [TEMPLATES["tiled"](parsed, TARGET, choices) for choices in draws]
+    assert all(loadable_source(parsed, schedule, TARGET) for schedule in schedules)
+    assert_right(parsed, schedules[:2])
 
 
 def test_zero_points_and_signs_are_rewritten_away_for_vnni():
@@ -95,3 +106,18 @@ def test_no_candidate_takes_more_scratch_than_its_tensors_or_its_caches(path):
     sizes = [source.signature.scratch_bytes for p in points if (source := space.source(p.schedule))]
     assert sizes
     assert max(sizes) <= max(sum(t.nbytes for t in parsed.tensors), 2 * CACHES[1])
+
+
+def test_weights_beyond_the_second_cache_are_prefetched_by_tiles_and_ranked_for_it():
+    parsed = workload("conv2d c=384 o=384 h=6 w=6 kernel=3 padding=1 const")
+    given = {"intrinsic": "broadcast_fma_f32x8@1", "vectors": 2, "reduction_block": 256}
+    given |= {"streams1": False, "prefetch1": 0, "order": "cbr", "mate_tiles": 1, "column_tiles": 2}
+    choices = {f"0.{name}": value for name, value in given.items()}
+    fetched, plain = (
+        TEMPLATES["tiled"](parsed, AVX2_TARGET, RecordedChoices(None, choices | more))
+        for more in ({}, {"0.prefetch_tile1": False})
+    )
+    [prefetch] = fetched.nests[0].prefetches
+    assert prefetch.depth and not plain.nests[0].prefetches
+    cycles = [features(validate(parsed, each, AVX2_TARGET))[0] for each in (fetched, plain)]
+    assert cycles[0] < cycles[1] - 0.01
