@@ -131,7 +131,7 @@ def loop(piece: Piece, cursor: Cursor, body: Body) -> Block:
 def _repeat(
     piece: Piece, cursor: Cursor, body: Body, count: Index, most: int, sizes: frozenset[int] | None
 ) -> Block:
-    if most == 0:
+    if most == 0 or count.value == 0:
         return ()
     if count.value == 1 and piece.kind != "vectorized":
         return body(cursor.enter(piece, ZERO, sizes))

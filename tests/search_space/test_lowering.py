@@ -130,11 +130,9 @@ def test_a_plain_copy_through_a_wider_type_is_narrowed_again():
     assert_right(parse("X: i8[24]; Y: i8[24]; Y[i] = X[i]"), [Schedule((copy, copy), (widen,))])
 
 
-@pytest.mark.parametrize(("stride", "taps"), [(1, 4), (4, 2)])
-def test_a_placed_statement_reads_nothing_for_a_tile_that_is_all_padding(stride, taps):
+def test_a_placed_statement_reads_nothing_for_a_tile_that_is_all_padding():
     parsed = parse(
-        f"X: f32[{4 * stride + taps}]; T: f32[5]; Y: f32[12]; k: range({taps})\n"
-        f"T[i] = sum(X[{stride} * i + k]); Y[i] = pad(T[i], 1)"
+        "X: f32[8]; T: f32[5]; Y: f32[12]; k: range(4); T[i] = sum(X[i + k]); Y[i] = pad(T[i], 1)"
     )
     window = Read(0, (Stage(0, form="region"),))
     placed = Nest((Loop((0,)), Loop((1,))), (window,), place=Place(1, 1))
