@@ -8,7 +8,7 @@ from database import Lease, Part
 from database.connection import Database
 from database.location import locate
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
-from tests.support import sampled, workload
+from tests.support import AVX2_TARGET, sampled, workload
 
 MATMUL = workload("matmul m=8 n=8 k=8")
 SETTING = Setting(Hardware("amd", "25", "1", ("avx2", "fma"), (1, 2, 3)), "cpu:avx2", 2)
@@ -19,7 +19,8 @@ PART = Part(0, "größe", MATMUL.text)
 def trial(seconds, reason="'); -- \\ %s"):
     outcome = Outcome(Status.OK, seconds) if seconds else Outcome(Status.CRASHED, reason=reason)
     params = {"rows": 6, "threads": True}
-    return Trial(sampled(MATMUL), outcome, params, (1.5, 2.0), 1, "gcc", f"code {seconds}")
+    schedule = sampled(MATMUL, AVX2_TARGET)
+    return Trial(schedule, outcome, params, (1.5, 2.0), 1, "gcc", f"code {seconds}")
 
 
 def started(store, token="first", seconds=30):
