@@ -52,7 +52,7 @@ bench-search: metaschedule
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.search
 
-# It takes about 45 minutes, once. From then on, the benchmarks race its stored winners too.
+# It takes 30 to 45 minutes, once. From then on, the benchmarks race its stored winners too.
 metaschedule: install build/tvm
 	build/tvm/bin/python -m benchmarks.peers.metaschedule
 
