@@ -26,6 +26,8 @@ _QUICK_GCC = (
 )
 # The C library is in the process already, and reading it takes a seventh of a build.
 _QUICK_GCC_LINK = "-nostdlib -lgomp -lgcc"
+# With AVX-512, GCC 12 can make a whole vector's load of a guarded read, past a tensor's end.
+KEEP_GUARDS = "no-tree-loop-if-convert"
 
 
 class BuildError(TunerError):
@@ -47,8 +49,8 @@ class Compiler:
         quick: bool = True,
     ) -> None:
         """Only generated code is sure to lose nothing by a `quick` build."""
-        lean = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick and self.is_gcc else []
-        self._run([*flags, *lean, "-x", "none", *link], code, library)
+        own = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick else [f"-f{KEEP_GUARDS}"]
+        self._run([*flags, *(own if self.is_gcc else ()), "-x", "none", *link], code, library)
 
     def preprocess(self, code: str, flags: Sequence[str]) -> bytes:
         """The code with all that it includes. Errors are left for a build to report."""

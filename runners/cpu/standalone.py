@@ -9,6 +9,7 @@ from runners.c.emitter import Emitted
 from runners.c.helpers import C_TYPES
 from runners.c.memory import ALIGNMENT, PAGE, round_up
 from runners.c.names import Names
+from runners.cpu.compiler import KEEP_GUARDS
 from runners.cpu.source import (
     commented,
     compiler_flags,
@@ -86,6 +87,8 @@ _SOURCE = """\
 #pragma STDC FP_CONTRACT OFF
 #else
 #pragma GCC optimize("fp-contract=off", "wrapv", "no-strict-aliasing")
+// A guarded read must not become a load of a whole vector, which may pass a tensor's end.
+#pragma GCC optimize("{keep_guards}")
 // A constant lane range folds the branches that these warnings are about.
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
@@ -177,6 +180,7 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "prepare_arguments": ", ".join(names(t) if t.const else "NULL" for t in parameters),
         "constants": "".join(f"{names(t)}, " for t in constants),
         "requirement": _requirement(schedule, target, flags, name),
+        "keep_guards": KEEP_GUARDS,
         "code": emitted.code,
     }
     return Standalone(_HEADER.format_map(fields), _SOURCE.format_map(fields), flags, link)

@@ -1,11 +1,13 @@
 """Any intrinsic on any workload: what is accepted is right, and what should fit is accepted."""
 
 import random
+import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from runners.cpu.standalone import standalone
 from search_space.notation import parse
 from search_space.schedule import Schedule
 from search_space.templates.adapting import Workable, attempts, require_fit
@@ -15,6 +17,8 @@ from tests.stand_ins import random_intrinsic, workload_for
 from tests.support import TARGET, assert_right, examples, sampled
 
 seeds = st.integers(0, 2**32)
+RAGGED_CONSTANT = 5971515
+"""A seed whose guarded reads GCC would widen with AVX-512, past the end of a tensor."""
 
 
 def accepted(parsed, target, intrinsic):
@@ -42,6 +46,7 @@ def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed)
 
 
 @examples(12)
+@example(RAGGED_CONSTANT)
 @given(seeds)
 @pytest.mark.slow
 def test_every_accepted_match_of_a_random_pattern_is_right(seed):
@@ -54,3 +59,16 @@ def test_every_accepted_match_of_a_random_pattern_is_right(seed):
             assert_right(parsed, [*chosen, sampled(parsed, target, seed)], target)
             if parsed is not fitting:
                 break
+
+
+@pytest.mark.slow
+def test_gcc_makes_no_masked_loads_of_an_exports_guarded_reads(tmp_path):
+    intrinsic, target, parsed = random_case(random.Random(RAGGED_CONSTANT))
+    for schedule in accepted(parsed, target, intrinsic):
+        files = standalone(parsed, schedule, target, "k")
+        (tmp_path / "k.h").write_text(files.header)
+        (tmp_path / "k.c").write_text(files.source)
+        command = ["gcc", *files.flags, "-S", "-fdump-tree-optimized=stdout", "k.c"]
+        code = subprocess.check_output(command, cwd=tmp_path, text=True)
+        assert "k_run" in code
+        assert "MASK_LOAD" not in code
