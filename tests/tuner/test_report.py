@@ -10,11 +10,18 @@ from matplotlib.image import imread
 import tuner
 from database import Store
 from database.history import Timed
+from runners.cpu import limits
+from runners.cpu.hardware import detect
 from tests.cluster import closed_network
 from tests.commands import rows
 from tests.database.rows import MATMUL, PART, SETTING, add, started, trial
+from tests.support import workload
 from tests.tuner.networks.support import floats, save
-from tuner.reporting.findings import MOST_DETAILED, weigh_choices
+from tuner.extensions import Extensions
+from tuner.reporting.findings import MOST_DETAILED, gather, weigh_choices
+from tuner.reporting.plots import roofline
+from tuner.reporting.roofs import roofs_of
+from tuner.settings import choose_setting
 
 NAME = '</pre><script>document.title = "run"</script><img src=x> {{ 7 * 7 }} $\\frac$ 名前'
 
@@ -127,3 +134,17 @@ def test_chromium_shows_a_model_and_a_simulator_with_no_network(tmp_path):
         assert words in page.text
     pixels = imread(tmp_path / "shot.png")[..., :3]
     assert (abs(pixels * 255 - (0x0B, 0x62, 0xA4)).max(-1) < 2).sum() > 3000
+
+
+def test_no_roof_lies_under_a_winner_and_no_label_over_another(monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "peak_for", lambda *_: 1.0)
+    with Store(db := tmp_path / "t.db", writable=True) as store:
+        lease, _ = started(store)
+        for text in (MATMUL.text, MATMUL.text.replace("B[k, j]", "B[j, k]")):
+            add(store, lease, store.add_task(workload(text), SETTING), 1e-6)
+    with Store(db) as store:
+        entries = gather(store, None, Extensions()).entries
+    roofs = roofs_of(choose_setting(detect(), "cpu", 1), entries)
+    assert roofs.rates == {"f32": pytest.approx(1.024)}
+    assert len(entries) == 2
+    assert roofline(entries, roofs).count("<text") == roofline(entries[:1], roofs).count("<text")

@@ -17,6 +17,7 @@ from tuner.reporting.roofs import Roofs, intensity
 _BLUE, _GREY = "#0b62a4", "#8b949e"
 _STALL_COLOURS = ("#bbbbbb", "#e69f00", "#009e73", "#d55e00", "#cc79a7")
 _MOST_DOTS = 200
+_LABEL_PIXELS = (15, 10)
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -88,9 +89,13 @@ def roofline(entries: Sequence[Entry], roofs: Roofs) -> str:
             color="#333",
         )
     axes.plot(xs, ys, "o", color=_BLUE, markersize=4)
-    for entry, x, y in zip(entries, xs, ys, strict=True) if len(xs) <= MOST_DETAILED else ():
-        axes.annotate(str(entry.number), (x, y), (3, -9), textcoords="offset points", size=7)
     _logarithmic(axes, (low, high), (min(*ys, top / 8) / 2, 1.5 * top))
+    labelled = np.empty((0, 2))
+    for entry, x, y in zip(entries, xs, ys, strict=True) if len(xs) <= MOST_DETAILED else ():
+        place = axes.transData.transform((x, y))
+        if not (abs(labelled - place) < _LABEL_PIXELS).all(axis=1).any():
+            axes.annotate(str(entry.number), (x, y), (3, -9), textcoords="offset points", size=7)
+            labelled = np.vstack([labelled, place])
     axes.legend(loc="lower right", frameon=False)
     return _svg(axes)
 

@@ -43,6 +43,10 @@ def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
                 str(e.workload.inputs[0].dtype): e.workload for e in entries if e.workload.inputs
             }
             rates = {name: limits.peak_for(each, target) / 1e9 for name, each in types.items()}
+            # A shared machine's speed drifts, and no roof may lie under a winner.
+            for entry in (each for each in entries if each.workload.inputs):
+                name = str(entry.workload.inputs[0].dtype)
+                rates[name] = max(rates[name], entry.result.gflops)
             sizes = {
                 "second cache": target.threads * target.caches[1] // 2,
                 "main memory": min(_MEMORY_OVER_CACHE * max(target.caches), _MOST_STREAMED),
@@ -51,7 +55,8 @@ def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
                 name: n / limits.streaming_seconds(n, 0, target, 4) / 1e9
                 for name, n in sizes.items()
             }
-            return Roofs(rates, flows, "The roofs were measured as this page was written.")
+            origin = "The roofs were measured for this page; a faster winner raises its type's."
+            return Roofs(rates, flows, origin)
     rate = max(entry.result.gflops for entry in entries)
     flow = max(entry.result.gflops / intensity(entry.workload) for entry in entries)
     origin = (
