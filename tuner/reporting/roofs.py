@@ -1,5 +1,6 @@
 """The limits that a roofline draws."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from runners.cpu.hardware import detect
 from runners.turns import machine_turn
 from search_space.errors import TunerError
 from search_space.records import Setting
+from search_space.target import Target
 from search_space.workload import Workload
 from tuner.reporting.findings import Entry
 from tuner.settings import require_runnable, target_of
@@ -31,6 +33,18 @@ def intensity(workload: Workload) -> float:
     return workload.operations / sum(t.nbytes for t in (*workload.inputs, *workload.outputs))
 
 
+def _rates(entries: Sequence[Entry], target: Target) -> dict[str, float]:
+    """Each type's peak. A shared machine's speed drifts, so a faster winner raises it."""
+    by_type: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.workload.inputs:
+            by_type[str(entry.workload.inputs[0].dtype)].append(entry)
+    return {
+        name: max(limits.peak_for(own[-1].workload, target) / 1e9, *(e.result.gflops for e in own))
+        for name, own in by_type.items()
+    }
+
+
 def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
     if design := (target := target_of(setting)).design:
         clock, cells = design.host.clock_ghz, design.array.rows * design.array.columns
@@ -39,14 +53,7 @@ def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
     if setting.hardware == detect():
         with suppress(TunerError), machine_turn():
             require_runnable(setting)
-            types = {
-                str(e.workload.inputs[0].dtype): e.workload for e in entries if e.workload.inputs
-            }
-            rates = {name: limits.peak_for(each, target) / 1e9 for name, each in types.items()}
-            # A shared machine's speed drifts, and no roof may lie under a winner.
-            for entry in (each for each in entries if each.workload.inputs):
-                name = str(entry.workload.inputs[0].dtype)
-                rates[name] = max(rates[name], entry.result.gflops)
+            rates = _rates(entries, target)
             sizes = {
                 "second cache": target.threads * target.caches[1] // 2,
                 "main memory": min(_MEMORY_OVER_CACHE * max(target.caches), _MOST_STREAMED),
