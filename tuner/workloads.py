@@ -12,6 +12,7 @@ from search_space.notation.shorthands import SHORTHANDS, expand, is_shorthand
 from search_space.schedule import Schedule
 from search_space.workload import Workload
 from tuner.files import path_of
+from tuner.names import storable
 from tuner.networks.records import Network
 
 Argument = str | os.PathLike[str] | Workload | Network
@@ -124,7 +125,7 @@ def _is_path(text: str) -> bool:
 
 
 def _read_file(path: Path) -> Workload:
-    return parse(_decoded(path, MAX_TEXT_BYTES + 1), str(path), path.stem)
+    return parse(_decoded(path, MAX_TEXT_BYTES + 1), storable(str(path)), storable(path.stem))
 
 
 def read_schedule(file: str | os.PathLike[str]) -> Schedule:
