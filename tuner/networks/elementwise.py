@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from search_space.dtypes import DType
-from tuner.networks.graph import Node, Unsupported
+from tuner.networks.errors import Unsupported
+from tuner.networks.nodes import Node
 from tuner.networks.quantisation import Quantised, dequantised
 from tuner.networks.writer import Term, Writer, literal
 
@@ -59,7 +60,9 @@ def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:
 
     def operand(position: int) -> str:
         value = node.input(position)
-        return writer.real(inside[value]) if value in inside else _outside(writer, value)
+        if value in inside:
+            return writer.real(inside[value])
+        return _outside(writer, value, _operand_axes(writer, node, position))
 
     if node.op in _FORMULAS and (dtype.is_float or (dtype is DType.I32 and node.op in _EXACT)):
         formula = (
@@ -88,20 +91,35 @@ def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:
             for n, name, limit in [(1, "min", -np.inf), (2, "max", np.inf)]
         )
         return Term(f"clip({operand(0)}, {low}, {high})")
-    if node.op == "BatchNormalization" and len(node.proto.output) == 1:
+    if node.op == "BatchNormalization" and not _is_training(node):
         return _normalised(writer, node, operand(0), dtype.compute)
     raise Unsupported("the notation has no such function")
 
 
-def _outside(writer: Writer, value: str) -> str:
+def _operand_axes(writer: Writer, node: Node, position: int) -> list[str]:
+    """The layer's axes, up to the one that an operand's last dimension lies along."""
+    if position != 1:
+        return writer.axes
+    whole, own = writer.graph.shape(node.output), writer.graph.shape(node.input(1))
+    return writer.axes[: node.broadcast_axis(whole, own) + len(own)]
+
+
+def _is_training(node: Node) -> bool:
+    """Whether a BatchNormalization uses the batch's own statistics."""
+    if node.opset < 7 and not node.attributes.get("is_test"):
+        return True
+    return len(node.proto.output) > 1 or bool(node.attributes.get("training_mode"))
+
+
+def _outside(writer: Writer, value: str, axes: list[str]) -> str:
     graph = writer.graph
     if (number := graph.number(value)) is not None:
         return literal(number)
-    if value in graph.constants:
-        return writer.broadcast(value, "bias", writer.axes)
+    if graph.is_bound(value):
+        return writer.broadcast(value, "bias", axes)
     if not (quantised := dequantised(graph, value)):
-        return writer.broadcast(value, "R", writer.axes)
-    axes = writer.axes[len(writer.axes) - len(graph.shape(value)) :]
+        return writer.broadcast(value, "R", axes)
+    axes = axes[len(axes) - len(graph.shape(value)) :]
     term = quantised.centred(writer, writer.broadcast(quantised.value, "R", axes), "R", axes)
     return f"({term.text} * {term.scale})"
 

@@ -1,23 +1,20 @@
 """Opens a model's file, and gives its symbolic sizes their values."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, inliner
+from onnx import inliner
 
 from search_space.errors import InputError, suggest
+from tuner.networks.errors import damaged
+from tuner.networks.weights import check_tensor
 from tuner.settings import whole_number
 
 _MOST_BYTES = 2**31
 """Protobuf's own limit. Larger models keep their weights in other files."""
 _POINTER = b"version https://git-lfs"
-
-
-def damaged(path: Path, cause: object) -> InputError:
-    return InputError(f"'{path}' is a damaged model: {str(cause).strip()[:300].rstrip('.')}.")
 
 
 def open_model(path: Path) -> onnx.ModelProto:
@@ -35,63 +32,77 @@ def open_model(path: Path) -> onnx.ModelProto:
     if not (model.ir_version and model.opset_import and model.graph.node):
         raise InputError(f"'{path}' is not an ONNX model, or it is damaged or cut short.")
     for tensor in model.graph.initializer:
-        if external_data_helper.uses_external_data(tensor):
-            _check_weights(path, tensor)
-        elif tensor.data_type == onnx.TensorProto.FLOAT:
-            count = len(tensor.float_data) or len(tensor.raw_data) / 4
-            if count != math.prod(tensor.dims):
-                raise damaged(path, f"the data of '{tensor.name}' does not fill its shape")
+        check_tensor(path, tensor)
     try:
         return inliner.inline_local_functions(model) if model.functions else model
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise damaged(path, error) from None
 
 
-def _check_weights(path: Path, tensor: onnx.TensorProto) -> None:
-    try:
-        place = external_data_helper.ExternalDataInfo(tensor)
-        size = (path.parent / place.location).stat().st_size
-    except ValueError as error:
-        raise damaged(path, error) from None
-    except OSError:
-        message = f"'{path}' keeps its weights in '{place.location}', which is not beside it."
-        raise InputError(message) from None
-    if (place.offset or 0) + (place.length or 0) > size:
-        raise damaged(path, f"its weights' file '{place.location}' is cut short")
+def overridable(model: onnx.ModelProto) -> set[str]:
+    """The inputs that have an initializer as their default.
 
-
-def follow_link(path: Path, tensor: onnx.TensorProto) -> str:
-    """The folder of a tensor's file. ONNX refuses links, of which Hugging Face's cache is made, so
-    the tensor is pointed to the real file if that lies beside the real model.
+    Before IR version 4 every initializer had to be listed as an input, and was a constant.
     """
-    for entry in (entry for entry in tensor.external_data if entry.key == "location"):
-        if (real := (path.parent / entry.value).resolve()).parent == path.resolve().parent:
-            entry.value = real.name
-            return str(real.parent)
-    return str(path.parent)
+    if model.ir_version < 4:
+        return set()
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return stored.intersection(value.name for value in model.graph.input)
 
 
-def size_names(model: onnx.ModelProto) -> dict[str, list[onnx.TensorShapeProto.Dimension]]:
-    """The inputs' open sizes. One without a name goes by its input and its place: `image.0`."""
-    weights, found = {tensor.name for tensor in model.graph.initializer}, {}  # type: ignore[var-annotated]
-    for value in (value for value in model.graph.input if value.name not in weights):
-        for n, size in enumerate(value.type.tensor_type.shape.dim):
-            if size.dim_value <= 0:
-                found.setdefault(size.dim_param or f"{value.name}.{n}", []).append(size)
-    return found
+def size_names(model: onnx.ModelProto) -> list[str]:
+    """The names of the sizes that can be given."""
+    return [name for name, _, _ in _open_sizes(model)]
 
 
 def set_sizes(path: Path, model: onnx.ModelProto, given: Mapping[str, int]) -> None:
-    sizes = size_names(model)
-    if missing := [name for name in sizes if name not in given]:
-        strangers = [name for name in given if name not in sizes]
+    """An input with a default has the default's shape, unless it is given another."""
+    sizes, defaults = list(_open_sizes(model)), overridable(model)
+    known = {name for name, _, _ in sizes}
+    needed = dict.fromkeys(name for name, value, _ in sizes if value not in defaults)
+    if missing := [name for name in needed if name not in given]:
+        strangers = [name for name in given if name not in known]
         hint = "".join(f" It has no '{name}'. {suggest(name, missing)}" for name in strangers[:1])
         options = " ".join(f"--dim {name}=N" for name in missing)
         raise InputError(f"'{path}' has symbolic sizes. Give them: {options}.{hint}")
-    for name, places in sizes.items():
-        for size in places:
-            size.dim_value = whole_number(f"The size '{name}'", given[name], 1, 2**31)
+    chosen = {
+        name: whole_number(f"The size '{name}'", given[name], 0, 2**31)
+        for name in given
+        if name in known
+    }
+    for name, _, size in sizes:
+        if name in chosen:
+            size.dim_value = chosen[name]
     for value in (*model.graph.value_info, *model.graph.output):
         for size in value.type.tensor_type.shape.dim:
-            if size.dim_param in sizes:
-                size.dim_value = given[size.dim_param]
+            if size.dim_param in chosen:
+                size.dim_value = chosen[size.dim_param]
+            elif size.dim_value < 0:  # Some exporters mark an open size so.
+                size.Clear()
+    _drop_unfit_defaults(model, defaults)
+
+
+def _open_sizes(
+    model: onnx.ModelProto,
+) -> Iterator[tuple[str, str, onnx.TensorShapeProto.Dimension]]:
+    """Each open size of an input: its name, the input's, and its place in the model.
+
+    One without a name goes by its input and its axis: `image.0`.
+    """
+    constants = {tensor.name for tensor in model.graph.initializer} - overridable(model)
+    for value in (value for value in model.graph.input if value.name not in constants):
+        for n, size in enumerate(value.type.tensor_type.shape.dim):
+            if size.dim_value <= 0:
+                yield size.dim_param or f"{value.name}.{n}", value.name, size
+
+
+def _drop_unfit_defaults(model: onnx.ModelProto, defaults: set[str]) -> None:
+    """An input that was given other sizes than its default has can only come from the caller."""
+    inputs = {value.name: value.type.tensor_type.shape.dim for value in model.graph.input}
+    for n, tensor in reversed(list(enumerate(model.graph.initializer))):
+        if tensor.name in defaults and len(sizes := inputs[tensor.name]) == len(tensor.dims):
+            for size, own in zip(sizes, tensor.dims, strict=True):
+                if not size.HasField("dim_value") or size.dim_value < 0:
+                    size.dim_value = own
+            if [size.dim_value for size in sizes] != tensor.dims:
+                del model.graph.initializer[n]

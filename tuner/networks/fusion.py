@@ -8,7 +8,9 @@ import numpy as np
 
 from runners.arrays import Array
 from tuner.networks.elementwise import ELEMENTWISE, applied
-from tuner.networks.graph import Graph, Node, Unsupported
+from tuner.networks.errors import Unsupported
+from tuner.networks.graph import Graph
+from tuner.networks.nodes import Node
 from tuner.networks.writer import Term, Writer
 
 _MOST_NODES = 16

@@ -2,23 +2,33 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from heapq import heappop, heappush
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from runners.arrays import Array
 from search_space.dtypes import DType
 from search_space.errors import InputError
-from tuner.networks.files import damaged, follow_link
-from tuner.networks.shapes import as_standard, operator, output_types
+from tuner.networks.errors import ShapeMismatch, Unsupported, damaged
+from tuner.networks.evaluation import evaluate, is_foldable, reference_differs
+from tuner.networks.files import overridable
+from tuner.networks.nodes import Inputs, Node, Shape
+from tuner.networks.shape_checks import check_shapes
+from tuner.networks.shape_corrections import ROUNDING_OPERATORS, corrected_shape
+from tuner.networks.shapes import (
+    contradicts,
+    is_about_shapes,
+    known_shape,
+    operator,
+    output_types,
+    without_shape,
+)
+from tuner.networks.weights import read_tensor
 
 TYPES = {
     TensorProto.DOUBLE: DType.F64,
@@ -32,49 +42,14 @@ TYPES = {
 }
 _SMALL = 64
 """Constants of up to so many elements may decide shapes."""
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
-
-
-class Unsupported(Exception):
-    """Why a node cannot be part of a workload."""
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """An operator of another domain has that in its `op`. An input that is left out is empty."""
-
-    name: str
-    op: str
-    proto: onnx.NodeProto
-
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        return {each.name: helper.get_attribute_value(each) for each in self.proto.attribute}
-
-    @cached_property
-    def reads(self) -> list[str]:
-        """Its inputs, and the outer values that its subgraphs use."""
-        return list(dict.fromkeys(filter(None, _reads(self.proto))))
-
-    @property
-    def output(self) -> str:
-        return str(self.proto.output[0])
-
-    def input(self, position: int) -> str:
-        return str(self.proto.input[position]) if position < len(self.proto.input) else ""
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for graph in (each.g for each in node.attribute if each.HasField("g")):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        yield from (name for inner in graph.node for name in _reads(inner) if name not in own)
-        yield from (value.name for value in graph.output if value.name not in own)
 
 
 class Graph:
-    """`misfits` are the nodes whose operands ONNX refuses, each with its words."""
+    """A model's nodes and values.
+
+    `constants` are the same in every run. `defaults` are inputs that the caller may leave to their
+    initializers. `mismatches` are the nodes that cannot run on their inputs' shapes, with why.
+    """
 
     def __init__(self, model: onnx.ModelProto, path: Path):
         self._path = path.absolute()
@@ -83,22 +58,24 @@ class Graph:
         )
         graph = model.graph
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
-        self._types = {
-            value.name: value.type for value in (*graph.output, *graph.value_info, *graph.input)
-        }
+        self._declared = {value.name: value.type for value in (*graph.output, *graph.value_info)}
+        self._types = {value.name: value.type for value in graph.input}
         for name, tensor in self._stored.items():
             self._types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         self._small: dict[str, Array] = {}
         self._unknown_since: dict[str, str] = {}
-        self.misfits: dict[Node, str] = {}
-        self.constants, self.outputs = set(self._stored), {value.name for value in graph.output}
+        self._stale: set[str] = set()
+        self.mismatches: dict[Node, str] = {}
+        self.defaults, self.outputs = overridable(model), {value.name for value in graph.output}
+        self.constants = self._stored.keys() - self.defaults
         self.producers: dict[str, Node] = {}
         self.consumers: dict[str, list[Node]] = defaultdict(list)
         self.nodes = self._ordered(graph)
         for node in self.nodes:
             self._infer(node)
+            self._fold(node)
 
-    def shape(self, value: str) -> tuple[int, ...]:
+    def shape(self, value: str) -> Shape:
         if (shape := self._shape(value)) is None:
             raise Unsupported(
                 f"shapes cannot be worked out past {self._unknown_since.get(value, repr(value))}"
@@ -113,7 +90,7 @@ class Graph:
         return TYPES[element]
 
     def array(self, value: str) -> Array:
-        """A constant's contents."""
+        """The contents of a constant, or of an input's default."""
         try:
             return self._evaluated(value)
         except InputError:
@@ -126,11 +103,27 @@ class Graph:
         is_one = value in self.constants and math.prod(self.shape(value)) == 1
         return self.array(value).flat[0] if is_one else None
 
-    def _shape(self, value: str) -> tuple[int, ...] | None:
-        kind = self._types.get(value, onnx.TypeProto()).tensor_type
-        if kind.HasField("shape") and all(size.HasField("dim_value") for size in kind.shape.dim):
-            return tuple(size.dim_value for size in kind.shape.dim)
-        return None
+    def is_bound(self, value: str) -> bool:
+        """Whether a layer takes the value as `const`: a constant, or weights with a default."""
+        is_weights = value in self.defaults and math.prod(self.shape(value)) > 1
+        return is_weights or value in self.constants
+
+    def needed_nodes(self) -> set[Node]:
+        """Those that the model's outputs depend on."""
+        nodes, values = set(), set(self.outputs)
+        for node in reversed(self.nodes):
+            if values.intersection(node.proto.output):
+                nodes.add(node)
+                values.update(node.reads)
+        return nodes
+
+    def _shape(self, value: str) -> Shape | None:
+        return known_shape(self._types.get(value, TypeProto()))
+
+    def _inputs(self, node: Node) -> Inputs | None:
+        if any(self._shape(value) is None for value in node.reads):
+            return None
+        return Inputs(node, self.shape, lambda v: self.array(v) if v in self.constants else None)
 
     def _ordered(self, graph: onnx.GraphProto) -> list[Node]:
         """As the file has them, unless one comes before what it reads."""
@@ -142,7 +135,7 @@ class Graph:
             while name in names or (name != proto.name and name in stated):
                 name += "'"
             names.add(name)
-            nodes.append(Node(name, operator(proto), proto))
+            nodes.append(Node(name, operator(proto), self._version, proto))
             self.producers |= dict.fromkeys(filter(None, proto.output), nodes[-1])
         given = self.constants | {value.name for value in graph.input}
         given.update(tensor.values.name for tensor in graph.sparse_initializer)
@@ -167,29 +160,93 @@ class Graph:
         return ordered
 
     def _infer(self, node: Node) -> None:
-        """Where this fails, the shapes that the file states stand."""
-        is_fixed = self.constants.issuperset(node.reads) and not node.op.startswith(_RANDOM)
-        is_fixed &= "." not in node.op
-        causes = [self._unknown_since.get(v, repr(v)) for v in node.reads if self._shape(v) is None]
+        """Gives the node's outputs their types, and notes a mismatch."""
+        inputs = self._inputs(node)
         try:
-            small = (v for v in node.reads if v in self.constants and self._is_small(v))
-            data = {value: numpy_helper.from_array(self._evaluated(value)) for value in small}
-            types = {value: self._types[value] for value in node.reads}
-            for value, kind in output_types(node.proto, self._version, types, data).items():
-                stated, self._types[value] = self._types.get(value), kind
-                if stated and self._shape(value) is None:
-                    self._types[value] = stated
-        except onnx.shape_inference.InferenceError as error:
-            self.misfits[node] = str(error).rpartition("] ")[2]
-        except Exception:  # It is unknown, or its inputs are.
-            pass
+            self._set_types(node, self._output_types(node, inputs))
+            if inputs and (shape := self._shape(node.output)) is not None:
+                # A damaged node that is in a layer is reported there.
+                with suppress(LookupError, ValueError, InputError):
+                    check_shapes(inputs, shape)
+        except ShapeMismatch as error:
+            self.mismatches[node] = str(error)
+            for value in node.proto.output:
+                self._types.pop(value, None)
+        causes = [self._unknown_since.get(v, repr(v)) for v in node.reads if self._shape(v) is None]
+        cause = causes[0] if causes else f"a {node.op}"
+        if not causes and (given := self.defaults.intersection(node.reads)):
+            cause += f" that reads the input '{min(given)}'"
         for value in (value for value in node.proto.output if self._shape(value) is None):
-            self._unknown_since[value] = causes[0] if causes else f"a {node.op}"
-        if is_fixed or (node.op in ("Shape", "Size") and self._shape(node.input(0)) is not None):
-            self.constants.update(node.proto.output)
+            self._unknown_since[value] = cause
+
+    def _output_types(self, node: Node, inputs: Inputs | None) -> dict[str, TypeProto]:
+        """The types that follow from the node's inputs: none for an unknown operator."""
+        try:
+            if inputs and (shape := corrected_shape(inputs)) is not None:
+                # A second output is MaxPool's indices.
+                elements = self._types[node.input(0)].tensor_type.elem_type, TensorProto.INT64
+                kinds = (helper.make_tensor_type_proto(element, shape) for element in elements)
+                return dict(zip(node.proto.output, kinds, strict=False))
+            return self._onnx_types(node)
+        except ShapeMismatch:
+            raise
+        except onnx.shape_inference.InferenceError as error:
+            # A branch that is not taken need not fit.
+            if inputs and not node.has_subgraph and is_about_shapes(error):
+                raise ShapeMismatch(str(error).rpartition("Error] ")[2].strip(" .\n")) from None
+        except Exception:  # It is unknown or damaged, or its inputs are.
+            pass
+        return {}
+
+    def _onnx_types(self, node: Node) -> dict[str, TypeProto]:
+        small = (v for v in node.reads if v in self.constants and self._is_small(v))
+        data = {value: numpy_helper.from_array(self._evaluated(value)) for value in small}
+        types = {value: self._types[value] for value in node.reads}
+        return output_types(node.proto, self._version, types, data)
+
+    def _set_types(self, node: Node, inferred: dict[str, TypeProto]) -> None:
+        """A shape that cannot be inferred is the one that the file declares.
+
+        Once a declaration has proved wrong, those downstream of it are stale too.
+        """
+        if node.inner_operators & ROUNDING_OPERATORS:  # They have not been corrected.
+            self._stale.update(node.proto.output)
+            return
+        for value in filter(None, node.proto.output):
+            declared = self._declared.get(value, TypeProto())
+            kind = inferred.get(value, TypeProto())
+            if self._stale.intersection(node.reads) or contradicts(declared, kind):
+                self._stale.add(value)
+            if known_shape(kind) is None and node.op in ROUNDING_OPERATORS:
+                kind = without_shape(kind)
+            if known_shape(kind) is None and declared.WhichOneof("value"):
+                kind = without_shape(declared) if value in self._stale else declared
+            if kind.WhichOneof("value"):
+                self._types[value] = kind
+
+    def _fold(self, node: Node) -> None:
+        """Notes outputs that are constants, and computes those that may decide shapes."""
+        if node.op in ("Shape", "Size"):
+            is_constant = self._shape(node.input(0)) is not None
+        else:
+            is_constant = self.constants.issuperset(node.reads) and self._can_evaluate(node)
+        if is_constant and node not in self.mismatches:
+            self.constants.update(filter(None, node.proto.output))
             with suppress(Exception):
                 if self._is_small(node.output):
                     self._evaluated(node.output)
+
+    def _can_evaluate(self, node: Node) -> bool:
+        """Whether the evaluator gives what a runtime would. It rounds sizes as inference does."""
+        if not (inputs := self._inputs(node)):
+            return is_foldable(node)
+        if not is_foldable(node) or reference_differs(inputs):
+            return False
+        if node.op not in ROUNDING_OPERATORS or node.op == "Range":
+            return True
+        with suppress(Exception):
+            return known_shape(self._onnx_types(node)[node.output]) == self._shape(node.output)
+        return False
 
     def _is_small(self, value: str) -> bool:
         return (shape := self._shape(value)) is not None and math.prod(shape) <= _SMALL
@@ -199,9 +256,8 @@ class Graph:
             return self._small[value]
         node = self.producers.get(value)
         if not node or (node.op == "Constant" and "value" in node.attributes):
-            tensor = TensorProto()
-            tensor.CopyFrom(node.attributes["value"] if node else self._stored[value])
-            array = numpy_helper.to_array(tensor, follow_link(self._path, tensor))
+            tensor = node.attributes["value"] if node else self._stored[value]
+            array = read_tensor(self._path, tensor)
         else:
             array = self._run(node)[list(node.proto.output).index(value)]
         if array.size <= _SMALL:
@@ -209,16 +265,8 @@ class Graph:
         return array
 
     def _run(self, node: Node) -> list[Array]:
-        from onnx.reference import ReferenceEvaluator
-
         if node.op in ("Shape", "Size"):
             inputs = {node.input(0): np.broadcast_to(0, self.shape(node.input(0)))}
         else:
             inputs = {value: self._evaluated(value) for value in node.reads}
-        # The reference has no quantisation from before version 19, which is a superset.
-        version = max(self._version, 19 * node.op.endswith("uantizeLinear"))
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.proto.output]
-        given = [helper.make_empty_tensor_value_info(name) for name in inputs]
-        graph = helper.make_graph([as_standard(node.proto)], "node", given, outputs)
-        with np.errstate(all="ignore"):
-            return list(map(np.asarray, ReferenceEvaluator(graph, {"": version}).run(None, inputs)))
+        return evaluate(node, inputs, self._shape(node.output))

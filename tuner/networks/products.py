@@ -8,8 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from search_space.dtypes import DType
-from tuner.networks.graph import Graph, Node, Unsupported
+from tuner.networks.errors import Unsupported
+from tuner.networks.graph import Graph
+from tuner.networks.indices import batch_indices, einsum_indices
+from tuner.networks.nodes import Node
 from tuner.networks.quantisation import Quantised, dequantised
+from tuner.networks.shape_corrections import window_span
 from tuner.networks.writer import Term, Writer, literal
 
 _PIXELS, _TAPS = "dhw", "qrs"
@@ -52,12 +56,18 @@ def _own_operands(node: Node) -> _Operands:
 def _written(graph: Graph, node: Node, operands: _Operands) -> tuple[Writer, Term]:
     for factor in operands.factors:
         graph.dtype(factor.value)
+        if 0 in graph.shape(factor.value):
+            raise Unsupported("it has an empty operand at these sizes")
     writer = Writer(graph)
     terms = PRODUCTS[node.op](writer, node, operands.factors)
     if tuple(writer.extents[axis] for axis in writer.axes) != graph.shape(node.output):
         raise Unsupported("its operands' shapes do not agree with its output's")
-    text = " * ".join(term.text for term in terms)
-    text = f"sum({text})" if len(writer.extents) > len(writer.axes) else f"({text})"
+    if any(factor.scale for factor in operands.factors) and _can_wrap(writer, operands.factors):
+        # f64 holds every such sum exactly.
+        text = f"f32(sum({' * '.join(f'f64({term.text})' for term in terms)}))"
+    else:
+        text = " * ".join(term.text for term in terms)
+        text = f"sum({text})" if len(writer.extents) > len(writer.axes) else f"({text})"
     total = Term(text, " * ".join(term.scale for term in terms if term.scale))
     if (alpha := np.float32(node.attributes.get("alpha", 1))) != 1:
         if operands.result:
@@ -70,6 +80,19 @@ def _written(graph: Graph, node: Node, operands: _Operands) -> tuple[Writer, Ter
     return writer, total
 
 
+def _summed_terms(writer: Writer) -> int:
+    return math.prod(n for axis, n in writer.extents.items() if axis not in writer.axes)
+
+
+def _can_wrap(writer: Writer, factors: Sequence[Quantised]) -> bool:
+    """Whether a sum of 8-bit products can leave i32. Weights are read only if types leave doubt."""
+    return all(
+        _summed_terms(writer) * math.prod(f.magnitude(writer.graph, read_weights) for f in factors)
+        >= 2**31
+        for read_weights in (False, True)
+    )
+
+
 def _biased(writer: Writer, node: Node, operands: _Operands, total: Term, beta: np.float32) -> Term:
     """A bias in the sum's own scale is added as an integer."""
     graph, axes = writer.graph, writer.axes[1:2] if "Conv" in node.op else writer.axes
@@ -79,7 +102,9 @@ def _biased(writer: Writer, node: Node, operands: _Operands, total: Term, beta: 
         whole = found.value
     if whole:
         return Term(f"({total.text} + {writer.broadcast(whole, 'bias', axes)})", total.scale)
-    bias = f"{literal(beta)} * " * bool(beta != 1) + writer.broadcast(operands.bias, "bias", axes)
+    bias = writer.broadcast(operands.bias, "bias", axes)
+    if beta != 1:
+        bias = f"{literal(beta)} * {bias}"
     return Term(f"({writer.real(total)} + {bias})")
 
 
@@ -88,12 +113,11 @@ def _adds_exactly(writer: Writer, bias: Quantised, factors: Sequence[Quantised])
     if bias.has_zero(graph) or not graph.constants.issuperset([*scales, bias.value]):
         return False
     (left, right, own), numbers = map(graph.array, scales), graph.array(bias.value)
-    terms = math.prod(n for axis, n in writer.extents.items() if axis not in writer.axes)
     return bool(
         (left.size, numbers.ndim) == (1, 1)
         and (1 in (right.size, own.size) or right.shape == own.shape)
         and np.allclose(left * right, own, rtol=1e-6, atol=0)
-        and abs(numbers.astype(float)).max() + terms * 255**2 < 2**31
+        and abs(numbers.astype(float)).max() + _summed_terms(writer) * 255**2 < 2**31
     )
 
 
@@ -110,19 +134,17 @@ def _contraction(
     ]
 
 
-def _batch(count: int) -> list[str]:
-    """They are numbered from the last, as they broadcast."""
-    return [f"b{n}" for n in reversed(range(count))]
-
-
 def _matmul(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
     left, right = (len(writer.graph.shape(factor.value)) for factor in factors)
-    rows, columns = ["i"] * (left > 1), ["j"] * (right > 1)
-    indices = [[*_batch(left - 2), *rows, "k"], [*_batch(right - 2), "k", *columns]]
-    return _contraction(writer, factors, indices, [*_batch(max(left, right) - 2), *rows, *columns])
+    rows, columns = ["i"] if left > 1 else [], ["j"] if right > 1 else []
+    indices = [[*batch_indices(left - 2), *rows, "k"], [*batch_indices(right - 2), "k", *columns]]
+    result = [*batch_indices(max(left, right) - 2), *rows, *columns]
+    return _contraction(writer, factors, indices, result)
 
 
 def _gemm(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
+    if any(len(writer.graph.shape(factor.value)) != 2 for factor in factors):
+        raise Unsupported("its operands are not matrices")
     left = "ki" if node.attributes.get("transA") else "ik"
     right = "jk" if node.attributes.get("transB") else "kj"
     return _contraction(writer, factors, [list(left), list(right)], ["i", "j"])
@@ -131,23 +153,8 @@ def _gemm(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term
 def _einsum(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
     if len(factors) > 8:
         raise Unsupported("it has more than 8 operands")
-    equation = node.attributes["equation"].decode().replace(" ", "").replace("...", ".")
-    left, arrow, right = equation.partition("->")
-    terms = left.split(",")
-    if not arrow:
-        right = "." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
-
-    def indices(term: str, batch: int) -> list[str]:
-        names = (
-            _batch(batch) if x == "." else [x if x.islower() else f"{x.lower()}_"] for x in term
-        )
-        return [name for each in names for name in each]
-
-    ranks = (len(writer.graph.shape(factor.value)) for factor in factors)
-    batches = [rank - len(term.replace(".", "")) for rank, term in zip(ranks, terms, strict=True)]
-    return _contraction(
-        writer, factors, list(map(indices, terms, batches)), indices(right, max(batches))
-    )
+    shapes = [writer.graph.shape(factor.value) for factor in factors]
+    return _contraction(writer, factors, *einsum_indices(node, shapes))
 
 
 def _convolution(writer: Writer, node: Node, factors: Sequence[Quantised]) -> list[Term]:
@@ -181,16 +188,17 @@ def _window(writer: Writer, node: Node, n: int, side: int) -> tuple[str, bool]:
     """The subscript of one spatial dimension, and whether it can leave the image."""
     given, pixel = node.attributes, writer.axes[2 + n]
     tap = _TAPS[_PIXELS.index(pixel)]
-    stride, dilation = (given[name][n] if name in given else 1 for name in ("strides", "dilations"))
-    reach = stride * (writer.extents[pixel] - 1) + dilation * (writer.extents[tap] - 1) + 1
-    excess, own = max(0, reach - side), given["pads"][n] if "pads" in given else 0
+    stride, dilation = node.per_axis("strides", n, 1), node.per_axis("dilations", n, 1)
+    reach = stride * (writer.extents[pixel] - 1) + window_span(node, n, writer.extents[tap])
+    excess, own = max(0, reach - side), node.per_axis("pads", n, 0)
     automatic = {b"SAME_UPPER": excess // 2, b"SAME_LOWER": (excess + 1) // 2, b"VALID": 0}
     before = automatic.get(given.get("auto_pad", b""), own)
     steps = (
         f"{step}*{index}" if step > 1 else index
         for step, index in [(stride, pixel), (dilation, tap)]
     )
-    return " + ".join(steps) + f" - {before}" * bool(before), bool(before or excess)
+    place = " + ".join(steps)
+    return f"{place} - {before}" if before else place, bool(before or excess)
 
 
 def _image(writer: Writer, image: Quantised, subscripts: list[str], is_padded: bool) -> Term:

@@ -4,8 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from search_space.dtypes import DType
-from tuner.networks.graph import Graph, Node, Unsupported
+from tuner.networks.errors import Unsupported
+from tuner.networks.graph import Graph
+from tuner.networks.nodes import Node
 from tuner.networks.writer import Term, Writer
 
 
@@ -31,6 +35,18 @@ class Quantised:
         return bool(
             self.zero and (self.zero not in graph.constants or graph.array(self.zero).any())
         )
+
+    def magnitude(self, graph: Graph, read_weights: bool) -> int:
+        """A bound on `abs(integers - zero)`: from the types, or from constant integers too."""
+        limits = np.iinfo(np.int8 if graph.dtype(self.value) is DType.I8 else np.uint8)
+        integers = zeros = np.array([limits.min, limits.max])
+        if read_weights and self.value in graph.constants:
+            integers = graph.array(self.value)
+        if not self.zero:
+            zeros = np.array(0)
+        elif self.zero in graph.constants:
+            zeros = graph.array(self.zero)
+        return max(int(integers.max()) - int(zeros.min()), int(zeros.max()) - int(integers.min()))
 
     def parameter(self, writer: Writer, value: str, stem: str, axes: Sequence[str]) -> str:
         """`axes` are the indices of its dimensions. It may vary only along the layer's output."""

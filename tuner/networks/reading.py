@@ -7,10 +7,12 @@ import onnx
 
 from search_space.errors import InputError, WorkloadError
 from search_space.notation import parse
+from tuner.names import storable
 from tuner.networks.elementwise import ELEMENTWISE
-from tuner.networks.files import damaged
+from tuner.networks.errors import Unsupported, damaged
 from tuner.networks.fusion import fused
-from tuner.networks.graph import Graph, Node, Unsupported
+from tuner.networks.graph import Graph
+from tuner.networks.nodes import Node
 from tuner.networks.products import PRODUCTS, product
 from tuner.networks.records import Layer, LeftOut, Network
 
@@ -23,12 +25,25 @@ _MOVES = {
 def read_network(model: onnx.ModelProto, path: Path) -> Network:
     try:
         graph = Graph(model, path)
+        _refuse_mismatches(graph, path)
         layers, reasons = _layers(graph)
     except InputError:
         raise
     except (LookupError, TypeError, ArithmeticError, ValueError, AttributeError) as error:
         raise damaged(path, f"a node's operands or attributes make no sense ({error})") from None
-    return Network(path.stem, layers, list(_left_out(graph, layers, reasons)))
+    return Network(storable(path.stem), layers, list(_left_out(graph, layers, reasons)))
+
+
+def _refuse_mismatches(graph: Graph, path: Path) -> None:
+    """Raises for the first node that cannot run, unless no output depends on it."""
+    needed = graph.needed_nodes()
+    for node, cause in graph.mismatches.items():
+        if node in needed:
+            shapes = ", ".join(f"'{value}' {list(graph.shape(value))}" for value in node.reads)
+            raise InputError(
+                f"'{path}' cannot run at these sizes. The {node.op} '{storable(node.name)}' "
+                f"is given {shapes}: {cause}."
+            )
 
 
 def _layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
@@ -55,13 +70,15 @@ def _layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
 
 
 def _layer(graph: Graph, node: Node, is_ready: Callable[[str], bool]) -> Layer:
-    if node in graph.misfits:
-        raise Unsupported(f"its operands do not fit it: {graph.misfits[node]}")
+    if node in graph.mismatches:
+        raise Unsupported(f"its operands do not fit it: {graph.mismatches[node]}")
     writer, term = product(graph, node)
     nodes, term = fused(writer, node, term, is_ready)
     text, inputs = writer.finished(term, nodes[-1].output)
-    names, workload = tuple(each.name for each in nodes), parse(text, node.name, node.name)
-    return Layer(node.name, names, workload, inputs, nodes[-1].output, graph.array)
+    name, names = storable(node.name), tuple(each.name for each in nodes)
+    defaults = frozenset(graph.defaults.intersection(inputs.values()))
+    workload = parse(text, name, name)
+    return Layer(name, names, workload, inputs, nodes[-1].output, defaults, graph.array)
 
 
 def _left_out(graph: Graph, layers: list[Layer], reasons: dict[Node, str]) -> Iterator[LeftOut]:
@@ -78,7 +95,7 @@ def _left_out(graph: Graph, layers: list[Layer], reasons: dict[Node, str]) -> It
 
 
 def _reason(node: Node) -> str:
-    if any(each.HasField("g") for each in node.proto.attribute):
+    if node.has_subgraph:
         return "the graphs inside it are not read"
     if node.op in _MOVES:
         return "it only moves data"

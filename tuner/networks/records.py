@@ -7,8 +7,9 @@ from typing import Any
 
 from search_space.workload import Workload
 
-Models = dict[str, dict[str, tuple[str, ...]]]
-"""For each model, the names of its layers, by the key of their workload."""
+Layers = dict[str, tuple[str, ...]]
+"""The names of a model's layers, by the key of their workload."""
+Models = dict[str, Layers]
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Layer:
     """A product or a convolution, which it is named after, and the `nodes` fused with it.
 
     `inputs` gives the model's value for each of the workload's, and `output` for its output.
+    `overridable` are the model's inputs among them that have a default.
     """
 
     name: str
@@ -23,11 +25,17 @@ class Layer:
     workload: Workload
     inputs: dict[str, str]
     output: str
+    overridable: frozenset[str]
     _array: Callable[[str], Any] = field(repr=False)
 
     def constants(self) -> dict[str, Any]:
         """The weights, as `Kernel.bind` takes them."""
         return {t.name: self._array(self.inputs[t.name]) for t in self.workload.inputs if t.const}
+
+    def defaults(self) -> dict[str, Any]:
+        """The defaults of the inputs that are passed in each call, by their names in the kernel."""
+        passed = ((t.name, self.inputs[t.name]) for t in self.workload.inputs if not t.const)
+        return {name: self._array(value) for name, value in passed if value in self.overridable}
 
 
 @dataclass(frozen=True)

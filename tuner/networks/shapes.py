@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import onnx
 from onnx import TensorProto, TypeProto, helper
 
+from tuner.networks.nodes import Shape
+
 MICROSOFT = "com.microsoft"
 _FIRST = slice(1)
 _SHAPED_LIKE = {
@@ -13,7 +15,6 @@ _SHAPED_LIKE = {
     **dict.fromkeys(("Gelu", "FastGelu", "BiasGelu", "QuickGelu"), ("Neg", _FIRST)),
     "SkipLayerNormalization": ("Neg", _FIRST),
     "QLinearGlobalAveragePool": ("GlobalAveragePool", _FIRST),
-    "QLinearAveragePool": ("AveragePool", _FIRST),
     "QLinearConcat": ("Concat", slice(2, None, 3)),
     "QGemm": ("Gemm", slice(0, 4, 3)),
 }
@@ -24,7 +25,9 @@ _AS_STANDARD = ("QuantizeLinear", "DequantizeLinear")
 def operator(node: onnx.NodeProto) -> str:
     """With its domain, unless it means what the standard one of its name does."""
     is_same = node.domain == MICROSOFT and node.op_type in (*_AS_STANDARD, "Gelu")
-    return f"{node.domain}." * (node.domain not in ("", "ai.onnx") and not is_same) + node.op_type
+    if is_same or node.domain in ("", "ai.onnx"):
+        return str(node.op_type)
+    return f"{node.domain}.{node.op_type}"
 
 
 def as_standard(node: onnx.NodeProto) -> onnx.NodeProto:
@@ -34,6 +37,36 @@ def as_standard(node: onnx.NodeProto) -> onnx.NodeProto:
     copy.CopyFrom(node)
     copy.domain = ""
     return copy
+
+
+def known_shape(kind: TypeProto) -> Shape | None:
+    """A tensor's shape, if it has every size."""
+    sizes = kind.tensor_type.shape.dim
+    if kind.tensor_type.HasField("shape") and all(size.HasField("dim_value") for size in sizes):
+        return tuple(size.dim_value for size in sizes)
+    return None
+
+
+def without_shape(kind: TypeProto) -> TypeProto:
+    if not kind.HasField("tensor_type"):
+        return kind
+    return helper.make_tensor_type_proto(kind.tensor_type.elem_type, None)
+
+
+def contradicts(declared: TypeProto, inferred: TypeProto) -> bool:
+    """Whether two shapes, which may lack some sizes, cannot be the same."""
+    if not all(kind.tensor_type.HasField("shape") for kind in (declared, inferred)):
+        return False
+    first, second = declared.tensor_type.shape.dim, inferred.tensor_type.shape.dim
+    return len(first) != len(second) or any(
+        a.HasField("dim_value") and b.HasField("dim_value") and a.dim_value != b.dim_value
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def is_about_shapes(error: Exception) -> bool:
+    """Whether inference refused shapes, and not a type or a constant that it could not parse."""
+    return "[ShapeInferenceError]" in str(error) and "ParseData" not in str(error)
 
 
 def output_types(

@@ -9,7 +9,8 @@ from itertools import count
 import numpy as np
 
 from search_space.dtypes import DType
-from tuner.networks.graph import Graph, Unsupported
+from tuner.networks.errors import Unsupported
+from tuner.networks.graph import Graph
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
@@ -46,7 +47,7 @@ class Writer:
     def read(self, value: str, stem: str, subscripts: Sequence[str]) -> str:
         if value not in self._inputs:
             kind = f"{self.graph.dtype(value)}{list(self.graph.shape(value)) or ''}"
-            is_const = value in self.graph.constants
+            is_const = self.graph.is_bound(value)
             self._inputs[value] = self._declare(stem, f"const[{kind}]" if is_const else kind)
         return _element(self._inputs[value], subscripts)
 

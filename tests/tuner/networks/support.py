@@ -21,7 +21,7 @@ def floats(*shape):
     return random("f4", *shape)
 
 
-def save(path, body, inputs, constants=(), outputs="y", opset=21, **options):
+def save(path, body, inputs, constants=(), outputs="y", opset=21, ir_version=10, **options):
     """`inputs` are arrays, or for symbolic sizes, the shapes of f32 tensors."""
     described = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -34,7 +34,9 @@ def save(path, body, inputs, constants=(), outputs="y", opset=21, **options):
     results = map(helper.make_empty_tensor_value_info, outputs.split())
     graph = helper.make_graph(nodes, "model", described, list(results), weights)
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), path, **options)
+    onnx.save(
+        helper.make_model(graph, opset_imports=imports, ir_version=ir_version), path, **options
+    )
     return path
 
 
