@@ -8,7 +8,7 @@ import pytest
 from matplotlib.image import imread
 
 import tuner
-from database import Store
+from database import Lease, Store
 from database.history import Timed
 from runners.cpu import limits
 from runners.cpu.hardware import detect
@@ -18,10 +18,12 @@ from tests.database.rows import MATMUL, PART, SETTING, add, started, trial
 from tests.support import workload
 from tests.tuner.networks.support import floats, save
 from tuner.extensions import Extensions
+from tuner.job import Job
 from tuner.reporting.findings import MOST_DETAILED, gather, weigh_choices
 from tuner.reporting.plots import roofline
 from tuner.reporting.roofs import roofs_of
 from tuner.settings import choose_setting
+from tuner.workloads import read_workloads
 
 NAME = '</pre><script>document.title = "run"</script><img src=x> {{ 7 * 7 }} $\\frac$ 名前'
 
@@ -134,6 +136,27 @@ def test_chromium_shows_a_model_and_a_simulator_with_no_network(tmp_path):
         assert words in page.text
     pixels = imread(tmp_path / "shot.png")[..., :3]
     assert (abs(pixels * 255 - (0x0B, 0x62, 0xA4)).max(-1) < 2).sum() > 3000
+
+
+def test_a_model_is_shown_only_where_it_was_tuned(tmp_path):
+    inputs, weights = {"x": floats(8, 8)}, {"w": floats(8, 8)}
+    files = [
+        save(tmp_path / f"{name}.onnx", f"a = MatMul(x, x); {rest}", inputs, weights)
+        for name, rest in [("model", "y = MatMul(a, w)"), ("twin", "y = Gemm<transB=1>(a, w)")]
+    ]
+    with Store(None, writable=True) as store:
+        for file, threads in [(files[0], 2), (files[1], 1)]:
+            job = Job.plan(file).pinned(setting := replace(SETTING, threads=threads))
+            number = store.queue.add(file.stem, [PART], job.options, ("driver", 30))
+            for each in job.workloads:
+                add(store, Lease(number, file.stem, 30), store.add_task(each, setting), 1e-6)
+        store.queue.add("waiting", [PART], Job.plan(files[1]).pinned(SETTING).options)
+        for chosen in (None, read_workloads(files)):
+            shown = [
+                (model.title.split(",")[0], [entry.task.setting.threads for entry, _ in model.rows])
+                for model in gather(store, chosen, Extensions()).models
+            ]
+            assert shown == [("model", [2, 2]), ("twin", [1, 1])]
 
 
 def test_no_roof_lies_under_a_winner_and_no_label_over_another(monkeypatch, tmp_path):

@@ -7,12 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import msgspec
 
 from database import Store, Task
 from database.exporting import without_folders
 from database.history import History, Tally, Timed
+from database.records import JobState
 from runners.backends import backend_of
 from search_space.errors import InputError, TunerError
 from search_space.lowering import format_loops, lower
@@ -20,7 +22,7 @@ from search_space.notation import parse
 from search_space.records import Params, Setting, Status
 from search_space.workload import Workload
 from tuner.extensions import Extensions
-from tuner.networks.records import Models, layers_by_model
+from tuner.networks.records import Layers, Models, layers_by_model
 from tuner.queries import best_served, describe
 from tuner.results import Result, result_of
 from tuner.settings import is_known, target_of
@@ -68,11 +70,16 @@ class Failure:
 
 @dataclass(frozen=True)
 class ModelTimes:
-    """Each of the `rows` has its count of layers. The `missing` layers have no winner."""
+    """A model's layers in one setting, each of the `rows` with its count.
+
+    The `missing` layers have no winner. Unless the model `is_tuned`, its rows are only the layers
+    that it shares with others.
+    """
 
     title: str
     rows: list[tuple[Entry, int]]
     missing: list[str]
+    is_tuned: bool = True
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,21 @@ class Findings:
     entries: list[Entry]
     failures: list[Failure]
     models: list[ModelTimes]
+
+
+class _TunedModel(NamedTuple):
+    name: str
+    layers: Layers
+    setting: Setting
+
+
+class _JobOptions(msgspec.Struct):
+    """What a job's stored options say of its models, and of where it ran."""
+
+    hardware: str
+    target: str
+    threads: int
+    models: Models
 
 
 def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensions) -> Findings:
@@ -94,7 +116,8 @@ def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensio
     totals, failed = Counter[int](), Counter[int]()
     for tally in sorted(tallies, key=lambda tally: -tally.last):
         totals[tally.task] += tally.trials
-        failed[tally.task] += tally.trials * (tally.status != Status.OK)
+        if tally.status != Status.OK:
+            failed[tally.task] += tally.trials
     recent, entries = list(totals)[:MOST_LISTED], list[Entry]()
     for task in map(tasks.__getitem__, sorted(recent)):
         with suppress(InputError):  # Only a later release may be able to read it.
@@ -170,22 +193,49 @@ def _failures(tallies: Iterable[Tally]) -> list[Failure]:
 def _models(
     store: Store, entries: Sequence[Entry], chosen: Sequence[Workload] | None
 ) -> list[ModelTimes]:
-    """Those that are chosen; or else those of jobs, at each of their sizes."""
+    """The chosen models, or else those of jobs, in the settings in which they were tuned.
+
+    A chosen model counts as tuned wherever all its layers have winners.
+    """
     by_setting: dict[Setting, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
         by_setting[entry.task.setting][entry.task.key] = entry
-    known = list(layers_by_model(chosen or ()).items())
-    for job in () if chosen else store.queue.jobs():
+    tuned = _tuned_models(store, by_setting)
+    if not chosen:
+        return [_times(*each, by_setting[each.setting]) for each in tuned[-MOST_DETAILED:]]
+    shown = []
+    for name, layers in layers_by_model(chosen).items():
+        by_jobs = {each.setting for each in tuned if each.layers.keys() == layers.keys()}
+        complete = {s for s, found in by_setting.items() if layers.keys() <= found.keys()}
+        own = [setting for setting in by_setting if setting in by_jobs | complete]
+        shown += [
+            replace(_times(name, layers, setting, by_setting[setting]), is_tuned=bool(own))
+            for setting in own or by_setting
+        ]
+    return [model for model in shown if model.rows]
+
+
+def _tuned_models(store: Store, by_setting: dict[Setting, dict[str, Entry]]) -> list[_TunedModel]:
+    """The models of jobs that have run and left a winner, with the most recent last."""
+    settings = {(s.hardware.name, s.target, s.threads): s for s in by_setting}
+    tuned: list[_TunedModel] = []
+    for job in store.queue.jobs():
         with suppress(msgspec.ValidationError):
-            own = msgspec.convert(job.options.get("models", {}), Models).items()
-            known = [*(each for each in known if each not in own), *own][-MOST_DETAILED:]
-    return [
-        ModelTimes(
-            f"{name}, on {describe(setting)}",
-            [(found[key], len(names)) for key, names in layers.items() if key in found],
-            [name for key, names in layers.items() if key not in found for name in names],
-        )
-        for name, layers in known
-        for setting, found in by_setting.items()
-        if layers.keys() & found.keys()
-    ]
+            options = msgspec.convert(job.options, _JobOptions)
+            setting = settings.get((options.hardware, options.target, options.threads))
+            if setting and (job.trials or job.state is JobState.DONE):
+                own = [
+                    _TunedModel(name, layers, setting)
+                    for name, layers in options.models.items()
+                    if layers.keys() & by_setting[setting].keys()
+                ]
+                tuned = [*(each for each in tuned if each not in own), *own]
+    return tuned
+
+
+def _times(name: str, layers: Layers, setting: Setting, found: dict[str, Entry]) -> ModelTimes:
+    return ModelTimes(
+        f"{name}, on {describe(setting)}",
+        [(found[key], len(names)) for key, names in layers.items() if key in found],
+        [layer for key, names in layers.items() if key not in found for layer in names],
+    )

@@ -57,7 +57,7 @@ def report(
         replacing(path, "report", lambda old: old.read(len(_START)) == _START) as output,
     ):
         if not (found := gather(store, chosen, extensions)).trials:
-            which = " of these workloads" * bool(chosen)
+            which = " of these workloads" if chosen else ""
             raise NotFoundError(f"{store.name} has no trials{which} to report. Tune first.")
         output.write(_page(store, found).encode(errors="replace"))
     return Report(path, found.tasks, found.trials)
