@@ -82,7 +82,8 @@ def test_a_queued_model_needs_no_file_and_keeps_its_counts(model, monkeypatch):
         (None, "Give them: --dim batch=N"),
         ({"btach": 1}, "It has no 'btach'. Did you mean 'batch'"),
         ({"batch": 1, "length": 2}, "no symbolic size 'length'"),
-        ({"batch": 0}, "'batch' must be from 1"),
+        ({"batch": -1}, "'batch' must be from 0"),
+        ({"batch": 0}, "MatMul: it has an empty operand"),
     ],
 )
 def test_a_missing_or_wrong_size_is_named(model, dim, words):
@@ -136,6 +137,25 @@ def test_weights_are_found_through_a_caches_links_from_any_folder(model, tmp_pat
     np.testing.assert_array_equal(layer.constants()["B"], WEIGHTS["u"])
 
 
+def test_weights_may_be_a_hard_link(model, tmp_path):
+    (tmp_path / "copy.bin").hardlink_to(tmp_path / "weights.bin")
+    layers = tuner.read_onnx(model, dim={"batch": 1}).layers
+    np.testing.assert_array_equal(layers[2].constants()["B"], WEIGHTS["w"])
+
+
+@pytest.mark.parametrize("location", ["../weights.bin", "{}/weights.bin", "link", "up/weights.bin"])
+def test_weights_outside_the_models_folder_are_refused(model, location, tmp_path):
+    (folder := tmp_path / "inner").mkdir()
+    (folder / "link").symlink_to(tmp_path / "weights.bin")
+    (folder / "up").symlink_to(tmp_path)
+    proto = onnx.load(model, load_external_data=False)
+    for tensor in proto.graph.initializer:
+        tensor.external_data[0].value = location.format(tmp_path)
+    (folder / "model.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(tuner.InputError, match="leads out of its folder"):
+        tuner.read_onnx(folder / "model.onnx", dim={"batch": 1})
+
+
 @pytest.mark.slow
 def test_models_that_share_layers_keep_their_own_counts_and_exports(model, tmp_path):
     other = save(
@@ -147,6 +167,7 @@ def test_models_that_share_layers_keep_their_own_counts_and_exports(model, tmp_p
     counts = re.findall(r'</a>\s*</td><td class="figure">(\d+)</td><td', html)
     assert counts == ["2", "1"]
     assert "1 layer(s) with no winner" in html
+    assert html.count("has not been tuned") == html.count("Sum of layer times") == 1
     tuner.export(other, tmp_path / "out", **dim)
     with pytest.raises(tuner.InputError, match="has the export of 'other'"):
         tuner.export(model, tmp_path / "out", nearest=True, **dim)
