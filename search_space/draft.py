@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import wraps
 from numbers import Integral
-from typing import Concatenate, Literal, ParamSpec, get_args
+from typing import Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
 from msgspec.structs import replace
 
@@ -40,13 +40,14 @@ from search_space.user_layout import Layout
 from search_space.workload import Workload
 
 P = ParamSpec("P")
+D = TypeVar("D", bound="Draft")
 
 
-def _step(method: Callable[Concatenate[Draft, P], Draft]) -> Callable[Concatenate[Draft, P], Draft]:
+def _step(method: Callable[Concatenate[D, P], D]) -> Callable[Concatenate[D, P], D]:
     """Checks a step's result, and names the step in any error."""
 
     @wraps(method)
-    def checked(draft: Draft, /, *args: P.args, **kwargs: P.kwargs) -> Draft:
+    def checked(draft: D, /, *args: P.args, **kwargs: P.kwargs) -> D:
         try:
             result = method(draft, *args, **kwargs)
             lower(result.workload, result.schedule, result.target, expand=False)
@@ -87,12 +88,12 @@ class Draft:
 
     __str__ = format
 
-    def on(self, tensor: str) -> Draft:
+    def on(self, tensor: str) -> Self:
         """Turns to the statement that assigns `tensor`."""
-        return Draft(self.workload, self.target, self.schedule, self._producer(tensor))
+        return type(self)(self.workload, self.target, self.schedule, self._producer(tensor))
 
     @_step
-    def split(self, loop: str, factor: int, tail: Tail = "mask") -> Draft:
+    def split(self, loop: str, factor: int, tail: Tail = "mask") -> Self:
         """`i` becomes `i0` and, inside it, `i1` of extent `factor`. Later pieces are renumbered."""
         n = self._position(loop)
         old, piece, loops = self._nest.loops[n], self._plan.pieces[n], list(self._nest.loops)
@@ -111,7 +112,7 @@ class Draft:
         return self._with_loops(loops, lambda depth: depth + (depth > n))
 
     @_step
-    def fuse(self, *loops: str) -> Draft:
+    def fuse(self, *loops: str) -> Self:
         """Joins adjacent, unsplit loops into one, whose name joins theirs."""
         positions, old = [self._position(loop) for loop in loops], self._nest.loops
         if len(loops) < 2 or positions != list(range(positions[0], positions[0] + len(loops))):
@@ -131,7 +132,7 @@ class Draft:
         return self._with_loops([*old[:first], joined, *old[last + 1 :]], moved)
 
     @_step
-    def reorder(self, *loops: str) -> Draft:
+    def reorder(self, *loops: str) -> Self:
         """Puts these loops in this order, in the places that they had. Stages go with them."""
         positions = [self._position(loop) for loop in loops]
         if len(set(positions)) < len(positions):
@@ -147,21 +148,21 @@ class Draft:
         return self._with_loops([old[n] for n in order], lambda d: d and order.index(d - 1) + 1)
 
     @_step
-    def parallel(self, *loops: str) -> Draft:
+    def parallel(self, *loops: str) -> Self:
         """Shares these adjacent loops among the threads."""
         return self._with_kind(loops, "parallel")
 
     @_step
-    def vectorize(self, loop: str) -> Draft:
+    def vectorize(self, loop: str) -> Self:
         """Lays the innermost loop along vector lanes. It may be a reduction."""
         return self._with_kind([loop], "vectorized")
 
     @_step
-    def unroll(self, *loops: str) -> Draft:
+    def unroll(self, *loops: str) -> Self:
         return self._with_kind(loops, "unrolled")
 
     @_step
-    def bind(self, loop: str, level: str) -> Draft:
+    def bind(self, loop: str, level: str) -> Self:
         """Gives a loop to one of the target's parallel levels, such as a GPU's blocks."""
         return self._with_kind([loop], "parallel", level)
 
@@ -174,7 +175,7 @@ class Draft:
         form: Literal["packed", "region"] | None = None,
         layout: Layout | None = None,
         buffers: int = 1,
-    ) -> Draft:
+    ) -> Self:
         """Keeps the tile of an operand or the output in `scope`, inside loop `at` or outside all.
 
         It is `packed` in the order of the loops, or is the `region` that they touch. A `layout`
@@ -211,18 +212,18 @@ class Draft:
         return self._with(replace(nest, reads=reads, preload=preload), target)
 
     @_step
-    def compute_at(self, consumer: str, loop: str) -> Draft:
+    def compute_at(self, consumer: str, loop: str) -> Self:
         """Computes this temporary inside a loop of `consumer`, as much as is needed there."""
         host = self.on(consumer)
         return self._with(replace(self._nest, place=Place(host._number, host._position(loop) + 1)))
 
     @_step
-    def inline(self) -> Draft:
+    def inline(self) -> Self:
         """Computes this temporary wherever it is read."""
         return self._with(Nest(place="inline"))
 
     @_step
-    def split_reduction(self, loop: str, parts: int) -> Draft:
+    def split_reduction(self, loop: str, parts: int) -> Self:
         """Makes `parts` partial results along an unsplit reduced loop, and a statement to join
         them. The draft turns to the first, whose new outermost loop may be parallel.
         """
@@ -251,10 +252,10 @@ class Draft:
                 )
                 nests[n] = replace(other, place=Place(*moved))
         nests[number : number + 1] = partial, plain_nest(combining)
-        return Draft(self.workload, self.target, Schedule(tuple(nests), rewrites), number)
+        return type(self)(self.workload, self.target, Schedule(tuple(nests), rewrites), number)
 
     @_step
-    def tensorize(self, intrinsic: Intrinsic | str, *loops: str) -> Draft:
+    def tensorize(self, intrinsic: Intrinsic | str, *loops: str) -> Self:
         """Hands these innermost loops to an intrinsic; by default, as many as its pattern has."""
         if not isinstance(intrinsic, Intrinsic):
             if intrinsic not in self.target.intrinsics:
@@ -309,20 +310,20 @@ class Draft:
             raise _refuse(f"there is no loop {loop!r}. The loops are {', '.join(names)}.")
         return names.index(loop)
 
-    def _with(self, nest: Nest, target: Target | None = None) -> Draft:
+    def _with(self, nest: Nest, target: Target | None = None) -> Self:
         nests = list(self.schedule.nests)
         nests[self._number] = nest
         schedule = replace(self.schedule, nests=tuple(nests))
-        return Draft(self.workload, target or self.target, schedule, self._number)
+        return type(self)(self.workload, target or self.target, schedule, self._number)
 
-    def _with_kind(self, names: Sequence[str], kind: Kind, level: str | None = None) -> Draft:
+    def _with_kind(self, names: Sequence[str], kind: Kind, level: str | None = None) -> Self:
         loops = list(self._nest.loops)
         for n in map(self._position, names):
             tail = "mask" if kind == "parallel" and loops[n].tail == "peel" else loops[n].tail
             loops[n] = replace(loops[n], kind=kind, level=level, tail=tail)
         return self._with(replace(self._nest, loops=tuple(loops)))
 
-    def _with_loops(self, loops: Sequence[Loop], moved: Callable[[int], int]) -> Draft:
+    def _with_loops(self, loops: Sequence[Loop], moved: Callable[[int], int]) -> Self:
         """With new loops, and all that stood at a depth where `moved` sends it."""
 
         def follow(stages: Sequence[Stage]) -> tuple[Stage, ...]:
@@ -338,7 +339,7 @@ class Draft:
             elif isinstance(nest.place, Place) and nest.place.host == self._number:
                 nests[n] = replace(nest, place=Place(self._number, moved(nest.place.depth)))
         schedule = replace(self.schedule, nests=tuple(nests))
-        return Draft(self.workload, self.target, schedule, self._number)
+        return type(self)(self.workload, self.target, schedule, self._number)
 
 
 def _chain(stages: Sequence[Stage]) -> tuple[Stage, ...]:

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from runners.kernel import Kernel as Kernel
     from runners.verification import IntrinsicError as IntrinsicError
-    from search_space.draft import Draft as Draft
     from search_space.errors import InputError as InputError
     from search_space.errors import NotFoundError as NotFoundError
     from search_space.errors import ScheduleError as ScheduleError
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from tuner.by_hand import build as build
     from tuner.by_hand import draft as draft
     from tuner.by_hand import measure as measure
+    from tuner.drafts import Draft as Draft
     from tuner.exchange import export_database as export_database
     from tuner.exchange import import_database as import_database
     from tuner.exchange import upgrade_database as upgrade_database
@@ -52,7 +52,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "runners.kernel": ["Kernel"],
     "runners.verification": ["IntrinsicError"],
-    "search_space.draft": ["Draft"],
+    "tuner.drafts": ["Draft"],
     "search_space.intrinsic": ["Intrinsic", "Operand"],
     "search_space.scope": ["Scope"],
     "search_space.user_layout": ["Layout"],

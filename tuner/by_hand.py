@@ -20,6 +20,7 @@ from search_space.errors import InputError, NotFoundError
 from search_space.records import Setting, Trial
 from search_space.schedule import Schedule
 from search_space.validation import validate
+from tuner import drafts
 from tuner.crew import Crew
 from tuner.drivers import HeldJob
 from tuner.extensions import Extensions, Plugins
@@ -39,13 +40,13 @@ def draft(
     target: str = "cpu",
     threads: int | None = None,
     plugin: Plugins = None,
-) -> Draft:
+) -> drafts.Draft:
     """The workload as plain loops, or under `schedule`: a value or a JSON file."""
     parsed = read_workload(workload)
     machine = target_of(choose_setting(local_hardware(target), target, threads))
     if schedule is not None and not isinstance(schedule, Schedule):
         schedule = read_schedule(schedule)
-    result = _pinned(Draft(parsed, Extensions.gather(plugin).apply(machine)), schedule)
+    result = pinned_draft(Draft(parsed, Extensions.gather(plugin).apply(machine)), schedule)
     result.format()
     return result
 
@@ -58,6 +59,17 @@ def build(finished: Draft) -> Kernel:
     return backend_of(finished.target).checked_kernel(
         finished.workload, finished.schedule, finished.target
     )
+
+
+def build_if_runnable(finished: Draft) -> bool:
+    """Whether this machine can run the draft. If it can, the draft must pass the full check."""
+    setting = _setting_of(finished)
+    try:
+        require_runnable(setting)
+    except InputError:
+        return False
+    build(finished)
+    return True
 
 
 def measure(finished: Draft, *, db: Location = None) -> Result:
@@ -105,17 +117,17 @@ def _ready(finished: Draft) -> tuple[Draft, Setting]:
     if not isinstance(finished, Draft):
         raise InputError("Give a draft, as in tuner.draft(WORKLOAD, schedule=FILE).")
     check_size(finished.workload)
-    hardware = (
-        hardware_of(design)
-        if (design := finished.target.design)
-        else local_hardware(finished.target.name)
-    )
-    setting = Setting(hardware, finished.target.name, finished.target.threads)
-    return _pinned(finished, finished.schedule), setting
+    return pinned_draft(finished), _setting_of(finished)
 
 
-def _pinned(start: Draft, schedule: Schedule | None) -> Draft:
-    """With each binding tied to its intrinsic as that is now, included and linked files counted."""
+def _setting_of(finished: Draft) -> Setting:
+    target = finished.target
+    hardware = hardware_of(target.design) if target.design else local_hardware(target.name)
+    return Setting(hardware, target.name, target.threads)
+
+
+def pinned_draft(start: Draft, schedule: Schedule | None = None) -> drafts.Draft:
+    """The draft with each binding tied to its intrinsic as that is now, with the files it uses."""
     intrinsics = {name: pinned(intrinsic) for name, intrinsic in start.target.intrinsics.items()}
     schedule, nests = schedule or start.schedule, []
     for nest in schedule.nests:
@@ -123,4 +135,4 @@ def _pinned(start: Draft, schedule: Schedule | None) -> Draft:
             binding = replace_field(binding, digest=intrinsics[binding.name].digest)
         nests.append(replace_field(nest, intrinsic=binding))
     target = replace(start.target, intrinsics=intrinsics)
-    return Draft(start.workload, target, Schedule(tuple(nests), schedule.rewrites))
+    return drafts.Draft(start.workload, target, Schedule(tuple(nests), schedule.rewrites))
