@@ -8,9 +8,10 @@ from functools import lru_cache
 from string import Template
 from textwrap import dedent
 
+from runners.c.guards import guards, locked
 from runners.c.helpers import C_TYPES, definitions, type_name
 from runners.c.memory import MemoryPlan, plan_memory
-from runners.c.names import Names
+from runners.c.names import Names, identifiers_in
 from runners.c.transposing import Rows
 from runners.c.values import Lanes, Values
 from search_space.expr import REGISTER, Load, Tensor, loads
@@ -35,7 +36,7 @@ from search_space.lowering.ir import (
 class Emitted:
     """`code` defines a function that prepares and one that runs. Both take `parameters`, then the
     prepared constants, the scratch memory and the number of threads. `read_by_run` are the
-    parameters that the second touches.
+    parameters that the second touches, and `names` has their identifiers.
     """
 
     code: str
@@ -43,6 +44,7 @@ class Emitted:
     read_by_run: frozenset[Tensor]
     memory: MemoryPlan
     alignments: dict[Tensor, int]
+    names: Names
 
 
 def emit(program: Program, dialect: str, names: tuple[str, str], *, readable: bool) -> Emitted:
@@ -51,10 +53,11 @@ def emit(program: Program, dialect: str, names: tuple[str, str], *, readable: bo
     functions = f"{prepare}\n\n{emitter.function(names[1], program.run)}\n"
     sources = list(dict.fromkeys(text for each in program.intrinsics for text in each.sources))
     helpers = definitions("\n".join([*sources, functions]), dialect)
-    parts = [*helpers, *sources, "", functions]
+    parts = [*guards(emitter.is_exclusive), *helpers, *sources, "", functions]
     parameters = program.inputs + program.outputs
     used = frozenset(tensors_of(program.run)).intersection(parameters)
-    return Emitted("\n".join(parts), parameters, used, emitter.memory, program.alignments)
+    code = "\n".join(parts)
+    return Emitted(code, parameters, used, emitter.memory, program.alignments, emitter.names)
 
 
 def tensors_of(block: Block) -> Iterator[Tensor]:
@@ -80,7 +83,8 @@ class Emitter:
     def __init__(self, program: Program, readable: bool):
         self.program = program
         self.memory = plan_memory(program)
-        self.names = Names(readable)
+        self.names = Names(readable, identifiers_in(program.intrinsics))
+        self.is_exclusive = any(intrinsic.is_exclusive for intrinsic in program.intrinsics)
         self.values = self.values_class(self.names, program.exact)
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
@@ -97,8 +101,8 @@ class Emitter:
         used = set(tensors_of(body))
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
         lines += self._block(body, None)
-        if lines and any(intrinsic.is_exclusive for intrinsic in program.intrinsics):
-            lines = ["#pragma omp critical", "{", *indent(lines), "}"]
+        if lines and self.is_exclusive:
+            lines = locked(lines)
         return "\n".join(
             [f"KERNEL_API void {name}({', '.join(parameters)}) {{", *indent(lines), "}"]
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runners.c.emitter import Emitted, emit
+from runners.c.guards import QUICK_BUILD
 from runners.linking import linker_options
 from search_space.cpu import INSTRUCTION_SETS, PORTABLE, InstructionSet
 from search_space.intrinsic import Intrinsic
@@ -15,7 +16,7 @@ from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
 
-# Results rest on the last three: vectors may alias, only we fuse products, and integers wrap.
+# Results rest on the last three. The emitted code asks for them too, as far as a compiler lets it.
 _FLAGS = (
     "-O2",
     "-fopenmp",
@@ -27,6 +28,29 @@ _FLAGS = (
 )
 
 _THREAD_NUMBER = "int omp_get_thread_num(void);\n"
+PREAMBLE = f"""\
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "This kernel needs exact arithmetic: build it without -ffast-math"
+#endif
+
+#ifndef __clang__
+// A constant lane range folds the branches that these warnings are about.
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+#ifdef _OPENMP
+{_THREAD_NUMBER}#else
+#pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#define omp_get_thread_num() 0
+#endif
+"""
+"""The start of a file that users build with flags of their own: a shown one, or an export."""
+
 _ENTRY_POINTS = """
 void tuner_prepare(void **a, int threads) {{ kernel_prepare({arguments}, threads); }}
 void tuner_run(void **a, int threads) {{
@@ -74,7 +98,7 @@ def _used(schedule: Schedule, target: Target) -> list[Intrinsic]:
 
 def compiler_flags(schedule: Schedule, target: Target) -> tuple[str, ...]:
     # Users' plain loops, unlike ours, gain from the compiler's own vectoriser.
-    optimise = ["-O3"] * bool(own_intrinsics(schedule, target))
+    optimise = ["-O3"] if own_intrinsics(schedule, target) else []
     needed = (flag for intrinsic in _used(schedule, target) for flag in intrinsic.flags)
     return (*_FLAGS, *host_of(target).flags, *optimise, *needed)
 
@@ -109,7 +133,7 @@ def readable_source(workload: Workload, schedule: Schedule, target: Target) -> s
         "// Call kernel_prepare once for each set of constants, then kernel_run. Both take\n"
         f"// `prepared`, of {memory.prepared} bytes, and `scratch`, of {memory.shared} bytes plus "
         f"{memory.per_thread} a thread,\n// each aligned to 64 bytes.\n\n"
-        f"#define KERNEL_API\n{_THREAD_NUMBER}{emitted.code}"
+        f"{PREAMBLE}\n#define KERNEL_API\n{emitted.code}"
     )
 
 
@@ -129,7 +153,8 @@ def loadable_source(workload: Workload, schedule: Schedule, target: Target) -> S
     arguments = ", ".join(f"a[{n}]" for n in range(len(emitted.parameters) + 2))
     code = f"#define KERNEL_API static\n{_THREAD_NUMBER}{emitted.code}"
     code += _ENTRY_POINTS.format(arguments=arguments)
-    own = own_intrinsics(schedule, target)
+    if not (own := own_intrinsics(schedule, target)):
+        code = QUICK_BUILD + code
     # An intrinsic's digest covers the files that it includes and links, which the code does not.
     code += "".join(f"// {intrinsic.digest}\n" for intrinsic in own)
     flags = compiler_flags(schedule, target)

@@ -45,16 +45,14 @@ def emit_cuda(program: Program, prefix: str, *, readable: bool) -> EmittedKernel
     code = "\n\n".join(kernels)
     helpers = "\n".join(definitions(code, "cuda"))
     helpers = re.sub(r"(?m)^static (inline )?", "static __device__ inline ", helpers)
-    moves = files(__package__).joinpath("helpers.cuh").read_text() * bool(program.intrinsics)
-    text = f"{helpers}\n\n{moves}\n{code}\n".replace(
-        "__builtin_inff()", "__int_as_float(0x7f800000)"
-    )
-    text = text.replace("__builtin_inf()", "(double)__int_as_float(0x7f800000)").replace(
-        "__builtin_", ""
-    )
+    moves = files(__package__).joinpath("helpers.cuh").read_text() if program.intrinsics else ""
+    text = f"{helpers}\n\n{moves}\n{code}\n"
+    text = text.replace("__builtin_inff()", "__int_as_float(0x7f800000)")
+    text = text.replace("__builtin_inf()", "(double)__int_as_float(0x7f800000)")
+    text = re.sub(r"\b__builtin_", "", text)  # Not from the middle of a user's name.
     parameters = program.inputs + program.outputs
     used = frozenset(tensors_of(program.run)).intersection(parameters)
-    described = parameters, used, emitter.memory, program.alignments
+    described = parameters, used, emitter.memory, program.alignments, emitter.names
     return EmittedKernels(text, *described, tuple(launches["prepare"]), tuple(launches["run"]))
 
 

@@ -3,11 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
-from runners.c.helpers import C_TYPES
 from runners.c.memory import PAGE, round_up
-from runners.c.names import Names
 from runners.cpu.source import Signature, signature_of
-from runners.cpu.standalone import MARK, Standalone, description, notes
+from runners.cpu.standalone import Standalone, banner, description, notes, pointer
 from runners.cuda.emitter import Launch, emit_cuda
 from search_space.lowering import lower
 from search_space.schedule import Schedule
@@ -15,7 +13,7 @@ from search_space.target import Target
 from search_space.workload import Workload
 
 _HEADER = """\
-{mark} for {target}. The next export replaces this file.
+{banner}
 //
 {workload}
 //
@@ -24,8 +22,8 @@ _HEADER = """\
 // All pointers are to the GPU's memory. Tensors are row-major and compact, and outputs overlap
 // nothing.{notes}
 
-#ifndef {name}_H
-#define {name}_H
+#ifndef TENSOR_TUNER_{name}_H
+#define TENSOR_TUNER_{name}_H
 
 #include <stddef.h>
 
@@ -36,6 +34,9 @@ extern "C" {{
 // The memory that it needs, aligned as cudaMalloc aligns.
 #define {name}_PREPARED_BYTES ((size_t){prepared})
 #define {name}_SCRATCH_BYTES ((size_t){scratch})
+
+// Whether the current GPU can run this build of the kernels. It gives 0 if there is no GPU.
+int {name}_supported(void);
 
 // Each queues its kernels on `stream`, a cudaStream_t, and gives a cudaError_t.
 
@@ -53,7 +54,7 @@ int {run};
 """
 
 _SOURCE = """\
-{mark} for {target}. The next export replaces this file. See {name}.h.
+{banner}
 
 #include <cuda_runtime.h>
 
@@ -66,16 +67,29 @@ _SOURCE = """\
 namespace {name}_kernels {{
 
 {code}
+template <typename Kernel> static cudaError_t reserve(Kernel kernel, int shared) {{
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
+}}
+
 template <typename Kernel>
 static cudaError_t launch(Kernel kernel, unsigned blocks, unsigned threads, int shared,
                           void **arguments, void *stream) {{
-  cudaError_t error =
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
+  cudaError_t error = reserve(kernel, shared);
   if (error) return error;
   return cudaLaunchKernel(kernel, blocks, threads, arguments, shared, (cudaStream_t)stream);
 }}
 
 }}  // namespace {name}_kernels
+
+int {name}_supported(void) {{
+  // This fails without a device, code for its architecture, or enough shared memory.
+  cudaError_t error = cudaSuccess;
+{reservations}
+#ifdef CUDART_VERSION
+  if (error) cudaGetLastError();  // The caller's next check must not find it.
+#endif
+  return !error;
+}}
 
 int {prepare} {{
 {prepare_body}
@@ -106,42 +120,43 @@ def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
-    emitted, names = emit_cuda(lower(workload, schedule, target), name, readable=True), Names(True)
+    emitted = emit_cuda(lower(workload, schedule, target), name, readable=True)
     parameters, flags = emitted.parameters, (f"-arch={target.name.partition(':')[2]}",)
-    pointers = {
-        t: f"{'const ' * (t in workload.inputs)}{C_TYPES[t.dtype]} *{names(t)}" for t in parameters
-    }
-    constants = [pointer for tensor, pointer in pointers.items() if tensor.const]
+    pointers = {tensor: pointer(workload, emitted, tensor) for tensor in parameters}
+    constants = [declared for tensor, declared in pointers.items() if tensor.const]
+    names, space = emitted.names, f"{name}_kernels"
 
     def body(launches: tuple[Launch, ...], *arguments: str) -> str:
         given = ", ".join(f"(void *)&{argument}" for argument in arguments)
-        lines = ["void *none = NULL;"] * ("none" in arguments) + [
-            f"void *arguments[] = {{{given}}};"
-        ]
-        lines = [*lines * bool(launches), "cudaError_t error = cudaSuccess;"]
+        lines = ["cudaError_t error = cudaSuccess;"]
+        if launches:
+            if "none" in arguments:
+                lines.append("void *none = NULL;")
+            lines.append(f"void *arguments[] = {{{given}}};")
         for each in launches:
             shape = f"{each.blocks}u, {each.threads}, {each.shared_bytes}"
-            call = (
-                f"{name}_kernels::launch({name}_kernels::{each.kernel}, {shape}, arguments, stream)"
-            )
+            call = f"{space}::launch({space}::{each.kernel}, {shape}, arguments, stream)"
             lines.append(f"if (!error) error = {call};")
         return "\n".join(f"  {line}" for line in [*lines, "return error;"])
 
     ending = "const void *prepared, void *scratch, void *stream"
     only_constants = (names(t) if t.const else "none" for t in parameters)
     fields = {
-        "mark": MARK,
+        "banner": banner(workload, target),
         "name": name,
-        "target": target.name,
         "flags": " ".join(flags),
         "workload": description(workload),
-        "notes": notes(workload, emitted, names),
+        "notes": notes(workload, emitted),
         "prepared": round_up(emitted.memory.prepared + 1, PAGE),
         "scratch": emitted.memory.shared or PAGE,
         "prepare": f"{name}_prepare({', '.join([*constants, 'void *prepared', 'void *stream'])})",
         "run": f"{name}_run({', '.join(pointers.values())}, {ending})",
         "prepare_body": body(emitted.prepare, *only_constants, "prepared", "none"),
         "run_body": body(emitted.run, *map(names, parameters), "prepared", "scratch"),
+        "reservations": "\n".join(
+            f"  if (!error) error = {space}::reserve({space}::{each.kernel}, {each.shared_bytes});"
+            for each in (*emitted.prepare, *emitted.run)
+        ),
         "code": emitted.code,
     }
     files = _HEADER.format_map(fields), _SOURCE.format_map(fields)

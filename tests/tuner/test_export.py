@@ -135,22 +135,13 @@ def test_neon_kernels_are_right_under_qemu(tmp_path, text, route, instruction):
     assert_program_is_right(parsed, tmp_path, "layer", code.flags, compiler, runner=runner)
 
 
-def test_it_refuses_to_build_without_its_lock_or_its_extension(tmp_path):
-    dot = tuner.Intrinsic(
-        "dot",
-        "a: f32[4]; b: f32[4]; c: f32; c = sum(a[k] * b[k])",
-        update="for (int k = 0; k < 4; k++) *$c += $a[k] * $b[k];",
-    )
-    cases = [("matmul m=4 n=4 k=8", TARGET.extended([dot]), "dot", "-fopenmp")]
-    if TARGET.name.startswith("cpu:avx"):
-        cases.append(("matmul m=4 n=32 k=8 dtype=i8", VNNI, "vnni_u8_i8x16", "-mavx512vnni"))
-    for text, target, route, flag in cases:
-        code = written(
-            workload(text), sampled(workload(text), target, through=route), target, tmp_path
-        )
-        command = ["cc", "-c", "layer.c", *(other for other in code.flags if other != flag)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert re.search(f"#error.*{flag}", done.stderr)
+@pytest.mark.skipif(not TARGET.name.startswith("cpu:avx"), reason="It needs a compiler for x86.")
+def test_it_refuses_to_build_without_its_extension(tmp_path):
+    parsed = workload("matmul m=4 n=32 k=8 dtype=i8")
+    code = written(parsed, sampled(parsed, VNNI, through="vnni_u8_i8x16"), VNNI, tmp_path)
+    command = ["cc", "-c", "layer.c", *(flag for flag in code.flags if flag != "-mavx512vnni")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert re.search("#error.*-mavx512vnni", done.stderr)
 
 
 @pytest.mark.slow
