@@ -1,33 +1,44 @@
-"""Stored kernels as C files that build without this project."""
+"""Stored kernels and drafts as C files that build without this project."""
 
 import os
-import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Unpack
 
+from database import Location
 from runners.backends import backend_of
-from runners.cpu.standalone import MARK
+from runners.c.names import identifiers_in
+from runners.cpu.source import own_intrinsics
+from runners.cpu.standalone import Standalone
+from search_space.draft import Draft
 from search_space.errors import InputError
+from search_space.intrinsic import Intrinsic
+from search_space.schedule import Schedule
+from search_space.target import Target
 from search_space.workload import Workload
-from tuner.files import path_of
+from tuner.earlier_exports import (
+    FORCE_ADVICE,
+    is_another_workloads,
+    require_exported,
+    stranded_kernel,
+)
+from tuner.export_names import ascii_stem, check_prefix, clash, hashed_stem, numbered
+from tuner.extensions import Plugins
+from tuner.files import path_of, read_existing, write_together
 from tuner.loading import check_if_runnable
 from tuner.networks import manifest
 from tuner.networks.records import Network
-from tuner.queries import Query, answers
-from tuner.workloads import Arguments, Sizes, read_workloads, with_models_read
-
-_LONGEST_STEM = 48
-_SYSTEM_HEADERS = (
-    r"std\w+|assert|complex|ctype|errno|features|float|limits|math|omp|signal|string|time"
-    r"|systolic_driver|cuda\w*"
-)
-"""A header of one of these names would hide the system's."""
+from tuner.queries import Answer, answers
+from tuner.workloads import Argument, Sizes, read_workloads, with_models_read
 
 
 @dataclass(frozen=True)
 class Exported:
-    """`name` prefixes the symbols. A kernel is `checked` unless this machine cannot run it."""
+    """One kernel's files, and how to build them.
+
+    `name` prefixes the symbols. A kernel is `checked` unless this machine cannot run it.
+    """
 
     workload: str
     name: str
@@ -40,80 +51,175 @@ class Exported:
     checked: bool
 
 
+@dataclass(frozen=True)
+class _Kernel:
+    """A schedule to export. `check` raises if it is wrong, and says whether it could run here."""
+
+    workload: Workload
+    schedule: Schedule
+    target: Target
+    predicted: bool
+    check: Callable[[], bool]
+
+    def code(self, name: str) -> Standalone:
+        return backend_of(self.target).standalone(self.workload, self.schedule, self.target, name)
+
+
 def export(
-    workload: Arguments,
+    workload: Argument | Draft | Sequence[Argument | Draft],
     folder: str | os.PathLike[str],
     *,
     name: str | None = None,
+    force: bool = False,
     dim: Sizes = None,
-    **query: Unpack[Query],
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    nearest: bool = False,
+    db: Location = None,
 ) -> list[Exported]:
-    """Writes `NAME.c`, or `NAME.cu`, and `NAME.h` for each workload's best kernel.
+    """Writes `NAME.c`, or `NAME.cu`, and `NAME.h` for each workload's best kernel, or each draft.
 
     `name` is the NAME of one workload, or the start of those of several. A model gets a
-    `manifest.json` too. Nothing is written unless all have a kernel, and only files that an export
-    made are replaced.
+    `manifest.json` too. All the files are written or none is. Only files that an export made are
+    replaced, and those of another workload only with `force`.
     """
     if not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
         raise InputError(f"Name a folder to export to, not {folder!r}.")
-    arguments = with_models_read(workload, dim)
-    workloads, folder = read_workloads(arguments), path_of(folder)
-    names, exported = _names(workloads, name), []
-    files: dict[Path, str] = {}
-    for parsed, stem, found in zip(workloads, names, answers(workloads, **query), strict=True):
-        schedule, target = found.result.schedule, found.target
-        code = backend_of(target).standalone(parsed, schedule, target, stem)
-        source = folder / f"{stem}{code.suffix}"
-        header, checked = source.with_suffix(".h"), check_if_runnable(parsed, found)
+    if not isinstance(force, bool):
+        raise InputError(f"force must be True or False, not {force!r}.")
+    if name is not None:
+        check_prefix(name)
+    folder = path_of(folder)
+    arguments: Sequence[Argument | Draft] = with_models_read(workload, dim)  # type: ignore[arg-type]
+    if all(isinstance(each, Draft) for each in arguments) and (
+        target != "cpu" or threads is not None or hardware or intrinsic or plugin or nearest
+    ):
+        raise InputError(
+            "A draft has its own target, threads and intrinsics: give those to tuner.draft. "
+            "Its export takes only name and force."
+        )
+    look_up = partial(
+        answers,
+        target=target,
+        threads=threads,
+        hardware=hardware,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        nearest=nearest,
+        db=db,
+    )
+    kernels = _kernels(arguments, look_up)
+    exported, files, shared = [], dict[Path, str](), dict[Path, str]()
+    for kernel, stem in zip(kernels, _names(kernels, name, folder), strict=True):
+        code = kernel.code(stem)
+        source, header = folder / f"{stem}{code.suffix}", folder / f"{stem}.h"
+        for path in (source, header):
+            require_exported(path)
+        if not force and is_another_workloads(source, kernel.workload, code):
+            raise InputError(
+                f"{header if header.exists() else source} is of another workload than "
+                f"'{kernel.workload.name}'. Choose another folder or name, {FORCE_ADVICE}."
+            )
         files |= {source: code.source, header: code.header}
-        files |= {folder / file: text for file, text in code.shared.items()}
-        paths, predicted = (source, header), found.result.predicted
+        for file, text in code.shared.items():
+            if shared.setdefault(folder / file, text) != text:
+                raise InputError(f"These kernels need different {file}. Give each its own folder.")
         exported.append(
             Exported(
-                parsed.name, stem, *paths, code.compiler, code.flags, code.link, predicted, checked
+                workload=kernel.workload.name,
+                name=stem,
+                source=source,
+                header=header,
+                compiler=code.compiler,
+                flags=code.flags,
+                link=code.link,
+                predicted=kernel.predicted,
+                checked=kernel.check(),
             )
         )
+    for path, text in shared.items():
+        require_exported(path)
+        if not force and (other := stranded_kernel(path, text, files)):
+            raise InputError(
+                f"{path} is for another array, which {other.name} needs. "
+                f"Choose another folder, {FORCE_ADVICE}."
+            )
     if networks := [each for each in arguments if isinstance(each, Network)]:
-        kernels = {parsed.key: each for parsed, each in zip(workloads, exported, strict=True)}
-        files[folder / "manifest.json"] = manifest.text(networks, kernels)
-    marks = MARK.encode(), manifest.START.encode()
-    try:
-        for path in files:
-            if path.exists() and not path.read_bytes().startswith(marks):
-                advice = "Move it, or choose another folder or name."
-                raise InputError(f"{path} exists, and no export made it. {advice}")
-            if path.suffix == ".json" and path.exists():
-                for other in manifest.other_models(path.read_bytes(), networks):
-                    raise InputError(
-                        f"{folder} has the export of '{other}'. Choose another folder."
-                    )
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, text in files.items():
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"'{error.filename}' cannot be written: {error.strerror}.") from None
+        by_key = {k.workload.key: each for k, each in zip(kernels, exported, strict=True)}
+        path = folder / "manifest.json"
+        files[path] = _manifest(path, networks, by_key, force)
+    write_together({path: text.encode() for path, text in (files | shared).items()})
     return exported
 
 
-def _names(workloads: list[Workload], given: str | None) -> list[str]:
-    """C identifiers that differ even where a file system ignores case."""
-    if given is not None:
-        is_identifier = isinstance(given, str) and re.fullmatch(
-            r"[A-Za-z]\w{0,99}", given, re.ASCII
+def _kernels(
+    arguments: Sequence[Argument | Draft], look_up: Callable[[list[Workload]], list[Answer]]
+) -> list[_Kernel]:
+    """One for each draft and each workload, in the order given."""
+    items: list[Draft | Workload] = []
+    for each in arguments:
+        items += [each] if isinstance(each, Draft) else read_workloads([each])
+    workloads = [item for item in items if isinstance(item, Workload)]
+    found = iter(look_up(workloads) if workloads else ())
+    return [
+        _drafted(item) if isinstance(item, Draft) else _stored(item, next(found)) for item in items
+    ]
+
+
+def _stored(workload: Workload, found: Answer) -> _Kernel:
+    check = partial(check_if_runnable, workload, found)
+    return _Kernel(workload, found.result.schedule, found.target, found.result.predicted, check)
+
+
+def _drafted(draft: Draft) -> _Kernel:
+    from tuner.by_hand import build_if_runnable, pinned_draft
+
+    draft = pinned_draft(draft)
+    check = partial(build_if_runnable, draft)
+    return _Kernel(draft.workload, draft.schedule, draft.target, False, check)
+
+
+def _names(kernels: Sequence[_Kernel], given: str | None, folder: Path) -> list[str]:
+    """The prefix of each kernel's files and symbols."""
+    taken = identifiers_in(each for k in kernels for each in own_intrinsics(k.schedule, k.target))
+    if given and len(kernels) == 1:
+        if other := clash(given, taken):
+            raise InputError(f"'{given}' cannot prefix C symbols: {other} is already in use.")
+        return [given]
+    stems = [ascii_stem(kernel.workload, given, taken) for kernel in kernels]
+    for n, (kernel, plain) in enumerate(zip(kernels, numbered(stems), strict=True)):
+        if not kernel.workload.name.isascii():
+            # Programs include what the first release exported, which has no hash in its name.
+            is_there = _is_in(folder, plain, kernel)
+            stems[n] = plain if is_there else hashed_stem(stems[n], kernel.workload)
+    return numbered(stems)
+
+
+def _is_in(folder: Path, name: str, kernel: _Kernel) -> bool:
+    """Whether the folder has an export of the kernel's workload under this name."""
+    if not read_existing(header := folder / f"{name}.h"):
+        return False
+    try:
+        require_exported(header)
+    except InputError:
+        return False
+    code = kernel.code(name)
+    return not is_another_workloads(header.with_suffix(code.suffix), kernel.workload, code)
+
+
+def _manifest(
+    path: Path, networks: Sequence[Network], kernels: Mapping[str, Exported], force: bool
+) -> str:
+    """The manifest's new text, if it may replace what is at `path`."""
+    require_exported(path)
+    text = manifest.text(networks, kernels)
+    if not force and (model := manifest.lost_model(read_existing(path) or b"", text)):
+        is_namesake = any(network.name == model for network in networks)
+        which = f"'{model}' with other layers or shapes" if is_namesake else f"'{model}'"
+        raise InputError(
+            f"{path} has the export of {which}. Choose another folder, {FORCE_ADVICE}."
         )
-        if not is_identifier:
-            rule = "up to 100 ASCII letters, digits and '_', starting with a letter"
-            raise InputError(f"{given!r} cannot prefix C symbols: use {rule}.")
-        if len(workloads) == 1:
-            return [given]
-    names: dict[str, str] = {}
-    for workload in workloads:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", workload.name)
-        # The layers of a model differ in the ends of their names.
-        stem = (stem[-_LONGEST_STEM:] if workload.layers else stem[:_LONGEST_STEM]).strip("_")
-        if given or not stem[:1].isalpha() or re.fullmatch(_SYSTEM_HEADERS, stem):
-            stem = f"{given or 'layer'}_{stem}".rstrip("_")
-        options = (stem, *(f"{stem}_{n}" for n in range(2, len(workloads) + 2)))
-        name = next(option for option in options if option.lower() not in names)
-        names[name.lower()] = name
-    return list(names.values())
+    return text

@@ -79,6 +79,7 @@ def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
 @click.option(
     "--name", metavar="NAME", help="Prefixes files and symbols. The default is the layer's."
 )
+@click.option("--force", is_flag=True, help="Replace what was exported of other workloads.")
 @options.dim
 @options.query
 @options.database_and_json

@@ -15,8 +15,11 @@ def print_export(workloads: list[str], folder: str, options: dict[str, Any], as_
         if as_json:
             print_json(asdict(each) | {"source": str(each.source), "header": str(each.header)})
             continue
-        notes = "; a prediction, never timed" * each.predicted
-        notes += "; not checked here, where it cannot run" * (not each.checked)
+        notes = ""
+        if each.predicted:
+            notes += "; a prediction, never timed"
+        if not each.checked:
+            notes += "; not checked here, where it cannot run"
         print(plain(f"{each.workload}: {each.source}, {each.header}{notes}"))
         print(
             plain(

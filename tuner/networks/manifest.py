@@ -29,13 +29,23 @@ def text(networks: Sequence[Network], kernels: Mapping[str, Exported]) -> str:
     return json.dumps(whole, indent=1) + "\n"
 
 
-def other_models(old: bytes, networks: Sequence[Network]) -> list[str]:
-    """Those that an earlier manifest has, and a new one would lose."""
+def lost_model(old: bytes, new: str) -> str | None:
+    """A model with a layer that an earlier manifest has, and the new one lacks."""
     with suppress(ValueError, LookupError, TypeError):
-        return sorted(
-            {layer["model"] for layer in json.loads(old)["layers"]} - {n.name for n in networks}
+        return min((layer[0] for layer in _layers(old) - _layers(new)), default=None)
+    return None
+
+
+def _layers(manifest: str | bytes) -> set[tuple[str, ...]]:
+    """Each layer's model and first node, with the types and shapes of its tensors."""
+    return {
+        (
+            layer["model"],
+            layer["nodes"][0],
+            *(f"{each['type']}{each['shape']}" for each in (*layer["inputs"], layer["output"])),
         )
-    return []
+        for layer in json.loads(manifest)["layers"]
+    }
 
 
 def _entry(layer: Layer, kernel: Exported) -> dict[str, object]:
