@@ -7,7 +7,7 @@ from operator import gt
 from search_space.dtypes import DType
 from search_space.errors import ScheduleError
 from search_space.expr import MEMORY, REGISTER, Const, Expr, Load, Tensor, cast, select, variables
-from search_space.index import ZERO, Index, Var
+from search_space.index import ZERO, Index, Var, flatten
 from search_space.layout import prove
 from search_space.lowering.arrangement import Dimensions, arrange
 from search_space.lowering.calls import IntrinsicCalls
@@ -81,13 +81,13 @@ def packed_tile(
             p for p in pieces if p not in shared or (counters[p] in moving and p.axis.extent > 1)
         ]
     counts = {piece: var.extent for piece, var in cursor.probe(pieces)[1].items()}
-    dimensions: Dimensions = list(counts.items())
+    dimensions: Dimensions = [((piece,), count) for piece, count in counts.items()]
     if (
         wanted
         and not stage.layout
         and (own := arrange(wanted[0].intrinsic, wanted[1], roles, counts))
     ):
-        dimensions = [(piece, n) for piece, n in dimensions if piece not in taken] + own
+        dimensions = [((piece,), n) for piece, n in counts.items() if piece not in taken] + own
     shape = [extent for _, extent in dimensions]
     partial = plan.partial_lanes() if stage.scope == REGISTER else 0
     if partial:
@@ -98,7 +98,10 @@ def packed_tile(
     buffer, address = _buffer(stage, element.name, element.dtype, shape, cursor)
 
     def locate(at: Cursor) -> Load:
-        coordinates = [at.counters[piece][0] if piece else ZERO for piece, _ in dimensions]
+        coordinates = [
+            flatten((at.counters[piece][0] for piece in loops), (counts[piece] for piece in loops))
+            for loops, _ in dimensions
+        ]
         if partial and plan.vector:
             coordinates.append(at.counters.get(plan.vector, (ZERO,))[0] % partial)
         return address(coordinates)

@@ -38,6 +38,8 @@ def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Blo
         if piece.step == 1 and counters[piece].extent > 1 and piece is _last(tile, piece)
     }
     columns = next((piece for piece, (inside, _) in strides.items() if inside == 1), None)
+    if columns and strides[columns][1] != 1 and _fills_a_gap(calls, formal, columns):
+        columns = None
     if columns and (apart := strides[columns][1]) != 1:
         raise calls.mismatch(
             operand,
@@ -67,6 +69,13 @@ def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Blo
         return (invoke(f"{scope.name}.{phase}", code, arguments),)
 
     return nest([piece for piece in tile.pieces if piece not in block], tile.cursor, call)
+
+
+def _fills_a_gap(calls: IntrinsicCalls, formal: Load, piece: Piece) -> bool:
+    """Whether a loop has a named stride beside a fixed one, so is contiguous only to save room."""
+    declared = list(zip(formal.indices, calls.intrinsic.strides(formal.tensor), strict=True))
+    named = [calls.pieces.get(i.bare) for i, s in declared if i.bare and isinstance(s, str)]
+    return piece in named and any(isinstance(s, int) and s > 1 for _, s in declared)
 
 
 def _last(tile: Tile, piece: Piece) -> Piece:

@@ -19,6 +19,8 @@ from tests.support import TARGET, assert_right, examples, sampled
 seeds = st.integers(0, 2**32)
 RAGGED_CONSTANT = 5971515
 """A seed whose guarded reads GCC would widen with AVX-512, past the end of a tensor."""
+FIXED_OUTER_STRIDE = 2226963
+"""A seed whose operand fits its device only if its named strides lie inside the fixed one."""
 
 
 def accepted(parsed, target, intrinsic):
@@ -37,6 +39,7 @@ def random_case(rng):
 
 
 @examples(150)
+@example(FIXED_OUTER_STRIDE)
 @given(seeds)
 @pytest.mark.slow
 def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed):
@@ -46,6 +49,7 @@ def test_a_random_workload_built_to_fit_is_accepted_in_any_names_and_order(seed)
 
 
 @examples(12)
+@example(FIXED_OUTER_STRIDE)
 @example(RAGGED_CONSTANT)
 @given(seeds)
 @pytest.mark.slow
