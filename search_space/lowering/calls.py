@@ -16,6 +16,7 @@ from search_space.matcher import paired
 from search_space.mismatch import Mismatch
 from search_space.plan import Piece, Plan
 from search_space.printing import show
+from search_space.schedule import Stage
 
 Arguments = dict[str, Address | Value | Index]
 
@@ -50,6 +51,29 @@ class IntrinsicCalls:
             f"the {'output' if operand < 0 else 'operand'} '{self.pair(operand)[1].tensor.name}'"
         )
         return Mismatch(self.intrinsic, subject, wanted, found, fix, operand if restage else None)
+
+    def stages(self, operand: int) -> tuple[Stage, ...]:
+        """The stages that the schedule lists for an operand, outermost first."""
+        nest = self.plan.nest
+        if operand < 0:
+            return nest.writes
+        return next((read.stages for read in nest.reads if read.operand == operand), ())
+
+    def restaging(self, operand: int, stages: Sequence[Stage]) -> str | None:
+        """The advice that gives an operand the form of stage that suits its pattern.
+
+        It is to add a stage, or to change the last of `stages`. None if that one has the form.
+        """
+        formal, actual = self.pair(operand)
+        name, plain = actual.tensor.name, is_plain(formal)
+        if not stages:
+            form = "" if plain else ", form='region'"
+            return f"add stage('{name}', at=LOOP{form})"
+        last, form = stages[-1], "packed" if plain else "region"
+        change = f"change the stage of '{name}' in '{last.scope}' to form='{form}'"
+        if plain and last.layout:
+            return f"{change} with no layout"
+        return change if last.form != form else None
 
     def call(self, phase: str, cursor: Cursor, reads: Sequence[Storage], result: Storage) -> Block:
         """The intrinsic's `body`, `reset`, `preload` or `update` on the tile at `cursor`."""
@@ -103,12 +127,20 @@ class IntrinsicCalls:
 
     def _ragged(self, role: Var, piece: Piece | None, cursor: Cursor) -> Mismatch:
         least = min(cursor.spans[piece.axis].sizes) if piece else 1
+        fix = "split with tail='pad'"
+        bare = [
+            f"'{actual.tensor.name}'"
+            for operand, (formal, actual) in zip(self.positions, self.pairs, strict=True)
+            if role in formal.variables and not self.stages(operand)
+        ]
+        if bare:
+            fix += f" and stage {', '.join(bare)}"
         return Mismatch(
             self.intrinsic,
             f"the loop '{piece.name}'" if piece else f"the pattern's index '{role.name}'",
             f"extent {role.extent} in every call",
             f"a last tile of {least}",
-            "split with tail='pad' and stage the operands, or give the pattern a size(max=...)",
+            f"{fix}, or give the pattern a size(max=...)",
         )
 
     def _check_padding(self, probe: Cursor) -> None:
@@ -159,13 +191,13 @@ class IntrinsicCalls:
             value = element if per_lane else expr.substitute(element, origin)
             return {formal.tensor.name: Value(expr.cast(value, formal.dtype), per_lane)}
 
-        form = "" if is_plain(formal) else ", form='region'"
-        restage = f"add stage('{actual.tensor.name}', at=LOOP{form}), which copies it that way"
+        if restage := self.restaging(operand, self.stages(operand)):
+            restage += ", which copies it that way"
         if not isinstance(element, Load):
             found = f"{show(actual)}, with elements that are padded or computed"
-            raise self.mismatch(
-                operand, "a tile that is stored whole", found, restage, restage=True
-            )
+            fix = restage or "split its loops by divisors, so that none is padded"
+            raise self.mismatch(operand, "a tile that is stored whole", found, fix, restage=True)
+        restage = restage or self._rearranging(operand)
         arguments = self._strides(operand, formal, element, steps, restage)
         first = Load(element.tensor, tuple(index.substitute(origin) for index in element.indices))
         offset = flatten(first.indices, first.tensor.shape) * first.dtype.size
@@ -176,6 +208,15 @@ class IntrinsicCalls:
             raise self.mismatch(operand, wanted, found, restage, restage=True)
         self.alignments[first.tensor] = max(needs.alignment, self.alignments.get(first.tensor, 1))
         return {formal.tensor.name: Address(first), **arguments}
+
+    def _rearranging(self, operand: int) -> str:
+        """The advice for a stage that has the right form, but not the right addresses."""
+        formal, actual = self.pair(operand)
+        stage = f"the stage of '{actual.tensor.name}'"
+        fix = f"give {stage} a layout that puts it that way"
+        if is_plain(formal) or self.stages(operand)[-1].depth == self.plan.call_depth:
+            return fix
+        return f"move {stage} to at='{self.plan.pieces[self.plan.call_depth - 1].name}', or {fix}"
 
     def _strides(
         self, operand: int, formal: Load, element: Load, steps: Mapping[Var, Var], fix: str
@@ -189,11 +230,12 @@ class IntrinsicCalls:
             strides = {_exact_ratio(offset.stride(steps[r]), index.terms[r]) for r in moving}
             unused = want if isinstance(want, int) else math.prod(formal.tensor.shape[d + 1 :])
             if (stride := strides.pop() if strides else unused) is None or strides:
+                split = "split by a divisor of the row"
                 raise self.mismatch(
                     operand,
                     f"evenly spaced elements along '{', '.join(steps[r].name for r in moving)}'",
                     f"{show(actual)} spaced unevenly, as where a tile crosses rows",
-                    "split by a divisor of the row" + f", or {fix}" * is_plain(formal),
+                    f"{split}, or {fix}" if is_plain(formal) else split,
                     restage=True,
                 )
             found.append(stride)

@@ -17,7 +17,13 @@ from search_space.lowering.cursor import Cursor, Span, loop
 from search_space.lowering.ir import Address, Allocate, Block, branch, invoke
 from search_space.lowering.placement import needed_regions
 from search_space.lowering.prefetching import prefetch, prefetch_next_tile
-from search_space.lowering.stages import Tile, packed_tile, read_region, write_region
+from search_space.lowering.stages import (
+    Tile,
+    in_tensor_order,
+    packed_tile,
+    read_region,
+    write_region,
+)
 from search_space.lowering.storage import Storage, Tensors, Window, fused
 from search_space.lowering.sums import Sums
 from search_space.lowering.transfers import transfer
@@ -29,10 +35,14 @@ from search_space.scope import is_device
 
 @dataclass
 class Shared:
-    """What the nests of one program have in common, and what they add to it."""
+    """What the nests of one program have in common, and what they add to it.
+
+    With `regions_by_loops`, every region of an output is in the order of its loops.
+    """
 
     plans: list[Plan]
     expand: bool
+    regions_by_loops: bool = False
     prepared: list[Tensor] = field(default_factory=list)
     prepare: Block = ()
     alignments: dict[Tensor, int] = field(default_factory=dict)
@@ -161,7 +171,8 @@ class NestLowering:
         output, reduction = plan.statement.output, plan.statement.reduction
         outer, dtype = state.result or self._tensor(state, -1), (reduction or output).dtype
         if stage.form == "region":
-            tile = write_region(plan, stage, state.cursor, outer, dtype)
+            by_loops = self.shared.regions_by_loops or not in_tensor_order(plan, stage)
+            tile = write_region(plan, stage, state.cursor, outer, dtype, by_loops)
         else:
             sums = replace(output, dtype=dtype)
             tile = packed_tile(plan, stage, state.cursor, outer, sums, self._wanted(-1))

@@ -183,10 +183,28 @@ def _rounded_sums(plan: Plan, depth: int, cursor: Cursor, load: Load) -> dict[Va
     return spans
 
 
-def write_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, dtype: DType) -> Tile:
-    """A dimension for each axis of the output, ordered as their innermost loops are."""
-    innermost = dict.fromkeys(p.axis for p in reversed(plan.pieces) if p.axis in outer.axes)
-    spans = {axis: cursor.spans[axis] for axis in reversed(innermost)}
+def in_tensor_order(plan: Plan, stage: Stage) -> bool:
+    """Whether a write stage is a region whose dimensions are ordered as the output's are.
+
+    The other regions follow the loops: one that lowering adds, and one that takes vectors and has
+    no layout, so that their lanes stay side by side.
+    """
+    listed = any(stage is own for own in plan.nest.writes)
+    return stage.form == "region" and listed and bool(stage.layout or not plan.vector)
+
+
+def write_region(
+    plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, dtype: DType, by_loops: bool
+) -> Tile:
+    """The box around the outputs that the inner loops write, with a dimension for each axis.
+
+    They are in the tensor's order, or with `by_loops`, in that of their innermost loops.
+    """
+    axes = list(plan.fusion.variables.values())
+    if by_loops:
+        innermost = {piece.axis: depth for depth, piece in enumerate(plan.pieces)}
+        axes.sort(key=innermost.__getitem__)
+    spans = {axis: cursor.spans[axis] for axis in axes if axis in outer.axes}
     shape = [span.most for span in spans.values()]
     buffer, address = _buffer(stage, plan.statement.output.name, dtype, shape, cursor)
 

@@ -18,16 +18,15 @@ def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Blo
     if isinstance(scope, DmaScope):
         return Mover(calls, operand, tile).block()
     formal, actual = calls.pair(operand)
-    name = actual.tensor.name
     if not (code := getattr(scope, phase)):
-        fix = f"give the scope a {phase}" + ", or stage it outside the reduction's loops" * (
-            operand < 0 and phase == "copy_in"
-        )
+        fix = f"give the scope a {phase}"
+        if operand < 0 and phase == "copy_in":
+            fix += ", or move its stage outside the reduction's loops"
         raise calls.mismatch(operand, f"a {phase} for '{scope.name}'", "none", fix)
 
     probe, counters = tile.cursor.probe(tile.pieces)
     near, far = tile.inner.element(probe), tile.outer.load(probe)
-    through = f"add stage('{name}') in memory, ahead of '{scope.name}'"
+    through = _through_memory(calls, operand, scope.name)
     if not (isinstance(far, Load) and isinstance(near, Load) and far.tensor.scope == MEMORY):
         found = f"{show(actual)}, with elements that are padded, computed or not in memory"
         raise calls.mismatch(operand, "a tile that is stored whole", found, through, restage=True)
@@ -69,6 +68,21 @@ def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Blo
         return (invoke(f"{scope.name}.{phase}", code, arguments),)
 
     return nest([piece for piece in tile.pieces if piece not in block], tile.cursor, call)
+
+
+def _through_memory(calls: IntrinsicCalls, operand: int, scope: str) -> str:
+    """The advice that gives a scope's copy a whole tile in memory, in the order of its own."""
+    name, stages = calls.pair(operand)[1].tensor.name, calls.stages(operand)
+    in_memory = [stage for stage in stages if stage.scope == MEMORY]
+    if len(stages) - len(in_memory) > 1:
+        return f"keep just one stage of '{name}' outside memory"
+    if not in_memory:
+        return f"add stage('{name}') in memory, ahead of '{scope}'"
+    return (
+        calls.restaging(operand, in_memory)
+        or calls.restaging(operand, stages)
+        or f"give the stages of '{name}' in memory and in '{scope}' the same loop and layout"
+    )
 
 
 def _fills_a_gap(calls: IntrinsicCalls, formal: Load, piece: Piece) -> bool:
