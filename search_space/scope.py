@@ -19,7 +19,8 @@ class Scope:
 
     `copy_in` and `copy_out` are C that moves `$rows` rows of `$columns` elements between the
     address `$tile` and the pointer `$memory`. Rows are `$tile_stride` and `$memory_stride` elements
-    apart, and an element has `$element_bytes`.
+    apart, and an element has `$element_bytes`. In memory, each row starts at a multiple of
+    `alignment` bytes, or of the operand's alignment if that is larger.
 
     A tile's address is the C expression `allocate`, given the `$bytes` needed and a free `$offset`
     that is a multiple of `alignment`. It counts bytes, and need not be a pointer. `release`

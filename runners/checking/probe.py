@@ -1,6 +1,6 @@
 """One set of inputs with the outputs that a right kernel may give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Probe:
     workload: Workload
     arrays: Arrays
     expected: dict[Tensor, Expected]
+
+    def noting(self, circumstance: str) -> "Probe":
+        """The same probe, with more in the description that its faults quote."""
+        return replace(self, description=f"{self.description}, {circumstance}")
 
     def fill(self, arrays: Arrays) -> None:
         """With the inputs, and in each other element, a value that the check would reject."""

@@ -38,12 +38,27 @@ class CpuBench(Bench[Library]):
             library.unload()
 
     def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
-        signature = library.signature
+        """The full check, which has `at_start`, also tries the least alignment that is allowed."""
+        alignments = dict(zip(self._parameters, library.signature.alignments, strict=True))
         memory = {}
-        for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
+        for tensor, alignment in alignments.items():
             if (key := (tensor, alignment, at_start)) not in self._guarded:
                 self._guarded[key] = Guarded(tensor.nbytes, alignment, at_start)
             memory[tensor] = self._guarded[key]
+        if (fault := self._fault_in(memory, library, probes)) or not at_start:
+            return fault
+        memory = {
+            tensor: Guarded(tensor.nbytes, max(alignment, tensor.dtype.size), misaligned=True)
+            for tensor, alignment in alignments.items()
+        }
+        probe = self._probes[0].noting("in arrays with no more alignment than was declared")
+        return self._fault_in(memory, library, [probe])
+
+    def _fault_in(
+        self, memory: dict[Tensor, Guarded], library: Library, probes: Iterable[Probe]
+    ) -> Outcome | None:
+        """The first fault of a kernel whose parameters lie in `memory`."""
+        signature = library.signature
         arrays = {t: m.bytes.view(self._types[t]).reshape(t.shape) for t, m in memory.items()}
         extra = [
             Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)

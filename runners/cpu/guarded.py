@@ -15,12 +15,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Guarded:
     """`size` bytes that end at a guard page, or with `at_start`, begin at one.
 
-    What is left of the page on the other side is a margin that must stay as it is.
+    What is left of the page on the other side is a margin that must stay as it is. `misaligned`
+    bytes begin `alignment` past a guard page, so they have that alignment and no more.
     """
 
-    def __init__(self, size: int, alignment: int = 1, at_start: bool = False):
+    def __init__(
+        self, size: int, alignment: int = 1, at_start: bool = False, misaligned: bool = False
+    ):
         page = mmap.PAGESIZE
-        usable = size + -size % page
+        lead = alignment if misaligned else 0
+        usable = lead + size + -(lead + size) % page
         mapping = mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE)
         with suppress(OSError):  # Fewer page faults, on kernels that have huge pages.
             mapping.madvise(mmap.MADV_HUGEPAGE)
@@ -30,7 +34,9 @@ class Guarded:
                 ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0
             ):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
-        start = page if at_start else page + (usable - size) // alignment * alignment
+        start = page + lead
+        if not (at_start or misaligned):
+            start += (usable - size) // alignment * alignment
         self.bytes: Array = memory[start : start + size]
         self.address = memory.ctypes.data + start
         self._margins = memory[page:start], memory[start + size : page + usable]

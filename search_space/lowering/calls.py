@@ -17,6 +17,7 @@ from search_space.mismatch import Mismatch
 from search_space.plan import Piece, Plan
 from search_space.printing import show
 from search_space.schedule import Stage
+from search_space.scope import Scope
 
 Arguments = dict[str, Address | Value | Index]
 
@@ -51,6 +52,13 @@ class IntrinsicCalls:
             f"the {'output' if operand < 0 else 'operand'} '{self.pair(operand)[1].tensor.name}'"
         )
         return Mismatch(self.intrinsic, subject, wanted, found, fix, operand if restage else None)
+
+    def alignment(self, operand: int, scope: Scope) -> int:
+        """The bytes that an operand's tiles in `scope`, and their rows in memory, align to."""
+        return max(scope.alignment, self.intrinsic.needs(self.pair(operand)[0].tensor).alignment)
+
+    def require_alignment(self, tensor: Tensor, alignment: int) -> None:
+        self.alignments[tensor] = max(alignment, self.alignments.get(tensor, 1))
 
     def stages(self, operand: int) -> tuple[Stage, ...]:
         """The stages that the schedule lists for an operand, outermost first."""
@@ -206,7 +214,7 @@ class IntrinsicCalls:
             wanted = f"tiles aligned to {needs.alignment} bytes"
             found = f"tiles that start at multiples of {spacing} bytes"
             raise self.mismatch(operand, wanted, found, restage, restage=True)
-        self.alignments[first.tensor] = max(needs.alignment, self.alignments.get(first.tensor, 1))
+        self.require_alignment(first.tensor, needs.alignment)
         return {formal.tensor.name: Address(first), **arguments}
 
     def _rearranging(self, operand: int) -> str:
@@ -231,11 +239,12 @@ class IntrinsicCalls:
             unused = want if isinstance(want, int) else math.prod(formal.tensor.shape[d + 1 :])
             if (stride := strides.pop() if strides else unused) is None or strides:
                 split = "split by a divisor of the row"
+                packed = any(stage.form == "packed" for stage in self.stages(operand))
                 raise self.mismatch(
                     operand,
                     f"evenly spaced elements along '{', '.join(steps[r].name for r in moving)}'",
                     f"{show(actual)} spaced unevenly, as where a tile crosses rows",
-                    f"{split}, or {fix}" if is_plain(formal) else split,
+                    f"{split}, or {fix}" if is_plain(formal) or packed else split,
                     restage=True,
                 )
             found.append(stride)

@@ -207,10 +207,7 @@ class NestLowering:
             lanes = self.plan.lanes if buffer.scope == REGISTER and self.plan.vector else 1
             return (Allocate(buffer, body(), lanes),)
         scope, before = self.plan.target.scopes[buffer.scope], self.shared.occupied[buffer.scope]
-        alignment = scope.alignment
-        if self.calls:
-            needs = self.calls.intrinsic.needs(self.calls.pair(operand)[0].tensor)
-            alignment = max(alignment, needs.alignment)
+        alignment = self.calls.alignment(operand, scope) if self.calls else scope.alignment
         offset = before + -before % max(alignment, buffer.dtype.size)
         if self.calls and scope.capacity and offset + buffer.nbytes > scope.capacity:
             raise self.calls.mismatch(

@@ -1,14 +1,19 @@
 """Copies between memory and a device's scope, made by that scope's own code."""
 
-from search_space.expr import MEMORY, Load, substitute
+from collections.abc import Sequence
+
+from search_space.expr import MEMORY, Load, Tensor, substitute
 from search_space.index import ZERO, Index, flatten
 from search_space.lowering.calls import IntrinsicCalls
+from search_space.lowering.copies import copy_nest
 from search_space.lowering.cursor import Cursor, nest
 from search_space.lowering.dma import Mover
-from search_space.lowering.ir import Address, Block, invoke
+from search_space.lowering.ir import Address, Allocate, Block, invoke
 from search_space.lowering.stages import Tile
+from search_space.lowering.storage import Storage
 from search_space.plan import Piece
 from search_space.printing import show
+from search_space.schedule import Copy, Stage
 from search_space.scope import DmaScope
 
 
@@ -50,24 +55,72 @@ def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Blo
     even = [p for p, pair in strides.items() if p is not columns and min(s or 0 for s in pair) > 0]
     rows = min(even, key=lambda piece: strides[piece][0] or 0, default=None)
     block = [piece for piece in (rows, columns) if piece]
+    alignment, size = calls.alignment(operand, scope), near.dtype.size
+    tile_pitch, memory_pitch = (stride or 0 for stride in strides[rows]) if rows else (0, 0)
 
-    def call(at: Cursor) -> Block:
-        inside, steps = at.probe(block)
-        origin = dict.fromkeys(steps.values(), ZERO)
-        ends = [substitute(side.element(inside), origin) for side in (tile.inner, tile.outer)]
-        width = at.count(columns) if columns else Index.of(1)
-        pitches = [Index.of(stride or 0) for stride in strides[rows]] if rows else [width, width]
+    def call(at: Cursor, memory: Storage, pitch: int) -> Block:
+        """One copy of the block at `at`, through a buffer if `memory` has unaligned rows."""
+        start = _first_element(memory, at, block)
+        offset = flatten(start.indices, start.tensor.shape) * size
+        if not offset.multiple_of(alignment) or pitch * size % alignment:
+            aligned = _aligned_rows(tile, at, rows, columns, alignment)
+            copy = call(at, aligned.inner, aligned.buffer.shape[1])
+            return _buffered(calls, aligned, copy, phase)
+        width = padded = at.count(columns) if columns else Index.of(1)
+        if alignment > size:
+            calls.require_alignment(start.tensor, alignment)
+            padded += -width % (alignment // size)
         arguments: dict[str, Address | Index] = {
+            "tile": Address(_first_element(tile.inner, at, block)),
+            "memory": Address(start),
             "rows": at.count(rows) if rows else Index.of(1),
             "columns": width,
-            "element_bytes": Index.of(near.dtype.size),
+            "tile_stride": Index.of(tile_pitch) if rows else width,
+            "memory_stride": Index.of(pitch) if rows else padded,
+            "element_bytes": Index.of(size),
         }
-        for side, end, pitch in zip(("tile", "memory"), ends, pitches, strict=True):
-            assert isinstance(end, Load)
-            arguments |= {side: Address(end), f"{side}_stride": pitch}
         return (invoke(f"{scope.name}.{phase}", code, arguments),)
 
-    return nest([piece for piece in tile.pieces if piece not in block], tile.cursor, call)
+    around = [piece for piece in tile.pieces if piece not in block]
+    return nest(around, tile.cursor, lambda at: call(at, tile.outer, memory_pitch))
+
+
+def _first_element(storage: Storage, cursor: Cursor, block: Sequence[Piece]) -> Load:
+    inside, steps = cursor.probe(block)
+    first = substitute(storage.element(inside), dict.fromkeys(steps.values(), ZERO))
+    assert isinstance(first, Load)
+    return first
+
+
+def _aligned_rows(
+    tile: Tile, cursor: Cursor, rows: Piece | None, columns: Piece | None, alignment: int
+) -> Tile:
+    """A buffer in memory for one block of a tile, with each row padded to `alignment` bytes."""
+    block, dtype = [piece for piece in (rows, columns) if piece], tile.buffer.dtype
+    steps = cursor.probe(block)[1]
+    height, width = (steps[piece].extent if piece else 1 for piece in (rows, columns))
+    width += -width % (alignment // dtype.size)
+    buffer = Tensor(f"{tile.buffer.name}_aligned", dtype, (height, width))
+
+    def element(at: Cursor) -> Load:
+        return Load(buffer, tuple(at.counters[p][0] if p else ZERO for p in (rows, columns)))
+
+    storage = Storage(element, (), MEMORY)
+    return Tile(buffer, storage, storage, tile.outer, block, cursor)
+
+
+def _buffered(calls: IntrinsicCalls, aligned: Tile, copy: Block, phase: str) -> Block:
+    """A scope's `copy`, with its buffer filled before a `copy_in` or emptied after a `copy_out`."""
+    stage = Stage(0, copy=Copy(calls.plan.target.lanes(aligned.buffer.dtype)))
+
+    def move(source: Storage, destination: Storage) -> Block:
+        return copy_nest(
+            stage, aligned, destination, lambda at: destination.store(at, source.load(at)), 1
+        )
+
+    if phase == "copy_in":
+        return (Allocate(aligned.buffer, move(aligned.outer, aligned.inner) + copy),)
+    return (Allocate(aligned.buffer, copy + move(aligned.inner, aligned.outer)),)
 
 
 def _through_memory(calls: IntrinsicCalls, operand: int, scope: str) -> str:
