@@ -10,7 +10,7 @@ from search_space.dtypes import DType
 from search_space.errors import InputError, ScheduleError
 from search_space.index import ZERO, Index, Var, flatten
 from search_space.layout import MAX_ENUMERATED, prove
-from search_space.notation.declarations import type_hint
+from search_space.notation.hints import type_hint
 from search_space.printing import IndexPrinter
 
 _LANES, _ACCESS_BYTES = 8, 16

@@ -7,28 +7,11 @@ from typing import NoReturn
 from search_space.dtypes import DType
 from search_space.errors import suggest
 from search_space.expr import Tensor
+from search_space.notation.hints import name_hint, type_hint
 from search_space.notation.source import Source
 from search_space.notation.subscripts import items, read_index
 
 MAX_INDICES = 16
-
-_ALIASES = {
-    **dict.fromkeys(("float", "float32", "fp32"), "f32"),
-    **dict.fromkeys(("double", "float64", "fp64"), "f64"),
-    **dict.fromkeys(("half", "float16", "fp16"), "f16"),
-    **dict.fromkeys(("int", "int32"), "i32"),
-    "bfloat16": "bf16",
-    "int16": "i16",
-    "int8": "i8",
-    "uint8": "u8",
-}
-
-
-def type_hint(name: str) -> str:
-    """A suggestion for a type name that is not ours."""
-    if alias := _ALIASES.get(name.lower()):
-        return f"Did you mean '{alias}'?"
-    return f"The types are {', '.join(DType)}."
 
 
 @dataclass
@@ -95,7 +78,7 @@ class Declarations:
             fix = f"Write '{name}: f32[64, 32]', '{name}: const[f32[64]]' or '{name}: range(3)'."
             raise self.source.error(node, f"'{ast.unparse(node)}' is not a type", fix)
         if kind.id not in list(DType):
-            fix = suggest(kind.id, ["const"], type_hint(kind.id))
+            fix = name_hint(kind.id, ["const"], type_hint(kind.id))
             raise self.source.error(kind, f"'{kind.id}' is not a type", fix)
         if len(extents) > MAX_INDICES:
             cause = f"'{name}' has more than the limit of {MAX_INDICES} indices"

@@ -41,10 +41,12 @@ _FORMULAS = {
     "rsqrt": "1 / sqrt(x)",
 }
 _OTHER_OPERATIONS = re.compile(
-    "bin|cum|flip|glu|golu|lag|lg|mac|mad|mag|map|mid|mix|ncw|nhw|nwc|nwhc|ncwh|rad|sad|sin|sort|sub"
-    "|tan[a-gi-z]?|[a-z]+(4|8|16|32|64|128)"
+    "bin|cum|flip|lag|lg|mac|mad|mag|map|mid|mix|rad|sad|sin|sort|sub|tan|tand"  # functions
+    "|[a-z]*glu|golu|rrelu"  # activations
+    "|[ncdhw]{3,5}"  # layouts
+    "|[a-z]+(4|8|16|32|64|128)"  # types
 )
-"""Words one slip away from a name of ours that mean something else: functions, layouts, types."""
+"""Words that may be one slip away from a name of ours, and mean something else."""
 
 
 def name_hint(word: str, known: Collection[str], otherwise: str = "") -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from search_space.dtypes import DType
 from search_space.errors import WorkloadError, suggest
-from search_space.notation.declarations import type_hint
+from search_space.notation.hints import name_hint, type_hint
 from search_space.notation.source import Source
 
 _WORD = re.compile(r"(?P<key>\w+)\s*=\s*(?P<value>[^\s=]*(?![^\s=]*=))|(?P<bare>\S+)")
@@ -44,7 +44,7 @@ class Options:
     def head(self, names: Collection[str]) -> str:
         if (name := self._head[0]) not in names:
             raise self._source.error_at(
-                1, 0, f"there is no shorthand '{name}'", suggest(name, names)
+                1, 0, f"there is no shorthand '{name}'", name_hint(name, names)
             )
         return name
 
@@ -69,7 +69,7 @@ class Options:
         if (value := self._get(key)) is None:
             return default or next(iter(choices))
         if value.lower() not in choices:
-            raise self._bad_value(key, suggest(value, choices))
+            raise self._bad_value(key, name_hint(value, choices))
         return value.lower()
 
     def dtype(self, key: str, default: str) -> DType:

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, replace
 
 from search_space.dtypes import DType, common_type
-from search_space.errors import suggest
 from search_space.expr import (
     COMBINERS,
     TRANSCENDENTAL,
@@ -23,6 +22,7 @@ from search_space.expr import (
 from search_space.index import Index, Var
 from search_space.notation.axes import index_names
 from search_space.notation.declarations import Declarations
+from search_space.notation.hints import function_hint
 from search_space.notation.subscripts import read_index
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
@@ -99,7 +99,7 @@ class ValueReader:
             cause = f"there is no function '{name}'"
             if name in self.declared.tensors:
                 raise self.error(node, cause, f"Subscripts go in square brackets: {name}[i, j].")
-            raise self.error(node, cause, suggest(name, _SIGNATURES))
+            raise self.error(node, cause, function_hint(name, _SIGNATURES))
         if node.keywords or len(node.args) != len(_SIGNATURES[name]):
             fix = f"Write {name}({', '.join(_SIGNATURES[name])})."
             if name in ("max", "min"):
