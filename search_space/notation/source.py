@@ -12,6 +12,8 @@ MAX_DEPTH = 100
 _EXAMPLE = (
     "A line is a declaration, like 'A: f32[64, 32]', or a statement, like 'B[i] = sum(A[i, k])'."
 )
+_TOO_DEEP = f"this statement is nested deeper than the limit of {MAX_DEPTH} operations"
+_SPLIT_IT = "Split it with a temporary tensor."
 # Pasted text brings spaces that Python does not know. Each becomes one plain space.
 _SPACES = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
 
@@ -31,15 +33,14 @@ class Source:
         except SyntaxError as error:
             line = min(error.lineno or 1, len(self.lines))
             raise self._syntax_error(error.msg, line, max(0, (error.offset or 1) - 1)) from None
-        except (ValueError, RecursionError, MemoryError) as error:
+        except (RecursionError, MemoryError):
+            cause = f"a statement is nested deeper than the limit of {MAX_DEPTH} operations"
+            raise self.error_at(1, 0, cause, _SPLIT_IT) from None
+        except ValueError as error:
             raise self.error_at(1, 0, f"this cannot be parsed: {error}", _EXAMPLE) from None
         for statement in tree.body:
-            level: list[ast.AST] = [statement]
-            for _ in range(MAX_DEPTH):
-                level = [child for node in level for child in ast.iter_child_nodes(node)]
-            if level:
-                cause = f"this statement is nested deeper than the limit of {MAX_DEPTH} operations"
-                raise self.error(statement, cause, "Split it with a temporary tensor.")
+            if _depth(statement) > MAX_DEPTH:
+                raise self.error(statement, _TOO_DEEP, _SPLIT_IT)
         return tree.body
 
     def error(self, node: ast.stmt | ast.expr, cause: str, fix: str) -> WorkloadError:
@@ -56,8 +57,31 @@ class Source:
         fix = _EXAMPLE
         if "never closed" in cause or "unmatched" in cause or "does not match" in cause:
             fix = "Make the brackets pair up."
+        elif "too many nested" in cause:
+            cause, fix = _TOO_DEEP, _SPLIT_IT
         elif "invalid character" in cause:
             fix = "Retype it with plain characters: + - * / ( ) [ ]."
         elif "decimal literal" in cause:
             fix = "Write a product with '*', as in 2*h."
         return self.error_at(line, offset, cause, fix)
+
+
+def _depth(statement: ast.stmt) -> int:
+    """The levels of nested operations in a statement, with those in its subscripts."""
+    deepest = 0
+    pending: list[tuple[ast.AST, int]] = [(statement, 0)]
+    while pending:
+        node, depth = pending.pop()
+        children = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.Name() | ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
+                continue
+            case ast.Subscript(value=ast.Name(), slice=ast.Tuple(elts=subscripts)):
+                children = list(subscripts)
+            case ast.Subscript(value=ast.Name()):
+                pass
+            case ast.expr():
+                depth += 1
+        deepest = max(deepest, depth)
+        pending += [(child, depth) for child in children]
+    return deepest

@@ -124,6 +124,42 @@ def test_a_mistake_gets_its_place_its_cause_and_a_fix(line, column, cause, fix):
     assert str(error).startswith(f"layer.tune, line 4, column {column}: ")
 
 
+def nested(form, levels, innermost="X[i]"):
+    for _ in range(levels):
+        innermost = form.format(innermost)
+    return innermost
+
+
+def chain(statements):
+    lines = (f"T{n + 1}: f32; T{n + 1} = T{n} + 1" for n in range(statements))
+    return "\n".join(["T0: f32", *lines])
+
+
+def product(indices):
+    return f"X: f32[2]; Y: f32; Y = sum({' * '.join(f'X[i{n}]' for n in range(indices))})"
+
+
+@pytest.mark.parametrize(
+    ("text", "limit", "words"),
+    [
+        (lambda n: (MATMUL + "#").ljust(n), 65536, "64 KiB"),
+        (chain, 64, "64 statements"),
+        (product, 16, "16 indices"),
+        (lambda n: f"X: f32{[1] * n}; Y: f32; Y = 1", 16, "16 indices"),
+        (lambda n: f"{VECTORS}Y[i] = {nested('abs({})', n)}", 100, "100 operations"),
+        (lambda n: f"{VECTORS}Y[i] = {nested('clip({}, -1, 1)', n)}", 100, "100 operations"),
+        (lambda n: f"{VECTORS}Y[i] = {nested('{} + M[i, 0]', n)}", 100, "100 operations"),
+        (lambda n: f"{VECTORS}Y[i] = M[0, {nested('{} + 0', n, 'i')}]", 100, "100 operations"),
+        (lambda n: f"{VECTORS}Y[i] = pad(X[{n}], 0)", 2**48, "2^48"),
+    ],
+)
+def test_a_limit_is_the_one_that_is_stated(text, limit, words):
+    parse(text(limit))
+    with pytest.raises(InputError) as caught:
+        parse(text(limit + 1))
+    assert words in str(caught.value)
+
+
 def test_limits_are_named():
     axes = "abcdefghijklmnopq"
     reads = " * ".join(f"X[{axis}]" for axis in axes)
@@ -132,6 +168,8 @@ def test_limits_are_named():
         (f"X: f32[2]; Y: f32; Y = sum({reads})", "16 indices"),
         (f"X: f32{[1] * 17}", "16 indices"),
         (VECTORS + "Y[i] = " + " + ".join(["X[i]"] * 500), "100 operations"),
+        (VECTORS + "Y[i] = " + "+".join(["1"] * 30000), "100 operations"),
+        (VECTORS + "Y[i] = " + nested("abs({})", 300), "100 operations"),
         (VECTORS + "Y[i] = X[i * 100000000000000000000]", "2^48"),
     ]:
         with pytest.raises(InputError) as caught:
