@@ -1,6 +1,7 @@
 """Random workloads, and random schedules that go well beyond what the templates make."""
 
 import math
+from collections import Counter
 
 from runners.cpu.source import loadable_source
 from search_space.dtypes import DType
@@ -25,6 +26,7 @@ from search_space.schedule import (
     ZeroPoint,
 )
 
+MAX_DRAWS = 3000
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 35]
 FLOATS, INTEGERS = ["f32", "f32", "f32", "f64", "f16", "bf16"], ["i32", "i16", "i8", "i8", "u8"]
 EPILOGUES = [
@@ -120,17 +122,21 @@ def random_workload(rng):
 
 
 def random_schedule(rng, workload, target):
-    """Draws until a schedule is valid."""
-    while True:
+    """The first valid schedule that is drawn. It fails if lowering refuses them all."""
+    refusals = Counter()
+    for _ in range(MAX_DRAWS):
         try:
-            schedule = _any_schedule(rng, workload, target)
+            schedule = any_schedule(rng, workload, target)
             if len(loadable_source(workload, schedule, target).code) < 60_000:
                 return schedule
-        except ScheduleError:
-            continue
+            refusals["too much code"] += 1
+        except ScheduleError as refusal:
+            refusals[refusal.reason] += 1
+    raise AssertionError(f"No schedule was accepted: {refusals.most_common()}\n{workload.text}")
 
 
-def _any_schedule(rng, workload, target):
+def any_schedule(rng, workload, target):
+    """A random schedule, which may well be invalid."""
     rewrites = ()
     if rng.random() < 0.4:
         number = rng.randrange(len(workload.statements))

@@ -1,7 +1,10 @@
 """What tests of several packages share."""
 
 import random
+from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from hypothesis import settings
 
@@ -17,6 +20,7 @@ from search_space.notation import parse
 from search_space.notation.shorthands import expand, is_shorthand
 from search_space.records import Status
 from search_space.templates import TEMPLATES, RecordedChoices
+from search_space.templates.choices import Picker
 from tests.conftest import FUZZ
 
 ROOT = Path(__file__).parents[1]
@@ -45,15 +49,40 @@ def suite(name):
 
 def sampled(parsed, target=TARGET, seed=0, **given):
     """A schedule from the template that lowers. `given` fixes choices of the first statement."""
+    return sample_template(TEMPLATES["tiled"], loadable_source, parsed, target, seed, given)
+
+
+def sample_template(template, lower, parsed, target, seed, given):
+    """A schedule that `lower` accepts, and for which the template took every `given` choice."""
     rng, fixed = random.Random(seed), {f"0.{name}": value for name, value in given.items()}
+    failures = Counter()
     for _ in range(100):
+        choices = RecordedChoices(rng, fixed)
         try:
-            schedule = TEMPLATES["tiled"](parsed, target, RecordedChoices(rng, fixed))
-            loadable_source(parsed, schedule, target)
-        except ScheduleError:
-            continue
-        return schedule
-    raise AssertionError("the template has no valid point")
+            with _every_pick() as picked:
+                schedule = template(parsed, target, choices)
+            if ignored := fixed.items() - (picked | choices.params).items():
+                failures.update(f"{name}={value!r} is not a choice" for name, value in ignored)
+                continue
+            lower(parsed, schedule, target)
+        except ScheduleError as refusal:
+            failures[refusal.reason] += 1
+        else:
+            return schedule
+    raise AssertionError(f"The template has no such point: {failures.most_common()}")
+
+
+@contextmanager
+def _every_pick():
+    """Records what templates pick by name, since a `Picker` asks no one if there is one option."""
+    picked, pick = {}, Picker.__call__
+
+    def recording(picker, name, options):
+        picked[picker.prefix + name] = value = pick(picker, name, options)
+        return value
+
+    with patch.object(Picker, "__call__", recording):
+        yield picked
 
 
 def assert_right(parsed, schedules, target=TARGET):

@@ -30,7 +30,8 @@ RAGGED = [
 @pytest.mark.parametrize("text", RAGGED)
 def test_avx512_source_builds_and_is_right_with_its_instructions_emulated(text):
     parsed = workload(text)
-    assert_right_emulated(parsed, sampled(parsed, WIDE, vectors=2, rows=4, unroll=1), WIDE)
+    tile = {"rows": 4, "unroll": 1} if len(parsed.inputs) > 1 else {}
+    assert_right_emulated(parsed, sampled(parsed, WIDE, vectors=2, **tile), WIDE)
 
 
 @ON_X86

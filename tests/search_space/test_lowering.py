@@ -1,5 +1,6 @@
 import random
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from runners.cpu.source import readable_source
 from search_space.cpu import INSTRUCTION_SETS, cpu_target
 from search_space.dtypes import DType
+from search_space.errors import ScheduleError
 from search_space.expr import REGISTER
 from search_space.lowering import format_loops, lower
 from search_space.notation import parse
@@ -24,7 +26,7 @@ from search_space.schedule import (
     Stage,
     Widen,
 )
-from tests.generators import random_schedule, random_workload
+from tests.generators import any_schedule, random_schedule, random_workload
 from tests.search_space import six_schedules as six
 from tests.support import (
     AVX2_TARGET,
@@ -65,6 +67,16 @@ def test_random_schedules_of_random_workloads_equal_the_reference(seed):
     parsed, target = parse(random_workload(rng)), rng.choice(TARGETS)
     schedules = [random_schedule(rng, parsed, target) for _ in range(3)]
     assert_right(parsed, [*schedules, sampled(parsed, target, seed)], target)
+
+
+def test_lowering_accepts_its_usual_share_of_random_schedules():
+    rng, accepted = random.Random(0), 0
+    for _ in range(600):
+        parsed = parse(random_workload(rng))
+        with suppress(ScheduleError):
+            lower(parsed, any_schedule(rng, parsed, AVX2_TARGET), AVX2_TARGET, expand=False)
+            accepted += 1
+    assert accepted >= 250
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import pytest
 from cost_model.features import features
 from runners.cpu.source import loadable_source
 from search_space.cpu import AVX512, cpu_target
+from search_space.draft import Draft
 from search_space.schedule import Offset, SplitAxis, ZeroPoint
 from search_space.templates import TEMPLATES, RecordedChoices
 from search_space.validation import validate
@@ -90,22 +91,39 @@ def test_a_grouped_convolution_gets_an_axis_for_its_groups():
     ],
 )
 def test_transposing_and_interleaving_copies_move_vectors(name, target, intrinsic):
-    parsed, choices = suite(name), {"through": intrinsic, "intrinsic": f"{intrinsic}@1"}
+    parsed = suite(name)
+    choices = {"intrinsic": f"{intrinsic}@1"} if "fma" in intrinsic else {"through": intrinsic}
     for seed in range(4):
         schedule = sampled(parsed, target, seed, stage0="none", vectors=2, **choices)
+        assert schedule.intrinsic == intrinsic
         code = loadable_source(parsed, schedule, target).code
         assert "zip_low_" in code
         assert not re.search(r"lanes\[|\(\(\w+x\d+\)\{\w", code.partition("kernel_run")[2])
 
 
 @pytest.mark.parametrize("path", SUITE, ids=lambda path: path.stem)
-def test_no_candidate_takes_more_scratch_than_its_tensors_or_its_caches(path):
+def test_most_candidates_fit_the_scratch_limit_and_just_those_are_kept(path):
     parsed, rng = suite(path.stem), random.Random(0)
+    space = Space(parsed, VNNI, TEMPLATES["tiled"])
+    limit = max(sum(t.nbytes for t in parsed.tensors), 2 * CACHES[1])
+    schedules = [point.schedule for _ in range(4) if (point := space.draw(rng, set()))]
+    fits = [loadable_source(parsed, s, VNNI).signature.scratch_bytes <= limit for s in schedules]
+    assert sum(fits) >= 3
+    assert [space.source(schedule) is not None for schedule in schedules] == fits
+
+
+def test_the_search_rejects_a_schedule_of_its_own_that_takes_too_much_scratch():
+    parsed = workload("conv2d c=64 o=2 h=56 w=56 kernel=3")
+    im2col = Draft(parsed, TARGET).stage("X").schedule
     space = Space(parsed, TARGET, TEMPLATES["tiled"])
-    points = filter(None, (space.draw(rng, set()) for _ in range(4)))
-    sizes = [source.signature.scratch_bytes for p in points if (source := space.source(p.schedule))]
-    assert sizes
-    assert max(sizes) <= max(sum(t.nbytes for t in parsed.tensors), 2 * CACHES[1])
+    assert space.source(im2col) is None
+    assert list(space.rejected) == ["too much scratch memory"]
+
+
+@pytest.mark.parametrize("given", [{"row_count": 4}, {"rows": 99}, {"through": "nothing"}])
+def test_sampling_fails_on_a_choice_that_the_template_does_not_offer(given):
+    with pytest.raises(AssertionError, match="is not a choice"):
+        sampled(workload("matmul m=16 n=16 k=16"), **given)
 
 
 def test_weights_beyond_the_second_cache_are_prefetched_by_tiles_and_ranked_for_it():

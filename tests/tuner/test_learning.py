@@ -10,9 +10,10 @@ import tuner
 from database import Store
 from runners.cpu.harness import Harness
 from tests.commands import rows, run
+from tests.cost_model.test_ranker import group
 from tests.support import workload
 from tests.tuner.test_api import execute, stored_trials
-from tuner import learning
+from tuner import learning, model_report
 from tuner.search import pool
 
 TUNED, UNTUNED = "matmul m=48 n=64 k=32 const", "matmul m=50 n=70 k=30 const"
@@ -67,9 +68,23 @@ def test_the_model_is_stored_refreshed_and_reported():
     tuner.tune(UNTUNED, trials=14)
     [report] = rows("model")
     assert (report["trials"], report["stored_trials"], report["workloads"]) == (28, 28, 2)
-    assert -1 <= report["correlation"] <= 1
     assert 0 < sum(report["features"].values()) <= 1.001
     assert "Rank correlation on unseen workloads" in run("model").stdout
+
+    # The first feature is the logarithm of the analytic estimate.
+    execute("UPDATE trials SET seconds = 1e-6 * (100 + json_extract(features, '$[0]'))")
+    assert tuner.model().analytic_correlation == pytest.approx(1)
+    execute("UPDATE trials SET seconds = 1e-6 * (100 - json_extract(features, '$[0]'))")
+    assert tuner.model().analytic_correlation == pytest.approx(-1)
+
+
+@pytest.mark.slow
+def test_the_reported_correlation_shows_what_the_model_learns_beyond_the_estimate(monkeypatch):
+    tuner.tune(TUNED, trials=1)
+    made_up = {text: [group(workload(text))] for text in (TUNED, UNTUNED)}
+    monkeypatch.setattr(model_report, "examples", lambda store, machine: made_up)
+    report = tuner.model()
+    assert report.correlation > report.analytic_correlation + 0.1 > 0.4
 
 
 @pytest.mark.slow
