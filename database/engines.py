@@ -27,6 +27,8 @@ from search_space.errors import InputError, missing_extra
 if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
 
+LEAST_SQLITE = (3, 24)
+"""The first with `ON CONFLICT`. Nothing later is used: RHEL 9's 3.34 has no `RETURNING`."""
 BUSY_SECONDS = 60
 _KEPT_ENGINES = 8
 _JSON: dict[str, Any] = {
@@ -119,6 +121,7 @@ def _new_engine(url: URL) -> Engine:
             raise missing_extra("PostgreSQL", "postgres") from None
         except ArgumentError:
             raise InputError("The database URL has a host or a port that cannot be read.") from None
+    require_sqlite()
     options = {"timeout": BUSY_SECONDS, "isolation_level": None}
     engine = create_engine(url, connect_args=options, **_JSON)
 
@@ -127,6 +130,15 @@ def _new_engine(url: URL) -> Engine:
         connection.execute("PRAGMA foreign_keys = ON")
 
     return engine
+
+
+def require_sqlite() -> None:
+    if sqlite3.sqlite_version_info < LEAST_SQLITE:
+        needed, found = (".".join(map(str, v)) for v in (LEAST_SQLITE, sqlite3.sqlite_version_info))
+        raise InputError(
+            f"A database file needs SQLite {needed} or later, and this Python has {found}. "
+            "Use a Python with a newer SQLite, or a PostgreSQL database."
+        )
 
 
 def _forget_connections() -> None:

@@ -24,7 +24,7 @@ from database.lines import (
 )
 from database.records import JobState
 from database.schema import TRIAL_IDENTITY, jobs, tasks, trials, winners
-from database.store import TASK_IDENTITY, Store, add_hardware, task_values
+from database.store import Store, add_hardware, find_trial, task_number, task_values
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Params, Setting, Status
@@ -157,8 +157,7 @@ class Importer:
     def _add_task(self, db: Connection, line: TaskLine, values: dict[str, object]) -> int:
         add_hardware(db, line.hardware)
         db.execute(inserting(db, tasks).values(values).on_conflict_do_nothing())
-        identity = {name: values[name] for name in TASK_IDENTITY}
-        return int(db.execute(select(tasks.c.id).filter_by(**identity)).scalar_one())
+        return task_number(db, values)
 
     @writes
     def _add_job(self, db: Connection, line: JobLine) -> int:
@@ -181,21 +180,21 @@ class Importer:
 
     @writes
     def _add_trials(self, db: Connection) -> int:
-        identity = trials.c[TRIAL_IDENTITY]
-        statement = inserting(db, trials).on_conflict_do_nothing().returning(*identity)
-        added = {tuple(row) for row in db.execute(statement, [row for row, _ in self._batch])}
-        for row, race in self._batch:
-            if race:
-                _crown(db, row, race, tuple(row[name] for name in TRIAL_IDENTITY) in added)
-        return len(added)
+        won = [(row, race, find_trial(db, row) is None) for row, race in self._batch if race]
+        statement = inserting(db, trials).on_conflict_do_nothing()
+        statement = statement.execution_options(preserve_rowcount=True)
+        added = db.execute(statement, [row for row, _ in self._batch]).rowcount
+        for row, race, is_new in won:
+            _set_winner(db, row, race, is_new)
+        return added
 
 
-def _crown(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -> None:
+def _set_winner(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -> None:
     """A trial that was here already has had its chance to race this database's winner."""
     key = {"task": row["task"], "variant": row["variant"]}
-    reigning = db.scalar(select(winners.c.seconds).filter_by(**key))
+    current = db.scalar(select(winners.c.seconds).filter_by(**key))
     passed = select(trials.c.id).filter_by(status=Status.OK, **{n: row[n] for n in TRIAL_IDENTITY})
-    if (reigning is None or (is_new and race.seconds < reigning)) and (trial := db.scalar(passed)):
+    if (current is None or (is_new and race.seconds < current)) and (trial := db.scalar(passed)):
         db.execute(upserting(db, winners, key, **key, trial=trial, **msgspec.structs.asdict(race)))
 
 

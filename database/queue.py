@@ -13,6 +13,7 @@ from database.records import JobRecord, JobState, Lease, Part, now
 from database.schema import jobs, parts, trials
 from search_space.errors import TunerError
 
+_STATE = select(jobs.c.state).where(jobs.c.id == bindparam("job"))
 _SAVE_PART = update(parts).where(
     parts.c.job == bindparam("of"), parts.c.position == bindparam("at")
 )
@@ -115,9 +116,9 @@ def extend(db: Connection, lease: Lease, **changes: object) -> JobState:
     statement = (
         update(jobs).where(_held(lease)).values(expires=clock(db) + lease.seconds, **changes)
     )
-    if (state := db.scalar(statement.returning(jobs.c.state))) is None:
+    if not db.execute(statement).rowcount:
         raise JobEnded(f"Job {lease.job} has been taken over by another driver.")
-    return JobState(state)
+    return JobState(db.execute(_STATE, {"job": lease.job}).scalar_one())
 
 
 def advance(db: Connection, lease: Lease, part: Part) -> JobState:

@@ -53,7 +53,7 @@ TASK_IDENTITY = ("workload_key", "hardware", "target", "threads")
 
 _PAGE = 1000
 _FIND_TRIAL = select(trials.c.id).where(*(trials.c[n] == bindparam(n) for n in TRIAL_IDENTITY))
-_ADD_TRIAL = insert(trials).returning(trials.c.id)
+_ADD_TRIAL = insert(trials)
 
 
 def _any(variant: str) -> bool:
@@ -90,8 +90,8 @@ class Store:
         """The task for a workload in a setting, made if it is new."""
         add_hardware(db, setting.hardware)
         values = task_values(workload, setting)
-        statement = upserting(db, tasks, TASK_IDENTITY, **values).returning(tasks.c.id)
-        number = db.execute(statement).scalar_one()
+        db.execute(upserting(db, tasks, TASK_IDENTITY, **values))
+        number = task_number(db, values)
         return Task(number, workload.key, workload.name, workload.text, setting)
 
     def add_trial(
@@ -118,9 +118,9 @@ class Store:
             "toolchain": trial.toolchain,
         }
         values |= identity | _outcome(trial.outcome)
-        return db.scalar(_FIND_TRIAL, identity) or db.execute(
-            _ADD_TRIAL, values
-        ).scalar_one(), state
+        if (number := find_trial(db, identity)) is None:
+            [number] = db.execute(_ADD_TRIAL, values).inserted_primary_key or ()
+        return number, state
 
     @writes
     def disqualify(
@@ -266,6 +266,18 @@ def task_values(workload: Workload, setting: Setting) -> dict[str, object]:
     identity = workload.key, setting.hardware.name, setting.target, setting.threads
     spelling = {"name": workload.name, "text": workload.text}
     return dict(zip(TASK_IDENTITY, identity, strict=True)) | spelling
+
+
+def task_number(db: Connection, values: Mapping[str, object]) -> int:
+    """The id of the stored task that has these `task_values`."""
+    identity = {name: values[name] for name in TASK_IDENTITY}
+    return int(db.execute(select(tasks.c.id).filter_by(**identity)).scalar_one())
+
+
+def find_trial(db: Connection, values: Mapping[str, object]) -> int | None:
+    """The id of the trial that has the identity in `values`, if it is stored."""
+    number: int | None = db.scalar(_FIND_TRIAL, {name: values[name] for name in TRIAL_IDENTITY})
+    return number
 
 
 def _variants(db: Connection, task: Task) -> Iterator[str]:
