@@ -40,7 +40,8 @@ def features(plans: Sequence[Plan]) -> tuple[float, ...]:
     design = plans[0].target.design
     assert design
     rows = [_nest(plan, design) for plan in plans if plan.intrinsic] or [[1.0] * len(NAMES)]
-    return math.log(design.host.call_cycles + sum(row[0] for row in rows)), *max(rows)[1:]
+    cycles = design.host.call_cycles + sum(row[0] for row in rows)
+    return math.log(cycles), *map(float, max(rows)[1:])
 
 
 def _nest(plan: Plan, design: Design) -> list[float]:

@@ -54,5 +54,7 @@ def _trials(db: Connection) -> Iterator[TrialLine]:
         for row in (dict(zip(names, row, strict=True)) for row in rows):
             row |= {name: msgspec.Raw(row[name]) for name in as_text}
             row["created"] = row["created"].replace(tzinfo=UTC)
+            if row["seconds"] is None:
+                del row["seconds"]
             row["reason"] = row["reason"] and without_folders(row["reason"])
             yield TrialLine(won=races.get(row.pop("id")), **row)

@@ -1,6 +1,7 @@
 """Merges an export into a database. A row that is there already stays as it is."""
 
 import codecs
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -35,7 +36,9 @@ _BATCH, _BATCH_BYTES = 1000, 16 << 20
 _NAMED_LINES = 10
 _UNREADABLE = (UnicodeError, RecursionError, OverflowError)
 _LINE = msgspec.json.Decoder(Line)
-_PARAMS, _FEATURES = msgspec.json.Decoder(Params), msgspec.json.Decoder(list[float])
+_PARAMS = msgspec.json.Decoder(Params)
+_FEATURES = msgspec.json.Decoder(list[float | bool | None])
+"""Version 0.1 wrote one of a simulator's features as a bool. Null is a number that is not finite."""
 
 
 @dataclass
@@ -141,7 +144,8 @@ class Importer:
     def _trial_values(self, line: TrialLine) -> dict[str, Any]:
         if line.task not in self._tasks or line.job not in self._jobs:
             raise InputError(f"no earlier line gives its task {line.task} and its job {line.job}")
-        if (line.status is Status.OK) != bool(line.seconds) or (line.won and not line.seconds):
+        seconds = None if line.seconds is msgspec.UNSET else _figure(line.seconds)
+        if (line.status is Status.OK) != bool(seconds) or (line.won and not seconds):
             raise InputError("a trial has a time if, and only if, its status is 'ok'")
         schedule = bytes(line.schedule).decode()
         if Schedule.from_json(schedule).variant != line.variant:
@@ -151,7 +155,7 @@ class Importer:
         values = msgspec.structs.asdict(line)
         del values["won"]
         values |= {"task": self._tasks[line.task], "job": self._jobs[line.job]}
-        return values | {"schedule": schedule, "created": _stored(line.created)}
+        return values | {"schedule": schedule, "seconds": seconds, "created": _stored(line.created)}
 
     @writes
     def _add_task(self, db: Connection, line: TaskLine, values: dict[str, object]) -> int:
@@ -194,8 +198,14 @@ def _set_winner(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -
     key = {"task": row["task"], "variant": row["variant"]}
     current = db.scalar(select(winners.c.seconds).filter_by(**key))
     passed = select(trials.c.id).filter_by(status=Status.OK, **{n: row[n] for n in TRIAL_IDENTITY})
-    if (current is None or (is_new and race.seconds < current)) and (trial := db.scalar(passed)):
-        db.execute(upserting(db, winners, key, **key, trial=trial, **msgspec.structs.asdict(race)))
+    figures = {"seconds": _figure(race.seconds), "spread": _figure(race.spread)}
+    wins = current is None or (is_new and figures["seconds"] < current)
+    if wins and (trial := db.scalar(passed)):
+        db.execute(upserting(db, winners, key, **key, trial=trial, **figures))
+
+
+def _figure(written: float | None) -> float:
+    return math.inf if written is None else written
 
 
 def _stored(time: datetime) -> datetime:

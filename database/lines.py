@@ -4,13 +4,13 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from database.records import JobState
 from search_space.records import Hardware, Status
 
 FORMAT_VERSION = 1
-MAX_KEY = 300
+MAX_KEY = 600
 """Characters in a field that is indexed, since an index's rows are short."""
 
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
@@ -30,8 +30,8 @@ class Header(Tagged, tag="tensor-tuner"):
 
 class TaskLine(Tagged, tag="task"):
     task: int
-    name: Text
-    text: Text
+    name: str
+    text: str
     hardware: Hardware
     target: Key
     threads: Annotated[int, Meta(ge=1, lt=2**31)]
@@ -41,19 +41,24 @@ class JobLine(Tagged, tag="job"):
     job: int
     uid: Key
     state: JobState
-    workloads: list[Text]
+    workloads: list[str]
     options: dict[str, Any]
     started: Time
     ended: Time | None
 
 
 class Race(msgspec.Struct):
-    seconds: Seconds
-    spread: Annotated[float, Meta(ge=0)]
+    """A winner's figures in its last race. JSON has null for a number that is not finite."""
+
+    seconds: Seconds | None
+    spread: Annotated[float, Meta(ge=0)] | None
 
 
 class TrialLine(Tagged, tag="trial"):
-    """`won` is its last race, if it is its task's winner."""
+    """A trial. `won` is its last race, if it is its task's winner.
+
+    A failure has no `seconds`. They are null if they were not finite.
+    """
 
     task: int
     job: int
@@ -66,9 +71,9 @@ class TrialLine(Tagged, tag="trial"):
     params: msgspec.Raw
     features: msgspec.Raw
     feature_version: Number
-    seconds: Seconds | None = None
-    reason: Text | None = None
-    details: dict[Text, int] | None = None
+    seconds: Seconds | UnsetType | None = UNSET
+    reason: str | None = None
+    details: dict[str, int | float | None] | None = None
     won: Race | None = None
 
 

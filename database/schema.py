@@ -5,6 +5,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
+    Dialect,
     Double,
     ForeignKey,
     Index,
@@ -13,12 +14,26 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
     false,
 )
 
 REVISION = "0003"
 VERSION_TABLE = "tuner_version"
+
+
+class FreeText(TypeDecorator[str]):
+    """Text from users and their tools. PostgreSQL stores no NUL, so there it becomes U+FFFD."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        if value and dialect.name == "postgresql":
+            return value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+        return value
+
 
 metadata = MetaData(
     naming_convention={
@@ -45,8 +60,8 @@ tasks = Table(
     Column("hardware", ForeignKey("hardware.name"), nullable=False),
     Column("target", String, nullable=False),
     Column("threads", Integer, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("text", Text, nullable=False),
+    Column("name", FreeText, nullable=False),
+    Column("text", FreeText, nullable=False),
     UniqueConstraint("workload_key", "hardware", "target", "threads"),
 )
 
@@ -67,7 +82,7 @@ jobs = Table(
     Column("holder", String),
     Column("expires", Double, nullable=False, server_default="0"),
     Column("lapses", Integer, nullable=False, server_default="0"),
-    Column("reason", Text),
+    Column("reason", FreeText),
 )
 
 # A job's workloads, each with what has been spent on it.
@@ -76,8 +91,8 @@ parts = Table(
     metadata,
     Column("job", ForeignKey("jobs.id"), primary_key=True),
     Column("position", Integer, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("text", Text, nullable=False),
+    Column("name", FreeText, nullable=False),
+    Column("text", FreeText, nullable=False),
     Column("trials", Integer, nullable=False),
     Column("failed", Integer, nullable=False),
     Column("seconds", Double, nullable=False),
@@ -98,7 +113,7 @@ trials = Table(
     Column("variant", String, nullable=False),
     Column("params", JSON, nullable=False),
     Column("status", String, nullable=False),
-    Column("reason", Text),
+    Column("reason", FreeText),
     Column("seconds", Double),
     Column("features", JSON, nullable=False),
     Column("feature_version", Integer, nullable=False),

@@ -297,10 +297,9 @@ def _newest(query: Select[Any], task: Task, count: int) -> Select[Any]:
 
 
 def _outcome(outcome: Outcome) -> dict[str, object]:
-    reason = outcome.reason and outcome.reason.replace("\0", " ")  # PostgreSQL stores no NUL.
     return {
         "status": outcome.status,
-        "reason": reason,
+        "reason": outcome.reason,
         "seconds": outcome.seconds,
         "details": outcome.details,
     }
