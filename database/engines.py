@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
@@ -17,7 +18,6 @@ from sqlalchemy import (
     StaticPool,
     Table,
     create_engine,
-    event,
     literal_column,
 )
 from sqlalchemy.exc import ArgumentError
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 LEAST_SQLITE = (3, 24)
 """The first with `ON CONFLICT`. Nothing later is used: RHEL 9's 3.34 has no `RETURNING`."""
-BUSY_SECONDS = 60
+_BUSY_TIMEOUT = 0.1
+"""How long SQLite itself waits for a lock. Nothing interrupts that, so `Database` asks again."""
 _KEPT_ENGINES = 8
 _JSON: dict[str, Any] = {
     "json_serializer": lambda value: msgspec.json.encode(value).decode(),
@@ -103,13 +104,43 @@ def engine_for(url: URL) -> Engine:
     return engine
 
 
-def scratch_engine(original: Engine | None = None) -> Engine:
+class _SqliteConnection(sqlite3.Connection):
+    """A connection that ends its transaction when it is closed.
+
+    SQLite would keep the lock until the last cursor is freed, and a traceback can hold one.
+    """
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):
+            self.rollback()
+        super().close()
+
+
+def connect(name: str, *, uri: bool = False, timeout: float = _BUSY_TIMEOUT) -> sqlite3.Connection:
+    connection = _SqliteConnection(
+        name, timeout, isolation_level=None, check_same_thread=False, uri=uri
+    )
+    connection.execute("PRAGMA foreign_keys = ON")
+    return connection
+
+
+def private_copy(original: sqlite3.Connection) -> sqlite3.Connection:
+    """A temporary database with the same contents, which goes when it is closed."""
+    original.backup(copy := connect(""))
+    return copy
+
+
+def single_connection_engine(creator: Callable[[], sqlite3.Connection]) -> Engine:
+    return create_engine("sqlite://", creator=creator, poolclass=StaticPool, **_JSON)
+
+
+def scratch_engine(original: Connection | None = None) -> Engine:
     """A private SQLite database that is empty, or a copy."""
-    scratch = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     if original:
-        with original.connect() as connection:
-            cast(sqlite3.Connection, connection.connection.driver_connection).backup(scratch)
-    return create_engine("sqlite://", creator=lambda: scratch, poolclass=StaticPool, **_JSON)
+        scratch = private_copy(cast(sqlite3.Connection, original.connection.driver_connection))
+    else:
+        scratch = connect("")
+    return single_connection_engine(lambda: scratch)
 
 
 def _new_engine(url: URL) -> Engine:
@@ -121,15 +152,7 @@ def _new_engine(url: URL) -> Engine:
             raise missing_extra("PostgreSQL", "postgres") from None
         except ArgumentError:
             raise InputError("The database URL has a host or a port that cannot be read.") from None
-    require_sqlite()
-    options = {"timeout": BUSY_SECONDS, "isolation_level": None}
-    engine = create_engine(url, connect_args=options, **_JSON)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.execute("PRAGMA foreign_keys = ON")
-
-    return engine
+    return create_engine(url, creator=lambda: connect(str(url.database)), **_JSON)
 
 
 def require_sqlite() -> None:

@@ -38,7 +38,7 @@ _UNREADABLE = (UnicodeError, RecursionError, OverflowError)
 _LINE = msgspec.json.Decoder(Line)
 _PARAMS = msgspec.json.Decoder(Params)
 _FEATURES = msgspec.json.Decoder(list[float | bool | None])
-"""Version 0.1 wrote one of a simulator's features as a bool. Null is a number that is not finite."""
+"""Version 0.1 wrote a simulator's feature as a bool. Null is a number that is not finite."""
 
 
 @dataclass

@@ -1,6 +1,9 @@
 """Jobs: the queue, and the leases by which one driver at a time may write to a job."""
 
+import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, fields
 from datetime import UTC
 from typing import Any
@@ -9,10 +12,12 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, func, se
 
 from database.connection import Database, reads, writes
 from database.engines import clock, inserting
+from database.interrupts import DeferredInterrupts
 from database.records import JobRecord, JobState, Lease, Part, now
 from database.schema import jobs, parts, trials
 from search_space.errors import TunerError
 
+_ABANDON_SECONDS = 1.0
 _STATE = select(jobs.c.state).where(jobs.c.id == bindparam("job"))
 _SAVE_PART = update(parts).where(
     parts.c.job == bindparam("of"), parts.c.position == bindparam("at")
@@ -24,8 +29,11 @@ class JobEnded(TunerError):
 
 
 class Queue:
+    """A database's jobs. It notes each lease that it takes, so that none outlives an interrupt."""
+
     def __init__(self, database: Database):
         self.database = database
+        self._if_abandoned: dict[str, JobState] = {}
 
     @writes
     def add(
@@ -42,6 +50,7 @@ class Queue:
         values |= {"state": JobState.QUEUED, "driver": "", "submitted": not held_by}
         if held_by:
             driver, seconds = held_by
+            self._if_abandoned[uid] = JobState.INTERRUPTED
             values |= {"state": JobState.RUNNING, "driver": driver, "holder": uid}
             values |= {"expires": clock(db) + seconds}
         db.execute(inserting(db, jobs).values(values).on_conflict_do_nothing())
@@ -69,7 +78,16 @@ class Queue:
         taken = update(jobs).where(jobs.c.id == job.id, free | (jobs.c.holder == lease.token))
         taken = taken.values(state=JobState.RUNNING, holder=lease.token, driver=driver)
         taken = taken.values(expires=clock(db) + lease.seconds, lapses=job.lapses + lapsed)
-        return bool(db.execute(taken.values(options=options, ended=None, reason=None)).rowcount)
+        if not db.execute(taken.values(options=options, ended=None, reason=None)).rowcount:
+            return False
+        if not lapsed:
+            state = job.state
+        elif db.scalar(select(jobs.c.submitted).filter_by(id=job.id)):
+            state = JobState.QUEUED
+        else:
+            state = JobState.INTERRUPTED
+        self._if_abandoned[lease.token] = state
+        return True
 
     @writes
     def renew(self, db: Connection, lease: Lease) -> None:
@@ -79,13 +97,41 @@ class Queue:
     def save_part(self, db: Connection, lease: Lease, part: Part) -> JobState:
         return advance(db, lease, part)
 
+    def release(self, lease: Lease, state: JobState, reason: str | None) -> None:
+        """Ends a lease. A job that was cancelled stays so."""
+        self._release(lease.token, state, reason)
+        self._if_abandoned.pop(lease.token, None)
+
+    def abandon(self, lease: Lease, state: JobState) -> None:
+        """Ends a lease after an interrupt, without keeping the user waiting."""
+        self._abandon(lease.token, state)
+
+    def abandon_all(self) -> None:
+        """Abandons the leases that were taken here and never ended."""
+        for token, state in list(self._if_abandoned.items()):
+            self._abandon(token, state)
+
+    def _abandon(self, token: str, state: JobState) -> None:
+        """A write that has to wait goes on in the background. If that fails, the lease lapses."""
+
+        def release() -> None:
+            with suppress(TunerError):
+                self._release(token, state, None)
+
+        with DeferredInterrupts():
+            self._if_abandoned.pop(token, None)
+            if sys.is_finalizing():  # No thread can start now, and the lease dies with its driver.
+                return
+            thread = threading.Thread(target=release, daemon=True)
+            thread.start()
+            thread.join(_ABANDON_SECONDS)
+
     @writes
-    def release(self, db: Connection, lease: Lease, state: JobState, reason: str | None) -> None:
-        """A job that was cancelled stays so."""
+    def _release(self, db: Connection, token: str, state: JobState, reason: str | None) -> None:
         final = case((jobs.c.state == JobState.CANCELLED, jobs.c.state), else_=state.value)
         ended = None if state is JobState.QUEUED else now()
         values = {"state": final, "holder": None, "ended": ended, "reason": reason}
-        db.execute(update(jobs).where(_held(lease)).values(values))
+        db.execute(update(jobs).filter_by(holder=token).values(values))
 
     @writes
     def cancel(self, db: Connection, job: int) -> bool:

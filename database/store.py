@@ -26,6 +26,7 @@ from sqlalchemy import (
 
 from database.connection import Database, reads, writes
 from database.engines import inserting, upserting
+from database.interrupts import DeferredInterrupts
 from database.location import Location, locate
 from database.queue import Queue, advance, extend
 from database.records import (
@@ -78,8 +79,11 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.database.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with DeferredInterrupts():
+            if isinstance(error, KeyboardInterrupt | SystemExit):
+                self.queue.abandon_all()
+            self.database.close()
 
     @writes
     def add_hardware(self, db: Connection, machine: Hardware) -> None:

@@ -1,48 +1,71 @@
 """Whether a database is ours and current, and bringing it up to date."""
 
 import time
+from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import DBAPIError
 
-from database.connection import Database
-from database.engines import BUSY_SECONDS, scratch_engine
+from database import wal_files
+from database.connection import BUSY_RETRY_SECONDS, BUSY_SECONDS, Database, DatabaseError, is_busy
+from database.read_only import ReadOnlyFile
 from database.schema import REVISION, VERSION_TABLE, metadata
 from search_space.errors import InputError
 
-_SQLITE_BUSY = 5
 _READ_VERSION = text(f"SELECT version_num FROM {VERSION_TABLE}")
 
 
 def open_for_reading(database: Database) -> None:
     """Changes nothing: a missing database reads as an empty one, an older file through a copy."""
     is_missing = database.file and not database.file.exists()
+    if database.file and not is_missing and not wal_files.can_write_all(database.file):
+        database.use_read_only(ReadOnlyFile(database.file))
     if (revision := None if is_missing else _revision(database)) == REVISION:
         return
     _require_file_if_old(database, revision)
-    original = database.engine
-    with database.errors():
-        database.engine = scratch_engine(original if revision else None)
-    original.dispose()
+    database.use_scratch(copy=revision is not None)
     database.run(lambda db: _bring_up_to_date(database, db), "changing_tables")
 
 
 def open_for_writing(database: Database, *, upgrade_server: bool = False) -> str | None:
     """Gives the schema that it had, which is None for a new database."""
     if database.file:
-        try:
-            database.file.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            message = f"The database {database.name} cannot be made: {error.strerror}."
-            raise InputError(message) from None
+        _make_writable(database.file)
     revision = _revision(database)
     if not upgrade_server:
         _require_file_if_old(database, revision)
     if database.file:
-        database.run(_use_write_ahead_log)
+        database.run(lambda db: db.exec_driver_sql("PRAGMA journal_mode = WAL").all())
     if revision != REVISION:
         database.run(lambda db: _bring_up_to_date(database, db), "changing_tables")
     return revision
+
+
+def _make_writable(file: Path) -> None:
+    """Runs before SQLite opens the file, which it would quietly do for reading alone."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The database {file} cannot be made: {error.strerror}.") from None
+    if not file.exists():
+        return
+    refusal, log = f"The database {file} cannot be written", wal_files.beside(file, wal_files.LOG)
+    if not wal_files.can_write(file):
+        raise InputError(f"{refusal}: it is read-only for this user.")
+    if not (wal_files.can_write(log.parent) or log.exists()):
+        raise InputError(f"{refusal}: its folder is read-only for this user.")
+    end = time.monotonic() + BUSY_SECONDS
+    try:
+        while not wal_files.reclaim(file):
+            if time.monotonic() > end:
+                raise DatabaseError(f"{refusal}: another user has it open, and owns {log.name}.")
+            time.sleep(BUSY_RETRY_SECONDS)
+    except OSError as error:
+        names = " and ".join(path.name for path in wal_files.blocking(file))
+        raise InputError(
+            f"{refusal}: this user can neither write to nor replace {names} ({error.strerror}). "
+            "Ask their owner for write access."
+        ) from None
 
 
 def _require_file_if_old(database: Database, revision: str | None) -> None:
@@ -57,7 +80,7 @@ def _revision(database: Database) -> str | None:
             if db.scalar(_READ_VERSION) == REVISION:
                 return REVISION
         except DBAPIError as error:
-            if error.connection_invalidated:
+            if error.connection_invalidated or is_busy(error):
                 raise
         return _checked_revision(database, db)
 
@@ -88,17 +111,3 @@ def _bring_up_to_date(database: Database, db: Connection) -> None:
         from database.migrations import upgrade
 
         upgrade(db)
-
-
-def _use_write_ahead_log(db: Connection) -> None:
-    """SQLite does not wait for a lock when it changes the journal's mode, so this does."""
-    end = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            db.exec_driver_sql("PRAGMA journal_mode = WAL")
-        except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", 0) != _SQLITE_BUSY or time.monotonic() > end:
-                raise
-            time.sleep(0.01)
-        else:
-            return

@@ -19,6 +19,7 @@ from database import (
     Task,
     TrialRecord,
 )
+from database.interrupts import DeferredInterrupts
 from search_space.errors import Outage, TunerError
 from search_space.records import Trial
 
@@ -97,11 +98,15 @@ class HeldJob:
     def running(self, if_interrupted: JobState = JobState.INTERRUPTED) -> Iterator[None]:
         """Keeps the lease, and records how the job ended."""
         over = threading.Event()
-        threading.Thread(target=self._renew, args=[over], daemon=True).start()
         try:
+            with DeferredInterrupts():
+                threading.Thread(target=self._renew, args=[over], daemon=True).start()
             yield
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            self.store.queue.abandon(self.lease, if_interrupted)
+            raise
         except BaseException as error:
-            stopped = isinstance(error, KeyboardInterrupt | GeneratorExit | Outage | OSError)
+            stopped = isinstance(error, Outage | OSError)
             reason = None if stopped or isinstance(error, JobEnded) else str(error)
             # What stopped the job may stop this write too. Then the lease just lapses.
             with suppress(TunerError):
@@ -118,8 +123,12 @@ class HeldJob:
 
     def _renew(self, over: threading.Event) -> None:
         while not over.wait(self.lease.seconds / _RENEWALS):
-            with suppress(TunerError):
+            try:
                 self.store.queue.renew(self.lease)
+            except JobEnded:
+                return
+            except TunerError:
+                continue
 
     def _go_on_unless(self, state: JobState) -> None:
         if state is JobState.CANCELLED:

@@ -1,13 +1,30 @@
 import codecs
 import json
+import math
 import re
 from dataclasses import replace
 
 import pytest
 
 import tuner
+from cost_model.kinds import feature_set, features
 from database import Best, JobState, Store
-from tests.database.rows import PART, add, started, trial
+from runners.simulator.description import hardware_of
+from search_space.records import NVIDIA, Hardware, Outcome, Setting, Status, Trial
+from search_space.systolic import Design, systolic_target
+from search_space.templates import tiled
+from search_space.templates.choices import FirstChoices
+from search_space.validation import validate
+from tests.database.rows import MATMUL, PART, SETTING, add, started, trial
+from tests.runners.cuda.support import SM_90
+from tests.support import AVX2_TARGET, workload
+
+GPU = Hardware(NVIDIA, "90", "H100", ("multiprocessors=132",), (1, 2, 3))
+KINDS = {
+    "cpu": (SETTING, AVX2_TARGET),
+    "cuda": (Setting(GPU, SM_90.name, 1), SM_90),
+    "sim": (Setting(hardware_of(Design()), "sim:gemmini", 1), systolic_target(Design())),
+}
 
 
 @pytest.fixture
@@ -135,3 +152,53 @@ def test_an_export_replaces_only_an_export(exported, tmp_path):
     with pytest.raises(tuner.InputError, match="no export made it"):
         tuner.export_database(notes)
     assert notes.read_text() == "mine"
+
+
+def moved(source, db, tmp_path):
+    """Exports `source`, and gives how many trials an import into `db` adds."""
+    tuner.export_database(file := tmp_path / "rows.jsonl", db=source)
+    result = tuner.import_database(file, db=db)
+    assert result.problems == []
+    return result.added
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_target_and_outcome_survives_the_round_trip(db, tmp_path, kind):
+    (setting, target), parsed = KINDS[kind], workload("matmul m=64 n=64 k=64 dtype=i8")
+    schedule = tiled(parsed, target, FirstChoices())
+    row = features(validate(parsed, schedule, target))
+    assert {type(feature) for feature in row} <= {int, float}
+    outcomes = [Outcome(Status.OK, 1e-6, details={"cycles": 2**40})]
+    outcomes += [Outcome(status, reason="why") for status in Status if status is not Status.OK]
+    with Store(source := tmp_path / "source.db", writable=True) as store:
+        lease, _ = started(store)
+        task, version = store.add_task(parsed, setting), feature_set(setting.hardware).version
+        trials = [Trial(schedule, each, {}, row, version, "cc", each.status) for each in outcomes]
+        records = [store.add_trial(lease, PART, task, each)[0] for each in trials]
+        store.set_best(lease, best := Best(records[0], 2e-6, 0.0))
+    assert moved(source, db, tmp_path) == len(trials)
+    back = tmp_path / "back.db"
+    assert moved(db, back, tmp_path) == len(trials)
+    with Store(back) as store:
+        assert store.tasks(workload=parsed) == [task]
+        assert list(store.trials_of_job(lease.job)) == records
+        assert store.best(task) == best
+
+
+def test_nuls_bools_and_numbers_that_are_not_finite_are_imported(db, tmp_path):
+    odd = replace(
+        trial(math.inf), features=(True, math.nan, -math.inf), params={"a\0": "b\0", "c": math.inf}
+    )
+    with Store(source := tmp_path / "source.db", writable=True) as store:
+        lease, _ = started(store)
+        store.queue.add("odd", [replace(PART, name="a\0b")], {"a\0": math.inf}, ("driver", 30))
+        lease = replace(lease, job=2, token="odd")
+        task = store.add_task(replace(MATMUL, name="a\0b"), SETTING)
+        store.add_trial(lease, PART, task, trial(None, "a\0b"))
+        store.set_best(lease, Best(store.add_trial(lease, PART, task, odd)[0], math.inf, math.inf))
+    assert moved(source, db, tmp_path) == 2
+    with Store(db) as store:
+        [task], [job] = store.tasks(), store.queue.jobs()
+        assert task.name == ("a\ufffdb" if db.startswith("postgres") else "a\0b")
+        assert job.workloads == ["a\0b"]
+        assert (store.best(task).seconds, store.best(task).spread) == (math.inf, math.inf)

@@ -1,3 +1,4 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -5,6 +6,7 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
+import tuner
 from database import Best, JobState, Store
 from search_space.errors import InputError
 from search_space.records import Outcome, Status
@@ -144,3 +146,25 @@ def test_a_password_is_not_repeated(location, tmp_path):
     with pytest.raises(InputError) as caught:
         Store(location.format(folder=tmp_path), writable=True)
     assert "cret" not in str(caught.value)
+
+
+def test_no_statement_needs_returning_which_sqlite_3_34_lacks(tmp_path):
+    statements = []
+    with Store(db := tmp_path / "t.db", writable=True) as store:
+
+        @event.listens_for(store.database.engine, "before_cursor_execute")
+        def note(connection, cursor, statement, *_):
+            statements.append(statement)
+
+        lease, task = started(store)
+        store.set_best(lease, Best(*add(store, lease, task, 1.0), 1.0, 0.0))
+    tuner.export_database(tmp_path / "rows.jsonl", db=db)
+    assert tuner.import_database(tmp_path / "rows.jsonl", db=db).known == 1
+    assert statements
+    assert [statement for statement in statements if "RETURNING" in statement] == []
+
+
+def test_too_old_a_sqlite_is_refused_with_the_version_that_is_needed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(InputError, match=r"needs SQLite 3\.24 or later.* has 3\.22\.0"):
+        Store(tmp_path / "t.db", writable=True)

@@ -1,0 +1,116 @@
+"""Ctrl-C, through the Python API, at any moment of a transaction or of a wait for a lock."""
+
+import os
+import random
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+from sqlalchemy import event
+
+from database import JobState, Store
+from database.connection import Database
+from database.location import locate
+from tests.commands import wait_for
+from tests.database.rows import MATMUL, PART, SETTING, execute, started, trial
+from tuner.drivers import HeldJob
+
+
+@pytest.fixture(autouse=True)
+def default_handler():
+    """A shell starts background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def interrupt_after(seconds):
+    threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+
+def is_locked(db):
+    if db.startswith("postgres"):
+        return bool(execute(db, "SELECT 1 FROM pg_locks WHERE mode = 'RowExclusiveLock'"))
+    with closing(sqlite3.connect(db, timeout=0)) as connection:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+@contextmanager
+def locked(db):
+    other = Database(locate(db))
+    with other.transaction("writing") as connection:
+        connection.exec_driver_sql("UPDATE jobs SET lapses = 0")
+        yield
+
+
+def states(db):
+    return [state for (state,) in execute(db, "SELECT state FROM jobs ORDER BY id")]
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(2000, marks=pytest.mark.slow)])
+def test_random_interrupts_of_a_write_loop_leave_no_lock(db, count):
+    rng, held = random.Random(0), 0
+    with Store(db, writable=True) as store:
+        lease, task = started(store)
+        one = trial(1.0)
+        for _ in range(count):
+            try:
+                interrupt_after(rng.uniform(0.001, 0.006))
+                end = time.monotonic() + 10
+                while time.monotonic() < end:
+                    store.add_trial(lease, PART, task, one)
+                pytest.fail("the interrupt was lost")
+            except KeyboardInterrupt:
+                # While the traceback is alive, as it is in a notebook.
+                if db.startswith("postgres"):
+                    wait_for(lambda: not is_locked(db))
+                else:
+                    held += is_locked(db)
+    assert held == 0
+
+
+@pytest.mark.parametrize("step", ["checkout", "begin", "after_cursor_execute", "commit", "checkin"])
+@pytest.mark.parametrize("claimed", [False, True])
+def test_an_interrupt_as_a_job_is_taken_does_not_leave_it_running(db, step, claimed):
+    def take():
+        with Store(db, writable=True) as store:
+            store.queue.add("waits", [PART], {})
+            [job] = store.queue.jobs()
+            event.listen(
+                store.database.engine,
+                step,
+                lambda *_: signal.raise_signal(signal.SIGINT),
+                once=True,
+            )
+            if claimed:
+                HeldJob.claim(store, job, {})
+            else:
+                HeldJob.start(store, [PART], {})
+
+    with pytest.raises(KeyboardInterrupt):
+        take()
+    wait_for(lambda: states(db) in ([JobState.QUEUED], [JobState.QUEUED, JobState.INTERRUPTED]))
+    wait_for(lambda: not is_locked(db))
+
+
+def test_an_interrupt_ends_a_wait_for_anothers_lock_and_then_the_job(db):
+    def write(held, task):
+        with held.running():
+            interrupt_after(0.2)
+            held.add_trial(PART, task, trial(1.0))
+
+    with Store(db, writable=True) as store:
+        held, task = HeldJob.start(store, [PART], {}), store.add_task(MATMUL, SETTING)
+        with locked(db):
+            start = time.monotonic()
+            with pytest.raises(KeyboardInterrupt):
+                write(held, task)
+            assert time.monotonic() - start < 4
+        wait_for(lambda: states(db) == [JobState.INTERRUPTED])
