@@ -4,13 +4,14 @@ import json
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cost_model.forest import Forest, Table, grow
 from cost_model.kinds import Features, FeatureSet
+from search_space.target import Target
 
 LEAST_EXAMPLES = 12
 _FAILURE = math.log(4)
@@ -35,6 +36,12 @@ class Model:
         table = np.asarray(rows, np.float32)
         corrections = self.forest.predict(table) if self.forest else 0
         return np.asarray(table[:, 0].astype(np.float64) + corrections)
+
+    def clocked_for(self, target: Target) -> "Model":
+        """The model with a simulated design's own clock, unless trials have taught it one."""
+        if target.design and not self.trials:
+            return replace(self, cycle_seconds=1 / target.design.host.cycles_per_second)
+        return self
 
     def seconds(self, row: Features) -> float:
         return math.exp(self.scores([row])[0]) * self.cycle_seconds

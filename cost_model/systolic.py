@@ -8,6 +8,7 @@ from search_space.plan import Piece, Plan
 from search_space.schedule import Stage
 from search_space.systolic import Design
 from search_space.templates.groups import contiguous_run
+from search_space.workload import Workload
 
 VERSION = 1001
 _STREAM = ("share", "visit_share", "buffers", "run_bytes")
@@ -42,6 +43,15 @@ def features(plans: Sequence[Plan]) -> tuple[float, ...]:
     rows = [_nest(plan, design) for plan in plans if plan.intrinsic] or [[1.0] * len(NAMES)]
     cycles = design.host.call_cycles + sum(row[0] for row in rows)
     return math.log(cycles), *map(float, max(rows)[1:])
+
+
+def least_seconds(workload: Workload, design: Design) -> float:
+    """A bound that no schedule beats: the call, and every cell of the array busy throughout."""
+    products = sum(statement.points for statement in workload.statements if statement.reduction)
+    cycles = design.host.call_cycles + math.ceil(
+        products / (design.array.rows * design.array.columns)
+    )
+    return cycles / design.host.cycles_per_second
 
 
 def _nest(plan: Plan, design: Design) -> list[float]:

@@ -29,7 +29,8 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Array(Section, frozen=True):
     """With `overlap_preloads`, the next stationary tile shifts in while one is used, and a product
-    takes at least `least_cycles`. A `transposer` can turn one operand as it is read.
+    takes at least `least_cycles`. A `transposer` can turn one operand as it is read: either
+    if the array is weight-stationary, and otherwise only A.
     """
 
     rows: Side = 16
@@ -75,6 +76,10 @@ class Host(Section, frozen=True):
     clock_ghz: Annotated[float, Meta(ge=1e-6, le=1e3)] = 1.0
     call_cycles: Cycles = 1500
 
+    @property
+    def cycles_per_second(self) -> float:
+        return self.clock_ghz * 1e9
+
 
 class Design(Section, frozen=True):
     array: Array = Array()
@@ -87,6 +92,13 @@ class Design(Section, frozen=True):
     @property
     def holds_weights(self) -> bool:
         return self.array.dataflow == "weight-stationary"
+
+    @property
+    def transposable(self) -> tuple[str, ...]:
+        """The operands, of "a" and "b", that the array can transpose, one at a time."""
+        if not self.array.transposer:
+            return ()
+        return ("a", "b") if self.holds_weights else ("a",)
 
     @property
     def input(self) -> DType:
@@ -137,8 +149,7 @@ def systolic_target(design: Design) -> Target:
         memories.get(WEIGHTS, memories[SCRATCHPAD]),
         memories[ACCUMULATOR],
     )
-    turned = ["", *["a", "b"] * design.array.transposer]
-    intrinsics = [_tile_product(design, scopes, operand) for operand in turned]
+    intrinsics = [_tile_product(design, scopes, turned) for turned in ("", *design.transposable)]
     return Target(
         name=design.target_name,
         threads=1,
@@ -167,6 +178,11 @@ def _scope(design: Design, name: str, number: int, capacity: int) -> DmaScope:
     )
 
 
+def product_name(transposed: str) -> str:
+    """The name of the tile product that transposes that operand, or with "", neither."""
+    return f"tile_product_{transposed}_transposed" if transposed else "tile_product"
+
+
 def _tile_product(design: Design, scopes: tuple[Scope, Scope, Scope], turned: str) -> Intrinsic:
     rows, columns = design.array.rows, design.array.columns
     a = ("k, m", "k, i") if turned == "a" else ("m, k", "i, k")
@@ -177,13 +193,13 @@ def _tile_product(design: Design, scopes: tuple[Scope, Scope, Scope], turned: st
         update = f"array_compute($A, $C, $nm, {a_turned}, 0, $accumulate);"
     else:
         hold = "array_preload($C, $nm, $nn, 0);"
-        update = f"array_compute($A, $B, $nk, {a_turned}, {b_turned}, $accumulate);"
+        update = f"array_compute($A, $B, $nk, {a_turned}, 0, $accumulate);"
 
     def sized(dimensions: str) -> str:
         return "n" + dimensions.replace(", ", ", n")
 
     return Intrinsic(
-        "tile_product" + f"_{turned}_transposed" * bool(turned),
+        product_name(turned),
         f"""
             nm: size(max={rows}); nk: size(max={rows}); nn: size(max={columns})
             A: {design.input}[{sized(a[0])}]; B: {design.input}[{sized(b[0])}]

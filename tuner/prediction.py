@@ -1,6 +1,7 @@
 """A schedule for an untuned workload, chosen with no timing."""
 
 from cost_model.ranker import Ranker
+from cost_model.systolic import least_seconds
 from database import Store
 from search_space.errors import NotFoundError
 from search_space.records import Setting
@@ -20,7 +21,7 @@ def predict(store: Store, workload: Workload, setting: Setting, target: Target) 
     """The same answer for as long as the database stays the same."""
     if target.required:
         require_fit(workload, target, target.required)
-    model = current_model(store, setting.hardware)
+    model = current_model(store, setting.hardware).clocked_for(target)
     space, similar = (
         Space(workload, target, TEMPLATES["tiled"]),
         relatives(store, workload, setting),
@@ -30,5 +31,7 @@ def predict(store: Store, workload: Workload, setting: Setting, target: Target) 
     while point := pool.take_best():
         if space.source(point.schedule):
             seconds, nearest = model.seconds(point.features), similar[0].name if similar else None
+            if target.design:
+                seconds = max(seconds, least_seconds(workload, target.design))
             return result_for(workload, setting, point.schedule, seconds, None, None, nearest)
     raise NotFoundError(f"No schedule could be predicted for '{workload.name}'. Tune it.")

@@ -36,7 +36,7 @@ class Bench:
         if fault := self._fault(program, hazards, self._probes):
             return fault
         counts = profile(hazards)
-        seconds = counts.cycles / (self._design.host.clock_ghz * 1e9)
+        seconds = counts.cycles / self._design.host.cycles_per_second
         return Outcome(Status.OK, seconds, spread=0.0, details=asdict(counts))
 
     def vet(self, program: Program) -> Outcome:

@@ -47,10 +47,13 @@ def _sizes(stream: Stream) -> list[tuple[Array, Array, str]]:
     misfits = np.any([(size < 1) | (size > most) for size, most in limits], axis=0)
     most_rows = max(array.rows, array.columns)
     empty = (np.minimum(moves.rows, moves.columns) < 1) | (moves.skip < 0)
-    turned = (products.a_transposed != 0).astype(int) + (products.b_transposed != 0)
+    turned = {"a": products.a_transposed != 0, "b": products.b_transposed != 0}
+    forbidden = turned["a"] & turned["b"]
+    for operand in turned.keys() - set(stream.design.transposable):
+        forbidden |= turned[operand]
     return [
         (misfits, products.at, "its tiles do not fit the array"),
-        (turned > array.transposer, products.at, "the array cannot transpose that"),
+        (forbidden, products.at, "the array cannot transpose that"),
         (empty | (moves.rows > most_rows), moves.at, f"a move has 1 to {most_rows} rows"),
     ]
 

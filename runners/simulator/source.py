@@ -7,10 +7,11 @@ from runners.c.emitter import emit
 from runners.c.memory import MemoryPlan
 from runners.cpu.source import Signature, signature_of
 from runners.simulator.unrolling import require_commands
+from search_space.errors import ScheduleError
 from search_space.lowering import lower
 from search_space.lowering.ir import Program
 from search_space.schedule import Schedule
-from search_space.systolic import Design
+from search_space.systolic import Design, product_name
 from search_space.target import Target
 from search_space.workload import Workload
 
@@ -29,10 +30,23 @@ class Source:
 
 
 def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
+    _require_legal_transposition(schedule, target)
     require_commands(program := lower(workload, schedule, target))
     emitted = emit(program, "portable", ("prepare", "run"), readable=False)
     digest = hashlib.sha256(emitted.code.encode()).hexdigest()[:32]
     return Source(program, emitted.memory, signature_of(emitted, 1), digest)
+
+
+def _require_legal_transposition(schedule: Schedule, target: Target) -> None:
+    """Version 0.1 offered B transposed on output-stationary arrays, and may have stored that."""
+    assert target.design
+    name = product_name("b")
+    if name in Schedule.read_variant(schedule.variant) and not target.design.holds_weights:
+        raise ScheduleError(
+            "unknown intrinsic",
+            f"The schedule uses '{name}', and an output-stationary array cannot transpose B alone. "
+            "Tune the workload again.",
+        )
 
 
 def vetted(workload: Workload, design: Design, source: Source) -> object:

@@ -203,3 +203,28 @@ def test_a_design_is_shown_by_its_keys_and_its_exports_refuse_another(tmp_path):
     tuner.export(f"{layer}i8", tmp_path, target="sim", nearest=True)
     built = subprocess.run(["cc", "-fsyntax-only", first.source], capture_output=True, text=True)
     assert "is for another array" in built.stderr
+
+
+@pytest.mark.parametrize("trials", [0, pytest.param(14, marks=pytest.mark.slow)])
+def test_a_prediction_has_the_same_cycles_at_any_clock(tmp_path, trials):
+    cycles = set()
+    for clock in (0.1, 1.0, 7.3):
+        (file := tmp_path / f"{clock}.toml").write_text(f"[host]\nclock_ghz = {clock}\n")
+        if trials:
+            tuner.tune(SMALL, target=f"sim:{file}", trials=trials, seed=1, sampler="random")
+        found = tuner.best("matmul m=64 n=64 k=64 dtype=i8", target=f"sim:{file}", nearest=True)
+        assert found.latency_us == pytest.approx(found.cycles / clock / 1e3, rel=1e-3)
+        cycles.add(found.cycles)
+    assert len(cycles) == 1
+    assert min(cycles) >= Design().host.call_cycles + 64**3 / 256
+
+
+@pytest.mark.parametrize("flags", ["transpose_b", "transpose_b const", "transpose_a transpose_b"])
+def test_an_output_stationary_array_never_transposes_b(tmp_path, flags):
+    (file := tmp_path / "os.toml").write_text('[array]\ndataflow = "output-stationary"\n')
+    text, target = f"{SMALL} {flags}", f"sim:{file}"
+    offered = [each.intrinsic for each in tuner.intrinsics(target=target)]
+    assert offered == ["tile_product", "tile_product_a_transposed"]
+    assert tuner.build(
+        tuner.draft(text, tuner.best(text, target=target, nearest=True).schedule, target=target)
+    )

@@ -110,3 +110,10 @@ def test_the_dma_is_bound_by_its_width_or_by_the_requests_in_flight():
     assert each(64, latency_cycles=0, bytes_per_cycle=8) == 128
     assert (each(16), each(64), each(64, offset=16)) == (101, 104, 204)
     assert each(64, requests_in_flight=32) == 64
+
+
+def test_an_output_stationary_stream_may_not_transpose_b():
+    design = replace(QUICK, array=replace(QUICK.array, dataflow="output-stationary"))
+    commands = move_in(0), move_in(256), preload(SUMS), ("compute", 0, 256, 16, 0, 1, 0)
+    with pytest.raises(CommandError, match="cannot transpose"):
+        Simulator(Hazards(stream(*commands, design=design)))
