@@ -123,7 +123,9 @@ class Store:
         }
         values |= identity | _outcome(trial.outcome)
         if (number := find_trial(db, identity)) is None:
-            [number] = db.execute(_ADD_TRIAL, values).inserted_primary_key or ()
+            key = db.execute(_ADD_TRIAL, values).inserted_primary_key
+            assert key
+            number = int(key.id)
         return number, state
 
     @writes
