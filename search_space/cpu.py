@@ -104,7 +104,7 @@ def cpu_target(
     intrinsics += [
         _dot_product(isa, dot, swapped)
         for dot in dots.values()
-        for swapped in (False, True)[: 1 + (dot.left is not dot.right)]
+        for swapped in ((False,) if dot.left is dot.right else (False, True))
     ]
     return Target(
         name=isa.target_name,
@@ -125,7 +125,7 @@ def _multiply_add(isa: InstructionSet, dtype: DType, broadcast: bool) -> Intrins
     if broadcast:
         shape, read, value = "[1]", "a[k]", f"splat_{vector}($a)"
     return Intrinsic(
-        name=f"{'broadcast_' * broadcast}fma_{vector}",
+        name=f"broadcast_fma_{vector}" if broadcast else f"fma_{vector}",
         pattern=f"""
             a: {dtype}{shape}
             b: {dtype}[1, {lanes}]
