@@ -14,7 +14,8 @@ def literal(const: Const) -> str:
     value, suffix = float(const.value), "" if const.dtype is DType.F64 else "f"
     if suffix:
         value = ctypes.c_float(value).value
-    infinity = f"{'-' * (value < 0)}__builtin_inf{suffix}()"
+    sign = "-" if value < 0 else ""
+    infinity = f"{sign}__builtin_inf{suffix}()"
     text = f"{value!r}{suffix}" if math.isfinite(value) else infinity
     return convert(text, const.dtype.compute, const.dtype, 1)
 
@@ -24,8 +25,7 @@ def convert(text: str, source: DType, target: DType, width: int) -> str:
         return f"{name}_{type_name(dtype, width)}({', '.join(map(str, (text, *arguments)))})"
 
     def plain(dtype: DType) -> str:
-        kind = type_name(dtype, width)
-        return f"__builtin_convertvector({text}, {kind})" if width > 1 else f"({kind})({text})"
+        return helper("convert", dtype) if width > 1 else f"({type_name(dtype, 1)})({text})"
 
     if source is target:
         return text

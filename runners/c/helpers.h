@@ -1,7 +1,8 @@
 /* Templates for the helpers of generated code; helpers.py picks and fills them.
    $T is the type, $S its element, $R the type that a to_ helper gives,
    $N its lanes, and $M the integer type of the same shape.
-   The most used are macros, which the compiler handles faster. The first variant whose pattern matches is used. */
+   The most used are macros, which the compiler handles faster. The first variant whose pattern matches is used.
+   One that calls a __builtin_ia32_ function gives way to the next under a Clang that lacks it. */
 
 //: type .*x1/
 typedef $C $T;
@@ -178,19 +179,25 @@ static inline $T abs_$T($T x) { return select_$T(x < 0, -x, x); }
 
 //: sum_lanes
 static inline $S sum_lanes_$T($T v) {
+#if defined(__clang__) || __GNUC__ >= 8
 #pragma GCC unroll 8
+#endif
   for (int half = $N / 2; half; half /= 2) v += swap_$T(v, half);
   return v[0];
 }
 //: max_lanes
 static inline $S max_lanes_$T($T v) {
+#if defined(__clang__) || __GNUC__ >= 8
 #pragma GCC unroll 8
+#endif
   for (int half = $N / 2; half; half /= 2) v = maximum_$T(v, swap_$T(v, half));
   return v[0];
 }
 //: min_lanes
 static inline $S min_lanes_$T($T v) {
+#if defined(__clang__) || __GNUC__ >= 8
 #pragma GCC unroll 8
+#endif
   for (int half = $N / 2; half; half /= 2) v = minimum_$T(v, swap_$T(v, half));
   return v[0];
 }
@@ -210,10 +217,19 @@ static inline $T swap_$T($T v, int by) {
 static inline $M bits_$T($T x) { union { $T value; $M bits; } u = {x}; return u.bits; }
 //: from_bits
 static inline $T from_bits_$T($M x) { union { $M bits; $T value; } u = {x}; return u.value; }
+//: convert
+/* A vector of another element type as this type, lane by lane. */
+#if defined(__clang__) || __GNUC__ >= 9
+#define convert_$T(v) __builtin_convertvector(v, $T)
+#else
+#define convert_$T(v) __extension__ ({ __auto_type from = (v); $T to = {0}; \
+  for (int lane = 0; lane < $N; lane++) to[lane] = from[lane]; \
+  to; })
+#endif
 //: to_i32 .*x1/
 static inline i32x1 to_i32_$T($T x) { return (i32x1)x; }
 //: to_i32
-static inline i32x$N to_i32_$T($T x) { return __builtin_convertvector(x, i32x$N); }
+static inline i32x$N to_i32_$T($T x) { return convert_i32x$N(x); }
 //: to_u16,to_i16 i32x16/avx512
 static inline $R ${name}_$T($T x) { $R low; __asm__("vpmovdw %1, %0" : "=v"(low) : "v"(x)); return low; }
 //: to_u8,to_i8 i32x16/avx512
@@ -222,23 +238,23 @@ static inline $R ${name}_$T($T x) { $R low; __asm__("vpmovdb %1, %0" : "=v"(low)
 static inline $R ${name}_$T($T x) { return ($R)x; }
 //: to_u8,to_i8
 /* GCC narrows vectors well only by halves. */
-static inline $R ${name}_$T($T x) { return __builtin_convertvector(to_i16_$T(x), $R); }
+static inline $R ${name}_$T($T x) { return convert_$R(to_i16_$T(x)); }
 //: to_u16 .*x1/
 static inline f16x1 to_u16_$T($T x) { return (f16x1)x; }
 //: to_u16
-static inline f16x$N to_u16_$T($T x) { return __builtin_convertvector(x, f16x$N); }
+static inline f16x$N to_u16_$T($T x) { return convert_f16x$N(x); }
 //: to_i16 .*x1/
 static inline i16x1 to_i16_$T($T x) { return (i16x1)x; }
 //: to_i16 [iu]8(x16/avx|x32/avx512)
 static inline i16x$N to_i16_$T($T v) { i16x$N wide; __asm__("vpmov${extension}bw %1, %0" : "=v"(wide) : "vm"(v)); return wide; }
 //: to_i16
-static inline i16x$N to_i16_$T($T x) { return __builtin_convertvector(x, i16x$N); }
+static inline i16x$N to_i16_$T($T x) { return convert_i16x$N(x); }
 //: widen .*x1/
 static inline i32x1 widen_$T($T v) { return v; }
 //: widen ([iu]8|i16|bf16|f16)(x8/avx|x16/avx512)
 static inline i32x$N widen_$T($T v) {
 #ifdef __clang__
-  return __builtin_convertvector(v, i32x$N);
+  return convert_i32x$N(v);
 #else
   i32x$N wide;
   __asm__("vpmov$extension${letter}d %1, %0" : "=v"(wide) : "vm"(v));
@@ -246,9 +262,9 @@ static inline i32x$N widen_$T($T v) {
 #endif
 }
 //: widen [iu]8
-static inline i32x$N widen_$T($T v) { return __builtin_convertvector(to_i16_$T(v), i32x$N); }
+static inline i32x$N widen_$T($T v) { return convert_i32x$N(to_i16_$T(v)); }
 //: widen
-static inline i32x$N widen_$T($T v) { return __builtin_convertvector(v, i32x$N); }
+static inline i32x$N widen_$T($T v) { return convert_i32x$N(v); }
 
 //: round_within
 /* To nearest even, between limits under 2^22; NaN gives 0. */
@@ -335,7 +351,7 @@ static inline $T sqrt_$T($T x) { return __builtin_sqrtf(x); }
 static inline $T sqrt_$T($T x) { return __builtin_sqrt(x); }
 //: sqrt f32x8/avx
 static inline $T sqrt_$T($T x) { return __builtin_ia32_sqrtps256(x); }
-//: sqrt f32x16/avx512|f64x8/avx512|f64x4/avx
+//: sqrt ((f32x16|f64x8)/avx512|(f32x8|f64x4)/avx)
 static inline $T sqrt_$T($T x) { __asm__("vsqrtp$letter %1, %0" : "=v"(x) : "v"(x)); return x; }
 //: log .*x1/
 static inline $T log_$T($T x) { return __builtin_logf(x); }

@@ -29,6 +29,13 @@ C_TYPES = {
 _MENTION = re.compile(rf"(?:([a-z]\w*)_)?({'|'.join(C_TYPES)})x(\d+)")
 _WORD = re.compile(r"\w+", re.ASCII)
 _SECTION = re.compile(r"^//: (.+)\n", re.MULTILINE)
+_PRIVATE_BUILTIN = re.compile(r"__builtin_ia32_\w+")
+_HAS_BUILTIN = """\
+#ifdef __clang__
+#define TUNER_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define TUNER_HAS_BUILTIN(name) 1
+#endif"""
 
 
 def type_name(dtype: DType, lanes: int) -> str:
@@ -36,28 +43,28 @@ def type_name(dtype: DType, lanes: int) -> str:
 
 
 @cache
-def _library() -> Mapping[str, list[tuple[str, Template]]]:
+def _library() -> Mapping[str, list[tuple[str, str]]]:
     """For each helper, its variants in order: a pattern for `TYPExLANES/dialect`, and the code.
 
     A section of `helpers.h` starts with `//: NAME[,NAME...] [PATTERN]`; `$name` is which of those.
     """
-    library: dict[str, list[tuple[str, Template]]] = {}
+    library: dict[str, list[tuple[str, str]]] = {}
     parts = _SECTION.split(files(__package__).joinpath("helpers.h").read_text())
     for header, code in zip(parts[1::2], parts[2::2], strict=True):
         names, _, pattern = header.partition(" ")
         for name in names.split(","):
-            library.setdefault(name, []).append((pattern, Template(code.strip())))
+            library.setdefault(name, []).append((pattern, code.strip()))
     return library
 
 
 def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None:
     kind = f"{element}x{lanes}"
     variants = _library().get(name or "type", [])
-    code = next((c for pattern, c in variants if re.match(pattern, f"{kind}/{dialect}")), None)
+    matching = [code for pattern, code in variants if re.match(pattern, f"{kind}/{dialect}")]
     bits = int(element.lstrip("bfiu"))
-    if code is None:
+    if not matching:
         return None
-    return code.substitute(
+    return Template(_with_fallback(*matching)).substitute(
         name=name,
         base=name.removeprefix("precise_"),
         T=kind,
@@ -74,12 +81,23 @@ def _definition(name: str, element: str, lanes: int, dialect: str) -> str | None
     )
 
 
+def _with_fallback(variant: str, *others: str) -> str:
+    """The variant, with the next in its place where the compiler lacks its x86 builtin.
+
+    GCC keeps those builtins, and makes better code with them. Clang drops some in each release.
+    """
+    if not (builtin := _PRIVATE_BUILTIN.search(variant)):
+        return variant
+    fallback = _with_fallback(*others)
+    return f"#if TUNER_HAS_BUILTIN({builtin[0]})\n{variant}\n#else\n{fallback}\n#endif"
+
+
 def _picks(name: str, lanes: int, size: int) -> list[int]:
     """The lanes that a shuffle takes, where those of its second vector follow the first's."""
     if name == "evens":
         return [2 * n + (2 * n >= lanes) for n in range(lanes)]
     segment = min(lanes, SEGMENT_BYTES // size)
-    half = segment // 2 * (name == "zip_high")
+    half = segment // 2 if name == "zip_high" else 0
     return [n // segment * segment + half + n % segment // 2 + n % 2 * lanes for n in range(lanes)]
 
 
@@ -94,6 +112,8 @@ def _with_needs(name: str, element: str, lanes: int, dialect: str) -> tuple[str,
         return ()
     others = (mention for mention in _mentions(code) if mention != (name, element, lanes))
     needs = dict.fromkeys(text for mention in others for text in _with_needs(*mention, dialect))
+    if _PRIVATE_BUILTIN.search(code):
+        return (*needs, _HAS_BUILTIN, code)
     return (*needs, code)
 
 

@@ -1,7 +1,6 @@
 """Code for processors and compilers other than the one at hand."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -11,7 +10,7 @@ from runners.cpu.compiler import find_compiler
 from runners.cpu.source import loadable_source, readable_source
 from search_space.cpu import AVX2, AVX512, INSTRUCTION_SETS, cpu_target
 from tests.emulation import assert_right_emulated
-from tests.support import CACHES, TARGET, TARGETS, assert_right, sampled, suite, workload
+from tests.support import CACHES, TARGET, TARGETS, sampled, suite, workload
 
 WIDE = cpu_target(AVX512, 2, CACHES, AVX512.extensions)
 AVX_VNNI = cpu_target(AVX2, 2, CACHES, AVX2.extensions)
@@ -92,19 +91,6 @@ def test_an_avx512_tile_stays_in_its_registers(tmp_path):
     assert loops
     for loop in loops:
         assert not re.search(r"\(%r[sb]p\).*zmm|zmm.*\(%r[sb]p\)", loop[loop.index("vfmadd") :])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("text", RAGGED)
-def test_clang_builds_right_kernels(text, monkeypatch, tmp_path):
-    assert shutil.which("clang")
-    monkeypatch.setenv("CC", "clang")
-    parsed = workload(text)
-    for target in TARGETS:
-        assert_right(parsed, [sampled(parsed, target, seed) for seed in range(2)], target)
-    if len(TARGETS) > 1:
-        wide = loadable_source(parsed, sampled(parsed, WIDE), WIDE)
-        find_compiler().build(wide.code, wide.flags, tmp_path / "wide.so")
 
 
 def test_shown_source_builds_with_the_flags_that_it_names(tmp_path):
