@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from runners.children import temporary_folder
 from runners.cpu import cache
 from runners.cpu.hardware import usable_cores
+from runners.cuda.compiler import Compiler
 from runners.cuda.hardware import Card, cards
 from runners.cuda.harness import Harness, vetted
 from runners.cuda.source import Source, source_of
 from runners.cuda.source import standalone as standalone
 from runners.turns import machine_turn
+from search_space.errors import InputError, TunerError
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
@@ -25,7 +28,16 @@ def toolchain(compiler: str) -> str:
 
 
 def prepare(target: Target, place: Workplace) -> None:
-    """A worker that has described its GPU has all that it needs."""
+    """Refuses a GPU that the child process, which runs the candidates, could not use."""
+    from runners.cuda.device import shuts_out_children
+
+    assert place.card
+    if shuts_out_children(place.card.index):
+        raise InputError(
+            f"GPU {place.card.index} is in exclusive-process mode, and this process is using it, "
+            "so candidates cannot run in a process of their own. Tune before anything here uses "
+            "the GPU, or beforehand with `tuner tune`."
+        )
 
 
 def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
@@ -48,10 +60,29 @@ def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Ke
 
 
 def _checked_cubin(workload: Workload, made: Source, card: Card) -> bytes:
+    from runners.cuda.device import shuts_out_children
+
     if path := cache.find(vetted(workload, made, card)):
         return path.read_bytes()
-    with machine_turn(device=card.uuid), Harness(workload, usable_cores(), card) as bench:
-        return bench.checked(made).read_bytes()
+    with machine_turn(device=card.uuid):
+        if shuts_out_children(card.index):
+            return _checked_in_this_process(workload, made, card)
+        with Harness(workload, usable_cores(), card) as bench:
+            return bench.checked(made).read_bytes()
+
+
+def _checked_in_this_process(workload: Workload, made: Source, card: Card) -> bytes:
+    """The full check with no sandbox, for a GPU that no other process can use."""
+    from runners.cuda.bench import GpuBench
+    from runners.cuda.device import Device
+
+    with temporary_folder() as folder, Device(card.index).borrowed():
+        path = folder / "kernel.cubin"
+        reason = Compiler(card.hardware.family).build(made.code, path)
+        if reason := reason or GpuBench(workload, card.index).vet((path, made)).reason:
+            raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
+        cache.keep(vetted(workload, made, card), cubin := path.read_bytes())
+    return cubin
 
 
 def readable(workload: Workload, schedule: Schedule, target: Target) -> str:

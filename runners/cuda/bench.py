@@ -1,8 +1,9 @@
-"""Checks and times kernels on a GPU. It runs in a sandbox, which any device fault ends."""
+"""Checks and times kernels on a GPU. Tuning runs it in a sandbox, which any device fault ends."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from runners.arrays import numpy_type
 from runners.bench import Bench, Timer
 from runners.checking.probe import Arrays, Probe
-from runners.cuda.device import Device, Launcher
+from runners.cuda.device import Device, Launcher, Stream
 from runners.cuda.source import Source
 from search_space.records import Outcome
 from search_space.workload import Workload
@@ -29,13 +30,21 @@ class GpuBench(Bench[_Loaded]):
     def __init__(self, workload: Workload, index: int):
         super().__init__(workload)
         self._device = Device(index)
-        self._stream = self._device.current().create_stream()
-        self._regions = [_Region(self, tensor.nbytes) for tensor in self._parameters]
         self._holds: Probe | None = None
+
+    # The GPU is first used in a trial, so that its faults are never taken for the reference's.
+    @cached_property
+    def _stream(self) -> Stream:
+        return self._device.current().create_stream()
+
+    @cached_property
+    def _regions(self) -> list["_Region"]:
+        return [_Region(self, tensor.nbytes) for tensor in self._parameters]
 
     @contextmanager
     def _loaded(self, built: tuple[Path, Source]) -> Iterator[_Loaded]:
         path, source = built
+        self._device.current()
         yield _Loaded(source, *self._device.load(path.read_bytes(), source.prepare, source.run))
 
     def _fault(self, library: _Loaded, probes: Iterable[Probe], at_start: bool) -> Outcome | None:

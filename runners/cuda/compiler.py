@@ -3,10 +3,15 @@
 from pathlib import Path
 
 
-def version() -> str:
+def release() -> tuple[int, int]:
     from cuda.bindings import nvrtc
 
-    return "NVRTC {1}.{2}".format(*nvrtc.nvrtcVersion())
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
+
+
+def version() -> str:
+    return "NVRTC {}.{}".format(*release())
 
 
 def compiled(code: str, architecture: str) -> bytes:

@@ -1,6 +1,7 @@
 """All that is asked of a GPU, through cuda-core. Addresses and streams are plain numbers."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +13,7 @@ from cuda.core.utils import StridedMemoryView
 
 from runners.arrays import Array, numpy_type
 from runners.cuda.emitter import Launch
+from runners.cuda.faults import outage
 from search_space.cuda import Gpu
 from search_space.errors import TunerError
 from search_space.expr import Tensor
@@ -37,6 +39,22 @@ def describe_all() -> list[tuple[str, str, Gpu, int]]:
     return found
 
 
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports."""
+    [version] = _checked(driver.cuDriverGetVersion())
+    return version // 1000, version % 1000 // 10
+
+
+def shuts_out_children(index: int) -> bool:
+    """Whether this process has a context on a GPU that admits only one process. It makes none."""
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
+    [mode] = _checked(driver.cuDeviceGetAttribute(attribute, index))
+    if mode != driver.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS:
+        return False
+    _, is_active = _checked(driver.cuDevicePrimaryCtxGetState(index))
+    return bool(is_active) or current_index() == index
+
+
 def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
     if returned[0] != driver.CUresult.CUDA_SUCCESS:
         raise TunerError(f"The GPU reported {returned[0].name}.")
@@ -57,7 +75,12 @@ class Device:
         """Made current for this thread, unless it is already."""
         if not (known := getattr(self._of_thread, "known", None)):
             device = core.Device(self.index)
-            device.set_current()
+            try:
+                device.set_current()
+            except MemoryError:
+                raise
+            except Exception as error:  # cuda-core's own kinds are private.
+                raise outage(str(error)) from None
             known = self._of_thread.known = device, int(device.context.handle)
         elif int(_checked(driver.cuCtxGetCurrent())[0]) != known[1]:
             known[0].set_current()
@@ -77,15 +100,24 @@ class Device:
     def stream(self, handle: int) -> Stream:
         return core.Stream.from_handle(handle)
 
-    def release(self, buffer: Any) -> None:
-        """Frees one that any stream may be using."""
+    def allocate(self, size: int, stream: Stream) -> Any:
+        """A buffer that is freed in the stream's order, so it must not outlive the stream."""
+        return self.current().allocate(max(size, 1), stream=stream)
+
+    def allocate_lasting(self, size: int, stream: Stream) -> Any:
+        """A buffer that may outlive the stream, and be used on others.
+
+        Those streams may be gone by the time that it is freed, so that waits for the whole GPU.
+        """
+        buffer = self.allocate(size, stream)
+        buffer.set_deallocation_stream(self.stream(LEGACY_STREAM))
+        # A weak reference's callback runs before its object is torn down.
+        weakref.finalize(buffer, self._wait_until_idle).atexit = False
+        return buffer
+
+    def _wait_until_idle(self) -> None:
         with self.borrowed():
             self.current().sync()
-            buffer.close(self.stream(LEGACY_STREAM))
-
-    def allocate(self, size: int, stream: Stream) -> Any:
-        """A buffer, which is freed in the stream's order once nothing refers to it."""
-        return self.current().allocate(max(size, 1), stream=stream)
 
     def upload(self, address: int, array: Array, stream: Stream) -> None:
         _checked(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream.handle))
@@ -151,16 +183,13 @@ class Device:
 
 
 class GpuTensor:
-    """A result, for DLPack. Its taker's stream waits until it is `written`, which is an event.
+    """A result, for DLPack. Its taker's stream waits until it is `written`, which is an event."""
 
-    It keeps `owner`, the stream on which it will be freed, alive.
-    """
-
-    def __init__(self, device: Device, buffer: Any, tensor: Tensor, owner: object = None):
+    def __init__(self, device: Device, buffer: Any, tensor: Tensor):
         self.shape, self.dtype = tensor.shape, numpy_type(tensor.dtype)
         self.address, self.written = int(buffer.handle), None
         self._view = StridedMemoryView.from_buffer(buffer, self.shape, dtype=self.dtype)
-        self._device, self._owner = device, owner
+        self._device = device
 
     def __dlpack_device__(self) -> Any:
         return self._view.__dlpack_device__()

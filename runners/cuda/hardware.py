@@ -4,6 +4,7 @@ import ctypes
 import re
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 
 from runners.cuda import compiler
 from search_space.cuda import USUAL_GPUS, Gpu
@@ -31,12 +32,9 @@ def cards() -> tuple[Card, ...]:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise InputError("Found no GPU: this machine has no NVIDIA driver.") from None
-    try:
-        from runners.cuda.device import describe_all
+    _check_software()
+    from runners.cuda.device import describe_all
 
-        compiler.version()
-    except (ImportError, RuntimeError):
-        raise missing_extra("A GPU", "cuda") from None
     try:
         described = describe_all()
     except Exception as error:  # cuda-core's own kinds are private.
@@ -49,6 +47,25 @@ def cards() -> tuple[Card, ...]:
     if not found:
         raise InputError(f"Found no GPU of sm_{_LEAST_ARCHITECTURE} or later.")
     return found
+
+
+def _check_software() -> None:
+    """Raises `InputError` unless cuda-core and NVRTC load, and the driver can run their code."""
+    if not (find_spec("cuda") and find_spec("cuda.core")):
+        raise missing_extra("A GPU", "cuda")
+    try:
+        from runners.cuda.device import driver_version
+
+        needed, _ = compiler.release()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise InputError(f"cuda-core is installed, but cannot be used: {error}") from None
+    advice = f"Kernels need one for CUDA {needed} or later: update the driver."
+    try:
+        major, minor = driver_version()
+    except Exception as error:  # A driver that is old enough lacks what the bindings call first.
+        raise InputError(f"The NVIDIA driver cannot be used ({error}). {advice}") from None
+    if major < needed:
+        raise InputError(f"The NVIDIA driver is for CUDA {major}.{minor}. {advice}")
 
 
 def hardware_of(gpu: Gpu, model: str = _NOMINAL) -> Hardware:

@@ -1,14 +1,17 @@
 """Builds one workload's kernels on the host's cores, then checks and times them on one GPU."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from runners.cuda import compiler
+from runners.cuda.faults import attributed
 from runners.cuda.hardware import Card
 from runners.cuda.source import Source
-from runners.harness import TimingHarness
+from runners.harness import Build, TimingHarness
 from runners.sandbox import Residents, SandboxFailure
+from search_space.records import Outcome
 from search_space.workload import Workload
 
 _BUILD_SECONDS = 120.0
@@ -21,10 +24,21 @@ def vetted(workload: Workload, source: Source, card: Card) -> object:
 
 
 class Harness(TimingHarness[Source]):
+    """The harness for a GPU. A fault that is the machine's raises `Outage`, and has no outcome."""
+
     def __init__(self, workload: Workload, cores: int, card: Card):
         super().__init__(workload, cores)
         self._card = card
         self._memory += _DRIVER_MEMORY
+
+    def measure(self, build: Build[Source], best: float | None = None) -> Outcome:
+        return attributed(super().measure(build, best))
+
+    def vet(self, build: Build[Source]) -> Outcome:
+        return attributed(super().vet(build))
+
+    def race(self, builds: Sequence[Build[Source]], seconds: float) -> list[Outcome]:
+        return [attributed(outcome) for outcome in super().race(builds, seconds)]
 
     def _start(self, held: ExitStack) -> tuple[Any, ...]:
         maker = "runners.cuda.compiler:Compiler", self._card.hardware.family

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,16 +33,23 @@ class _Placed:
     owner: object
 
 
+_NOWHERE = _Placed(0, None)
+
+
+def _placed_in(buffer: Any) -> _Placed:
+    return _Placed(int(buffer.handle), buffer)
+
+
 class GpuKernel(Kernel):
     """It queues its work on `stream=`, by default the caller's, and returns at once.
 
     Tensors in main memory are copied, which waits for the stream. If all are, so are the results.
+    It takes a context only when it is first used: until then, a child process may need the GPU.
     """
 
     def __init__(self, workload: Workload, source: Source, cubin: bytes, device: Device):
         self._workload, self._source, self._device = workload, source, device
-        with device.borrowed():
-            self._prepare, self._run = device.load(cubin, source.prepare, source.run)
+        self._launchers = cache(lambda: device.load(cubin, source.prepare, source.run))
         self._parameters, self._inputs = workload.inputs + workload.outputs, list(workload.inputs)
         self._alignments = dict(zip(self._parameters, source.signature.alignments, strict=True))
         self._held: dict[Tensor, _Placed] = {}
@@ -51,33 +59,39 @@ class GpuKernel(Kernel):
         bound = object.__new__(GpuKernel)
         vars(bound).update(vars(self), _held=dict(self._held))
         bound._inputs = [tensor for tensor in self._inputs if tensor not in constants]
-        with self._device.borrowed():
+        with self._device.borrowed(), ExitStack() as temporaries:
             handle = _stream_handle(None, list(constants.values()), self._device)
             stream = self._device.stream(handle)
             for tensor, value in constants.items():
-                given = self._placed(tensor, value, handle, stream)
-                bound._held[tensor] = copy = self._lasting(self._new_memory(tensor.nbytes, stream))
+                given = self._placed(tensor, value, handle, stream, temporaries)
+                bound._held[tensor] = copy = self._lasting_memory(tensor.nbytes, stream)
                 self._device.copy(copy.address, given.address, tensor.nbytes, stream)
             if not any(tensor.const for tensor in bound._inputs):
-                bound._prepared_once = self._lasting(bound._prepared_from(bound._held, stream))
+                size = self._source.signature.prepared_bytes
+                bound._prepared_once = self._lasting_memory(size, stream)
+                self._prepare(bound._prepared_once, bound._held, stream)
             stream.sync()
         return bound
 
     def __call__(self, /, *inputs: object, out: Any = None, stream: Any = None) -> Any:
-        with self._device.borrowed():
-            results = self._queue(inputs, self._given_outputs(inputs, out), stream)
+        # Temporaries go now, while the stream is sure to exist, even if an error holds on to them.
+        with self._device.borrowed(), ExitStack() as temporaries:
+            results = self._queue(inputs, self._given_outputs(inputs, out), stream, temporaries)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _queue(self, inputs: tuple[Any, ...], given: list[Any], stream: Any) -> list[Any]:
+    def _queue(
+        self, inputs: tuple[Any, ...], given: list[Any], stream: Any, temporaries: ExitStack
+    ) -> list[Any]:
         outputs, on_gpu = self._workload.outputs, list(filter(_is_on_gpu, (*inputs, *given)))
         queue = self._device.stream(handle := _stream_handle(stream, on_gpu, self._device))
-        results = given or [self._new_output(tensor, on_gpu, queue, stream) for tensor in outputs]
-        places = dict(self._held)
+        results = given or [self._new_output(tensor, on_gpu, queue) for tensor in outputs]
+        places, off_their_stream = dict(self._held), []
         for tensor, value in zip((*self._inputs, *outputs), (*inputs, *results), strict=True):
             is_ordered = stream is None and _torch(on_gpu) and _torch([value])
-            places[tensor] = self._placed(tensor, value, UNORDERED if is_ordered else handle, queue)
-            if not is_ordered and _is_on_gpu(value) and (torch := _torch([value])):
-                value.record_stream(torch.cuda.ExternalStream(handle))
+            taker = UNORDERED if is_ordered else handle
+            places[tensor] = self._placed(tensor, value, taker, queue, temporaries)
+            if not is_ordered and _is_on_gpu(value) and _torch([value]):
+                off_their_stream.append(value)
         for tensor in outputs:
             start = places[tensor].address
             for other, placed in places.items():
@@ -85,12 +99,17 @@ class GpuKernel(Kernel):
                     raise InputError(
                         f"The tensor given for '{tensor.name}' overlaps '{other.name}'."
                     )
-        prepared = self._prepared_once or self._prepared_from(places, queue)
-        scratch = self._new_memory(self._source.signature.scratch_bytes, queue)
-        self._run(
+        signature, prepared = self._source.signature, self._prepared_once
+        if not prepared:
+            prepared = self._temporary_memory(signature.prepared_bytes, queue, temporaries)
+            self._prepare(prepared, places, queue)
+        scratch = self._temporary_memory(signature.scratch_bytes, queue, temporaries)
+        _, run = self._launchers()
+        run(
             queue,
             [*(places[t].address for t in self._parameters), prepared.address, scratch.address],
         )
+        self._defer_reuse(off_their_stream, stream, queue)
         for tensor, result in zip(outputs, results, strict=True):
             if isinstance(result, GpuTensor):
                 result.written = queue.record()
@@ -100,37 +119,46 @@ class GpuKernel(Kernel):
                 as_array(result, tensor)[...] = compact
         return results
 
-    def _lasting(self, placed: _Placed) -> _Placed:
-        """It outlives the calls that use it, on whichever streams."""
-        if placed.owner:
-            weakref.finalize(placed, self._device.release, placed.owner).atexit = False
-        return placed
+    def _defer_reuse(self, tensors: Sequence[Any], stream: Any, queue: Stream) -> None:
+        """Keeps PyTorch from reusing these tensors' memory before the queued work is done."""
+        if not (torch := _torch(tensors)):
+            return
+        if not isinstance(stream, torch.cuda.Stream):
+            # PyTorch uses the stream when it frees them, and only its own are sure to exist then.
+            stream = torch.cuda.Stream(self._device.index)
+            self._device.stream(stream.cuda_stream).wait(queue.record())
+        for tensor in tensors:
+            tensor.record_stream(stream)
 
-    def _prepared_from(self, places: Mapping[Tensor, _Placed], stream: Stream) -> _Placed:
-        prepared = self._new_memory(self._source.signature.prepared_bytes, stream)
+    def _prepare(self, prepared: _Placed, places: Mapping[Tensor, _Placed], stream: Stream) -> None:
         addresses = [places[t].address if t in places else 0 for t in self._parameters]
-        self._prepare(stream, [*addresses, prepared.address, 0])
-        return prepared
+        prepare, _ = self._launchers()
+        prepare(stream, [*addresses, prepared.address, 0])
 
-    def _new_memory(self, size: int, stream: Stream) -> _Placed:
-        buffer = self._device.allocate(size, stream) if size else None
-        return _Placed(int(buffer.handle) if buffer else 0, buffer)
+    def _lasting_memory(self, size: int, stream: Stream) -> _Placed:
+        return _placed_in(self._device.allocate_lasting(size, stream)) if size else _NOWHERE
 
-    def _new_output(
-        self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream, owner: object
-    ) -> Any:
+    def _temporary_memory(self, size: int, stream: Stream, temporaries: ExitStack) -> _Placed:
+        if not size:
+            return _NOWHERE
+        return _placed_in(temporaries.enter_context(self._device.allocate(size, stream)))
+
+    def _new_output(self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream) -> Any:
         """Of the inputs' kind, if that is NumPy's or PyTorch's."""
         dtype = numpy_type(tensor.dtype)
         if not on_gpu:
             return np.empty(tensor.shape, dtype)
         if torch := _torch(on_gpu):
             return on_gpu[0].new_empty(tensor.shape, dtype=getattr(torch, dtype.name))
-        return GpuTensor(self._device, self._device.allocate(tensor.nbytes, stream), tensor, owner)
+        return GpuTensor(self._device, self._device.allocate_lasting(tensor.nbytes, stream), tensor)
 
-    def _placed(self, tensor: Tensor, value: object, handle: int, stream: Stream) -> _Placed:
+    def _placed(
+        self, tensor: Tensor, value: object, handle: int, stream: Stream, temporaries: ExitStack
+    ) -> _Placed:
         is_output = tensor in self._workload.outputs
         if not _is_on_gpu(value):
-            array, placed = as_array(value, tensor), self._new_memory(tensor.nbytes, stream)
+            array = as_array(value, tensor)
+            placed = self._temporary_memory(tensor.nbytes, stream, temporaries)
             if is_output and not array.flags.writeable:
                 raise InputError(f"The array given for '{tensor.name}' is read-only.")
             if not is_output or tensor in self._workload.updated:

@@ -1,12 +1,16 @@
 """What needs a GPU in its own process. `python scenes.py NAME` plays one."""
 
 import ctypes
+import gc
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 import tuner
 from runners.arrays import numpy_type
@@ -14,6 +18,7 @@ from runners.cuda.device import LEGACY_STREAM, Device, GpuTensor, current_index
 from runners.cuda.hardware import cards
 from runners.cuda.harness import Harness
 from runners.cuda.source import source_of
+from search_space.errors import Outage
 from search_space.records import Status
 from tests.runners.cuda.support import SM_80, default, sampled
 from tests.runners.cuda.test_emulated import MORE_PRODUCTS, PRODUCTS
@@ -76,6 +81,108 @@ def results_and_constants_are_safe_across_streams():
         assert current_index() == 1
 
 
+def _foreign_stream():
+    """The handle of a stream that cuda-core did not make, and so cannot keep alive."""
+    _, stream = driver.cuStreamCreateWithPriority(driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
+    return int(stream)
+
+
+def a_buffer_is_freed_on_a_destroyed_stream():
+    device = Device(0)
+    device.current()
+    buffer = device.allocate(8, device.stream(handle := _foreign_stream()))
+    driver.cuStreamDestroy(handle)
+    buffer.close()
+
+
+def memory_outlives_the_stream_that_it_was_made_on():
+    (kernel, arrays, wanted), (device, _, placed, fetched) = _layer(), _on_the_gpu()
+    a, b, bias = map(placed, LAYER.inputs, arrays)
+    handle = _foreign_stream()
+
+    # CuPy is known by its arrays' module, and gives its current stream as a bare handle.
+    cupy_array = type("ndarray", (GpuTensor,), {"__module__": "cupy"})
+    current = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=handle))
+    sys.modules["cupy"] = SimpleNamespace(cuda=current)
+    a.__class__ = b.__class__ = cupy_array
+
+    results = [kernel(a, b, bias), kernel(a, b, bias, stream=handle)]
+    taken = device.view(kernel(a, b, bias, stream=handle), LEGACY_STREAM)
+    bound = kernel.bind(B=b, bias=bias)
+    with pytest.raises(tuner.InputError) as refusal:
+        kernel(arrays[0], arrays[1], b, stream=handle)
+    driver.cuStreamDestroy(handle)
+    for found in (*map(fetched, results), bound(arrays[0])):
+        np.testing.assert_array_equal(found, wanted)
+    del results, taken, bound, refusal
+    gc.collect()
+
+
+def a_result_is_not_freed_under_its_taker():
+    (kernel, arrays, wanted), (device, stream, placed, fetched) = _layer(), _on_the_gpu()
+    inputs, [output] = list(map(placed, LAYER.inputs, arrays)), LAYER.outputs
+    copy, takers = placed(output, np.zeros_like(wanted)), device.current().create_stream()
+    taken = device.view(kernel(*inputs, stream=stream), int(takers.handle))
+    device.copy(copy.address, taken.ptr, output.nbytes, takers)
+    del taken
+    for each in (stream, device.stream(LEGACY_STREAM)):
+        each.sync()
+    np.testing.assert_array_equal(fetched(copy, takers), wanted)
+
+
+def pytorch_is_only_told_of_its_own_streams():
+    (kernel, arrays, wanted), (device, stream, placed, _) = _layer(), _on_the_gpu()
+    [output], pooled, recorded = LAYER.outputs, device.current().create_stream(), []
+
+    class Tensor(GpuTensor):
+        def record_stream(self, stream):
+            recorded.append(stream.cuda_stream)
+
+    class Stream:
+        def __init__(self, index):
+            self.cuda_stream = int(pooled.handle)
+
+    inputs, out = list(map(placed, LAYER.inputs, arrays)), placed(output, np.zeros_like(wanted))
+    out.__class__ = Tensor
+    sys.modules["torch"] = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(Stream=Stream))
+    kernel(*inputs, out=out, stream=stream)
+    assert recorded == [int(pooled.handle)]
+    device.download(found := np.empty_like(wanted), out.address, pooled)
+    np.testing.assert_array_equal(found, wanted)
+
+
+def an_exclusive_gpu_serves_one_process_at_a_time():
+    small = "matmul m=8 n=8 k=16"
+    kernel, arrays, wanted = _layer()
+    tuner.tune(small, target="cuda", trials=1)
+    assert current_index() is None
+    np.testing.assert_array_equal(kernel(*arrays), wanted)
+    # From here on, this process holds the GPU.
+    other = tuner.build(tuner.draft("X: f32[9]; Y: f32[9]; Y[i] = X[i] + 1", target="cuda"))
+    assert other(np.ones(9, np.float32)).tolist() == [2] * 9
+    with pytest.raises(tuner.InputError, match="exclusive-process mode"):
+        tuner.tune(small, target="cuda", trials=1)
+    assert len(tuner.jobs()) == 1
+    with Harness(LAYER, 1, cards()[0]) as harness, pytest.raises(Outage, match="compute mode"):
+        harness.measure(harness.build(source_of(LAYER, default(LAYER, SM_80), SM_80)))
+
+
+def only_a_kernels_own_faults_last():
+    parsed = workload("X: f32[9]; Y: f32[9]; Y[i] = X[i] + 1")
+    source = source_of(parsed, default(parsed, SM_80), SM_80)
+    os.environ["STAND_IN_ERROR"] = "700"
+    with Harness(parsed, 1, cards()[0]) as harness:
+        build = harness.build(source)
+        assert harness.measure(build).status is Status.CRASHED
+        # Each failure ends the child, and the next one sees the new setting.
+        os.environ["STAND_IN_ERROR"] = "2"
+        assert harness.measure(build).status is Status.OUT_OF_MEMORY
+        os.environ["STAND_IN_ERROR"] = "214"
+        for call in (harness.measure, harness.vet, lambda one: harness.race([one], 0.01)):
+            with pytest.raises(Outage, match="ECC_UNCORRECTABLE"):
+                call(build)
+
+
 def dlpack_tensors_are_used_in_place_on_the_callers_stream():
     (kernel, arrays, wanted), (device, stream, placed, fetched) = _layer(), _on_the_gpu()
     a, b, bias, [output] = *map(placed, LAYER.inputs, arrays), LAYER.outputs
@@ -85,8 +192,8 @@ def dlpack_tensors_are_used_in_place_on_the_callers_stream():
     bound, out = kernel.bind(B=b, bias=bias), placed(output, np.zeros_like(wanted))
     assert bound(a, out=out, stream=int(stream.handle)) is out
     np.testing.assert_array_equal(fetched(out), wanted)
-    if hasattr(driver := ctypes.CDLL("libcuda.so.1"), "last_stream"):
-        last = ctypes.c_void_p.in_dll(driver, "last_stream")
+    if hasattr(library := ctypes.CDLL("libcuda.so.1"), "last_stream"):
+        last = ctypes.c_void_p.in_dll(library, "last_stream")
         assert last.value == int(stream.handle)
         bound(a)
         assert last.value == LEGACY_STREAM

@@ -24,6 +24,9 @@ def play(scene, *within):
         "arrays_in_main_memory_are_copied",
         "dlpack_tensors_are_used_in_place_on_the_callers_stream",
         "results_and_constants_are_safe_across_streams",
+        "memory_outlives_the_stream_that_it_was_made_on",
+        "a_result_is_not_freed_under_its_taker",
+        "pytorch_is_only_told_of_its_own_streams",
         "a_worker_goes_on_after_each_kind_of_fault",
     ],
 )
