@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := tuner database cost_model runners search_space
 
-.PHONY: install demo test test-slow lint gpu bench bench-models bench-service bench-simulator bench-search metaschedule
+.PHONY: install demo test test-slow test-least lint gpu bench bench-models bench-service bench-simulator bench-search metaschedule
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q $(PACKAGES)
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml hatch_build.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
@@ -20,6 +20,18 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m 'slow and not gpu'
+
+# The quick tests, on the least version of everything that pyproject.toml allows.
+test-least: build/least/installed
+	build/least/bin/pytest
+
+# Older pips build under the first variable, and newer ones under the second.
+build/least/installed: pyproject.toml hatch_build.py .ci/least_versions.py
+	$(PYTHON) -m venv --clear build/least
+	$(PYTHON) .ci/least_versions.py > build/least/constraints.txt
+	export PIP_CONSTRAINT=build/least/constraints.txt PIP_BUILD_CONSTRAINT=build/least/constraints.txt; \
+		build/least/bin/pip install --quiet --no-compile --editable '.[dev]'
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

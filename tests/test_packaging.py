@@ -1,10 +1,12 @@
 """The project as users install it, run outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -24,7 +26,7 @@ def sources(tmp_path_factory):
     copy = tmp_path_factory.mktemp("project")
     for package in PACKAGES:
         shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("*.pyc"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
         shutil.copy(ROOT / name, copy)
     commit = "git init -q && git add . && git -c user.name=t -c user.email=t@localhost commit -qmt"
     subprocess.run(commit, shell=True, cwd=copy, check=True)
@@ -74,6 +76,55 @@ def test_the_manual_runs_from_a_clean_install(source, sources, environment, tmp_
         assert f"pip install 'tensor-tuner[{extra}]'" in output("tuner", *command, status=2)
     files = {path.relative_to(ROOT) for p in PACKAGES for path in (ROOT / p).rglob("*.*")}
     assert [f for f in files if f.suffix != ".pyc" and not (where.parents[1] / f).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_wheel_claims_no_path_but_its_own(sources):
+    with zipfile.ZipFile(sources["wheel"]) as wheel:
+        roots = {name.partition("/")[0] for name in wheel.namelist()}
+    assert {root for root in roots if not root.startswith("tensor_tuner")} == set(PACKAGES)
+
+
+@pytest.mark.slow
+def test_a_users_xgboost_is_left_alone_in_either_order(sources, environment, tmp_path):
+    def python(*arguments):
+        command = [environment / "bin" / "python", *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    def pip(*arguments):
+        return python("-m", "pip", *arguments)
+
+    def folder_in_use():
+        code = "import xgboost as x; x.train({}, x.DMatrix([[0], [1]], [0, 1])); print(x.__file__)"
+        return Path(python("-c", code).strip()).parents[1]
+
+    pip("install", "-q", "--no-compile", sources["wheel"])
+    assert folder_in_use().name == "tensor_tuner.bundled"
+    assert not re.search("xgboost|nccl", pip("list"))
+    pip("install", "-q", "--no-compile", "--no-deps", "xgboost")
+    packages = folder_in_use()
+    assert packages.name == "site-packages"
+
+    def files():
+        found = (packages / "xgboost").rglob("*.*")
+        return {path: path.stat().st_mtime_ns for path in found if path.suffix != ".pyc"}
+
+    before = files()
+    pip("uninstall", "-qy", "tensor-tuner")
+    pip("install", "-q", "--no-compile", sources["wheel"])
+    assert (files(), folder_in_use()) == (before, packages)
+    pip("uninstall", "-qy", "xgboost")
+
+
+def test_every_requirement_that_users_get_has_a_least_version_under_test():
+    pinned = subprocess.check_output(
+        [sys.executable, ROOT / ".ci" / "least_versions.py"], text=True
+    )
+    extras = PROJECT["project"]["optional-dependencies"]
+    wanted = [each for name in extras.keys() - {"bench", "dev"} for each in extras[name]]
+    for requirement in (*PROJECT["project"]["dependencies"], *wanted):
+        name = re.match(r"[\w.-]+", requirement)[0]
+        assert re.search(rf"^{name}==\d", pinned, re.MULTILINE), requirement
 
 
 @pytest.mark.parametrize("own", ["database.py", "runners/__init__.py", "search_space.py"])
