@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from runners.cpu.hardware import allowed_processors
+
 _NOWHERE = subprocess.DEVNULL
 
 
@@ -24,7 +26,8 @@ def start_child(
 ) -> subprocess.Popen[bytes]:
     """Runs the module's `serve`, in a session of its own: a terminal's Ctrl-C does not reach it."""
     path = f"sys.path[:] = sys.argv[{len(arguments) + 1}:]"
-    code = f"import sys; {path}; from {module} import serve; serve()"
+    unpin = f"os.sched_setaffinity(0, {allowed_processors()})"
+    code = f"import os, sys; {path}; {unpin}; from {module} import serve; serve()"
     return subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments), *import_path()],
         stdin=_NOWHERE,

@@ -1,11 +1,11 @@
 """What this machine's processor is, and how much of it this process may use."""
 
-import math
 import os
 import platform
 from functools import cache
 from pathlib import Path
 
+from runners.cpu import cgroups
 from search_space.cpu import INSTRUCTION_SETS, InstructionSet
 from search_space.errors import InputError, suggest
 from search_space.records import Hardware
@@ -15,7 +15,9 @@ _USABLE = {"amx_tile", "sve"}.union(
 )
 _VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
-_CGROUPS = Path("/sys/fs/cgroup")
+_THREAD_LIMITS = ("OMP_THREAD_LIMIT", "KMP_ALL_THREADS", "KMP_DEVICE_THREAD_LIMIT")
+_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
+_FIRST_PROCESSORS = os.sched_getaffinity(0)
 
 
 def _read(path: Path) -> str:
@@ -58,24 +60,30 @@ def instruction_set(target: str, hardware: Hardware) -> InstructionSet:
     return INSTRUCTION_SETS[target]
 
 
-def _own_cgroups() -> list[Path]:
-    """This process's control groups of version 2, whose limits all apply."""
-    entries = (line for line in _read(Path("/proc/self/cgroup")).splitlines() if line[:3] == "0::")
-    own = Path(next(entries, "0::/")[3:].lstrip("/"))
-    return [_CGROUPS / folder for folder in (own, *own.parents)]
+def allowed_processors() -> set[int]:
+    """Those that this process may run on.
+
+    Where OpenMP is told to bind threads, it pins the first as it loads. That limits no team, so
+    the processors from before then count.
+    """
+    return _FIRST_PROCESSORS if _BINDING & os.environ.keys() else os.sched_getaffinity(0)
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, container quotas counted."""
-    quotas = [_read(folder / "cpu.max").split() for folder in _own_cgroups()]
-    quotas.append([_read(_CGROUPS / "cpu" / f"cpu.cfs_{part}_us") for part in ("quota", "period")])
-    limits = [math.floor(int(q[0]) / int(q[1])) for q in quotas if q and q[0].isdigit()]
-    return max(1, min([len(os.sched_getaffinity(0)), *limits]))
+    """The cores that this process may use, container quotas counted."""
+    return max(1, min([len(allowed_processors()), *cgroups.core_quotas()]))
+
+
+def usable_threads() -> int:
+    """The largest team that a kernel gets: the usable cores, within OpenMP's own limits."""
+    settings = (os.environ.get(name, "").strip() for name in _THREAD_LIMITS)
+    limits = [int(setting) for setting in settings if setting.isdecimal() and int(setting)]
+    if os.environ.get("OMP_MAX_ACTIVE_LEVELS", "").strip() == "0":
+        limits.append(1)
+    return min([usable_cores(), *limits])
 
 
 def usable_memory() -> int:
     """Bytes of memory, container limits counted."""
-    limits = [_read(folder / "memory.max") for folder in _own_cgroups()]
-    limits.append(_read(_CGROUPS / "memory" / "memory.limit_in_bytes"))
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([physical, *cgroups.memory_limits()])
