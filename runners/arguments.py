@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from runners.arrays import Array, numpy_type
+from runners.pytorch import resolved
 from search_space.dtypes import DType
 from search_space.errors import InputError
 from search_space.expr import Tensor
@@ -47,9 +48,9 @@ class _BitsOfBfloat:
         return capsule
 
 
-def as_array(value: object, tensor: Tensor) -> Array:
+def as_array(value: object, tensor: Tensor, *, is_output: bool = False) -> Array:
     """`value` as an array, sharing its memory unless it is a plain number."""
-    array = value if type(value) is np.ndarray else _converted(value, tensor)
+    array = value if type(value) is np.ndarray else _converted(value, tensor, is_output)
     if array.dtype != numpy_type(tensor.dtype) or array.shape != tensor.shape:
         raise InputError(
             f"'{tensor.name}' is declared {type_text(tensor)}, but the array given has type "
@@ -58,7 +59,7 @@ def as_array(value: object, tensor: Tensor) -> Array:
     return array
 
 
-def _converted(value: object, tensor: Tensor) -> Array:
+def _converted(value: object, tensor: Tensor, is_output: bool) -> Array:
     if isinstance(value, np.ndarray) and not hasattr(value, "mask"):
         return np.asarray(value)
     own_scalar = type(value) is numpy_type(tensor.dtype).type
@@ -67,7 +68,7 @@ def _converted(value: object, tensor: Tensor) -> Array:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         kind = type(value).__name__
         raise InputError(f"'{tensor.name}' must be a NumPy array or a DLPack tensor, not {kind}.")
-    exporter = _BitsOfBfloat(value)
+    exporter = _BitsOfBfloat(resolved(value, tensor.name, is_output=is_output))
     try:
         array = np.from_dlpack(exporter)  # type: ignore[arg-type]
     except (BufferError, RuntimeError, ValueError) as error:

@@ -107,7 +107,8 @@ class HostKernel(Kernel):
 
     def _outputs(self, given: list[Any]) -> list[Array]:
         outputs = self._workload.outputs
-        arrays = [as_array(value, tensor) for value, tensor in zip(given, outputs, strict=True)]
+        pairs = zip(given, outputs, strict=True)
+        arrays = [as_array(value, tensor, is_output=True) for value, tensor in pairs]
         for n, (array, tensor) in enumerate(zip(arrays, outputs, strict=True)):
             if not array.flags.writeable:
                 raise InputError(f"The array given for '{tensor.name}' is read-only.")

@@ -16,6 +16,7 @@ from runners.arrays import numpy_type
 from runners.cuda.device import LEGACY_STREAM, UNORDERED, Device, GpuTensor, Stream
 from runners.cuda.source import Source
 from runners.kernel import Kernel
+from runners.pytorch import resolved
 from search_space.errors import InputError
 from search_space.expr import Tensor
 from search_space.printing import type_text
@@ -157,13 +158,15 @@ class GpuKernel(Kernel):
     ) -> _Placed:
         is_output = tensor in self._workload.outputs
         if not _is_on_gpu(value):
-            array = as_array(value, tensor)
+            array = as_array(value, tensor, is_output=is_output)
             placed = self._temporary_memory(tensor.nbytes, stream, temporaries)
             if is_output and not array.flags.writeable:
                 raise InputError(f"The array given for '{tensor.name}' is read-only.")
             if not is_output or tensor in self._workload.updated:
                 self._device.upload(placed.address, np.ascontiguousarray(array), stream)
             return placed
+        if resolved(value, tensor.name, is_output=is_output) is not value:
+            raise InputError(f"'{tensor.name}' is a lazily negated or zero tensor. Pass a clone.")
         try:
             view = self._device.view(value, handle)
         except (BufferError, RuntimeError, ValueError) as error:

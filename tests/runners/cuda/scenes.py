@@ -145,6 +145,7 @@ def pytorch_is_only_told_of_its_own_streams():
     inputs, out = list(map(placed, LAYER.inputs, arrays)), placed(output, np.zeros_like(wanted))
     out.__class__ = Tensor
     sys.modules["torch"] = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(Stream=Stream))
+    sys.modules["runners.cuda.kernel"].resolved = lambda value, *_, **__: value
     kernel(*inputs, out=out, stream=stream)
     assert recorded == [int(pooled.handle)]
     device.download(found := np.empty_like(wanted), out.address, pooled)

@@ -1,16 +1,14 @@
 """Exported CUDA files, run on the host between guard pages and held to the full check."""
 
-import random
-
 from runners.cpu.harness import Harness
 from runners.cpu.source import Source
 from runners.cuda.source import source_of, standalone
 from search_space.cuda import USUAL_GPUS, cuda_target
-from search_space.errors import ScheduleError
 from search_space.records import Status
-from search_space.templates import RecordedChoices, tiled
+from search_space.templates import tiled
 from search_space.templates.choices import FirstChoices
 from tests.runners.cuda import on_host
+from tests.support import sample_template
 
 SM_80, SM_90 = (cuda_target(USUAL_GPUS[f"cuda:sm_{n}"]) for n in (80, 90))
 
@@ -53,12 +51,4 @@ def default(parsed, target=SM_90):
 
 def sampled(parsed, seed=0, target=SM_90, **given):
     """A schedule from the template that lowers. `given` fixes choices of the first statement."""
-    rng, fixed = random.Random(seed), {f"0.{name}": value for name, value in given.items()}
-    for _ in range(100):
-        try:
-            schedule = tiled(parsed, target, RecordedChoices(rng, fixed))
-            source_of(parsed, schedule, target)
-        except ScheduleError:
-            continue
-        return schedule
-    raise AssertionError("the template has no valid point")
+    return sample_template(tiled, source_of, parsed, target, seed, given)
