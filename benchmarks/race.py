@@ -50,7 +50,12 @@ class Arena:
             process.kill()
             process.wait()
 
-    def race(self, rivals: Mapping[str, tuple[object, ...]], rounds: int = 15) -> Standings:
+    def race(
+        self,
+        rivals: Mapping[str, tuple[object, ...]],
+        rounds: int = 15,
+        turn_seconds: float = _TURN_SECONDS,
+    ) -> Standings:
         """A rival is a `module:function` that gives `Ways`, then its arguments. The first rival's
         result is what the others must agree with.
         """
@@ -61,7 +66,9 @@ class Arena:
             standings.wrong += [f"{name} {each}" for each in wrong]
             if way:
                 standings.ways[name] = way
-        turns = [{name: self._ask(name, None) for name in standings.ways} for _ in range(rounds)]
+        turns = [
+            {name: self._ask(name, turn_seconds) for name in standings.ways} for _ in range(rounds)
+        ]
         standings.seconds = {name: statistics.median(t[name] for t in turns) for name in turns[0]}
         return standings
 
@@ -88,8 +95,8 @@ class Arena:
         return reply
 
 
-def _turn(call: Callable[[], object]) -> float:
-    for seconds in (_WARM_SECONDS, _TURN_SECONDS):
+def _turn(call: Callable[[], object], turn_seconds: float = _TURN_SECONDS) -> float:
+    for seconds in (_WARM_SECONDS, turn_seconds):
         calls, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:
             call()
@@ -101,8 +108,8 @@ def _serve(channel: Connection) -> None:
     ways: Ways = {}
     quickest = None
     while True:
-        if (message := channel.recv()) is None:
-            channel.send(_turn(ways[quickest]))
+        if isinstance(message := channel.recv(), float):
+            channel.send(_turn(ways[quickest], message))
             continue
         function, *arguments, expected = message
         ways, results = pkgutil.resolve_name(function)(*arguments), {}

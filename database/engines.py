@@ -69,7 +69,7 @@ _DIALECTS = {
         clock="date_part('epoch', clock_timestamp())",
     ),
 }
-_engines: dict[URL, Engine] = {}
+_engines: dict[URL | bytes, Engine] = {}
 
 
 def dialect_of(connection: Connection) -> Dialect:
@@ -98,7 +98,9 @@ def upserting(
 
 def engine_for(url: URL) -> Engine:
     """Kept for the process, with its compiled statements. Its driver begins no transactions."""
-    engine = _engines[url] = _engines.pop(url) if url in _engines else _new_engine(url)
+    # A URL is hashed as UTF-8, which a file's name need not be.
+    key = os.fsencode(url.database or "") if url.drivername == "sqlite" else url
+    engine = _engines[key] = _engines.pop(key) if key in _engines else _new_engine(url)
     for oldest in list(_engines)[:-_KEPT_ENGINES]:
         _engines.pop(oldest, engine).dispose()
     return engine

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 from database.connection import reads
 from database.records import Task
 from database.schema import trials
-from database.store import Store
+from database.store import IS_DISTURBED, Store
 from search_space.records import Params
 
 
@@ -46,7 +46,8 @@ class History:
 
     @reads
     def timed(self, db: Connection, task: Task, count: int) -> list[Timed]:
-        """The newest that passed."""
+        """The newest that passed, and were not disturbed."""
         query = select(*trials.c[Timed._fields]).filter_by(task=task.id)
+        query = query.where(~IS_DISTURBED)
         query = query.where(trials.c.seconds.is_not(None)).order_by(trials.c.created.desc())
         return [Timed._make(row) for row in db.execute(query.limit(count))]

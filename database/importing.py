@@ -25,7 +25,7 @@ from database.lines import (
 )
 from database.records import JobState
 from database.schema import TRIAL_IDENTITY, jobs, tasks, trials, winners
-from database.store import Store, add_hardware, find_trial, task_number, task_values
+from database.store import IS_DISTURBED, Store, add_hardware, find_trial, task_number, task_values
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Params, Setting, Status
@@ -196,10 +196,16 @@ class Importer:
 def _set_winner(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -> None:
     """A trial that was here already has had its chance to race this database's winner."""
     key = {"task": row["task"], "variant": row["variant"]}
-    current = db.scalar(select(winners.c.seconds).filter_by(**key))
+    standing = select(IS_DISTURBED, winners.c.seconds).select_from(trials.join(winners))
+    current = db.execute(standing.where(*(winners.c[n] == v for n, v in key.items()))).first()
     passed = select(trials.c.id).filter_by(status=Status.OK, **{n: row[n] for n in TRIAL_IDENTITY})
     figures = {"seconds": _figure(race.seconds), "spread": _figure(race.spread)}
-    wins = current is None or (is_new and figures["seconds"] < current)
+    if not row["reason"]:  # It may have been timed in quiet since an earlier export.
+        disturbed = update(trials).where(trials.c.id == db.scalar(passed), IS_DISTURBED)
+        is_new |= bool(db.execute(disturbed.values(seconds=row["seconds"], reason=None)).rowcount)
+    wins = current is None or (
+        is_new and (bool(row["reason"]), figures["seconds"]) < tuple(current)
+    )
     if wins and (trial := db.scalar(passed)):
         db.execute(upserting(db, winners, key, **key, trial=trial, **figures))
 

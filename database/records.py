@@ -105,8 +105,14 @@ class StoredModel:
 
 @dataclass(frozen=True)
 class Best:
-    """`spread` is None if the trial has not been through a final race."""
+    """A trial with its latest time. `spread` is None if that is the trial's own, not a race's."""
 
     record: TrialRecord
     seconds: float
     spread: float | None
+    disturbed: bool = False
+
+    @staticmethod
+    def unraced(record: TrialRecord) -> "Best":
+        outcome = record.trial.outcome
+        return Best(record, outcome.seconds or 0, None, outcome.disturbed)

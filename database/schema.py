@@ -100,9 +100,11 @@ parts = Table(
 )
 
 TRIAL_IDENTITY = ("task", "created", "source")
+DISTURBED = "other work had the cores"
 
 # `variant` names the schedule's intrinsics and their digests.
 # `toolchain` names the compiler and the generator; `source` is the digest of what was built.
+# A trial that has both `seconds` and a `reason` was disturbed, and so is its time as a winner.
 trials = Table(
     "trials",
     metadata,
@@ -126,6 +128,7 @@ trials = Table(
 )
 
 # For each set of intrinsics, the trial that last won a task's race, with its latest time in one.
+# `spread` is infinite if the race was disturbed, and the time is the trial's own.
 winners = Table(
     "winners",
     metadata,

@@ -1,6 +1,7 @@
 """Tasks, trials, winners and models. Each write is committed before it returns."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -40,7 +41,7 @@ from database.records import (
     TrialRecord,
     now,
 )
-from database.schema import TRIAL_IDENTITY, hardware, models, tasks, trials, winners
+from database.schema import DISTURBED, TRIAL_IDENTITY, hardware, models, tasks, trials, winners
 from database.versions import open_for_reading, open_for_writing
 from search_space.errors import ScheduleError
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
@@ -55,6 +56,7 @@ TASK_IDENTITY = ("workload_key", "hardware", "target", "threads")
 _PAGE = 1000
 _FIND_TRIAL = select(trials.c.id).where(*(trials.c[n] == bindparam(n) for n in TRIAL_IDENTITY))
 _ADD_TRIAL = insert(trials)
+IS_DISTURBED = trials.c.seconds.is_not(None) & trials.c.reason.is_not(None)
 
 
 def _any(variant: str) -> bool:
@@ -139,9 +141,14 @@ class Store:
 
     @writes
     def set_best(self, db: Connection, lease: Lease, best: Best) -> None:
+        """A quiet time also replaces that of a trial which was disturbed."""
         extend(db, lease)
+        if not best.disturbed:
+            disturbed = update(trials).where(trials.c.id == best.record.id, IS_DISTURBED)
+            db.execute(disturbed.values(seconds=best.seconds, reason=None))
+        spread = math.inf if best.spread is None else best.spread
         key = {"task": best.record.task, "variant": best.record.trial.schedule.variant}
-        values = {"trial": best.record.id, "seconds": best.seconds, "spread": best.spread}
+        values = {"trial": best.record.id, "seconds": best.seconds, "spread": spread}
         db.execute(upserting(db, winners, key, **key, **values))
 
     @writes
@@ -188,28 +195,32 @@ class Store:
         if found := self.winners(task, serves):
             return found[0]
         for record in self.fastest(task, 1, serves):
-            return Best(record, record.trial.outcome.seconds or 0, None)
+            return Best.unraced(record)
         return None
 
     @reads
     def winners(self, db: Connection, task: Task, serves: Serves = _any) -> list[Best]:
-        """One for each variant that is served, fastest first."""
+        """One for each variant that is served: fastest first, and the disturbed last."""
         columns = winners.c.seconds.label("median"), winners.c.spread
         query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
-        rows = db.execute(query.where(winners.c.task == task.id).order_by(winners.c.seconds))
+        query = query.where(winners.c.task == task.id).order_by(IS_DISTURBED, winners.c.seconds)
+        rows = db.execute(query)
         served = ((_trial(row), row) for row in rows if serves(row.variant))
-        return [Best(record, row.median, row.spread) for record, row in served if record]
+        return [_winner(record, row) for record, row in served if record]
 
     @reads
     def fastest(
         self, db: Connection, task: Task, count: int, serves: Serves = _any
     ) -> list[TrialRecord]:
-        """It reads the first few of each variant from an index, however many trials there are."""
+        """The disturbed come last. It reads the first few of each variant from an index."""
         passed = select(trials).where(trials.c.task == task.id, trials.c.seconds.is_not(None))
         passed = passed.order_by(trials.c.seconds).limit(count)
-        variants = filter(serves, _variants(db, task))
-        rows = [row for each in variants for row in db.execute(passed.filter_by(variant=each))]
-        return _readable(heapq.nsmallest(count, rows, key=lambda row: (row.seconds, row.id)))
+        variants, found = list(filter(serves, _variants(db, task))), list[Row[Any]]()
+        for query in (passed.where(~IS_DISTURBED), passed.where(IS_DISTURBED)):
+            if room := count - len(found):
+                rows = [row for v in variants for row in db.execute(query.filter_by(variant=v))]
+                found += heapq.nsmallest(room, rows, key=lambda row: (row.seconds, row.id))
+        return _readable(found)
 
     @reads
     def timed(self, db: Connection, task: Task, toolchain: str, source: str) -> TrialRecord | None:
@@ -225,16 +236,16 @@ class Store:
 
     @reads
     def samples(self, db: Connection, task: Task, count: int) -> list[Sample]:
-        """Of the newest trials."""
+        """Of the newest trials that were not disturbed."""
         columns = (trials.c[field.name] for field in fields(Sample))
-        rows = db.execute(_newest(select(*columns), task, count)).all()
+        rows = db.execute(_newest(select(*columns).where(~IS_DISTURBED), task, count)).all()
         return [Sample(tuple(features), *rest) for features, *rest in reversed(rows)]
 
     @reads
     def settled_sources(self, db: Connection, task: Task, toolchain: str, job: int) -> list[str]:
         """The digests of the code that there is no point in `job` measuring again."""
         lasting = trials.c.status.in_([status for status in Status if status.is_lasting])
-        query = select(trials.c.source).where(lasting | (trials.c.job == job))
+        query = select(trials.c.source).where((lasting & ~IS_DISTURBED) | (trials.c.job == job))
         return list(db.scalars(query.filter_by(task=task.id, toolchain=toolchain)))
 
     @reads
@@ -250,6 +261,14 @@ class Store:
         query = select(func.count(), func.max(trials.c.id)).where(_on(machine), trials.c.id > trial)
         count, last = db.execute(query).one()
         return count, last or trial
+
+    @reads
+    def fingerprint(self, db: Connection) -> str:
+        """Text that changes with the trials, the winners or the models."""
+        newest = select(*trials.c["id", "created", "source"]).order_by(trials.c.id.desc()).limit(1)
+        won = select(func.count(), func.sum(winners.c.trial))
+        learnt = select(*models.c["hardware", "last_trial"]).order_by(models.c.hardware)
+        return repr([db.execute(query).all() for query in (newest, won, learnt)])
 
     def trials_of_job(self, job: int) -> Iterator[TrialRecord]:
         last = 0
@@ -305,7 +324,7 @@ def _newest(query: Select[Any], task: Task, count: int) -> Select[Any]:
 def _outcome(outcome: Outcome) -> dict[str, object]:
     return {
         "status": outcome.status,
-        "reason": outcome.reason,
+        "reason": DISTURBED if outcome.disturbed else outcome.reason,
         "seconds": outcome.seconds,
         "details": outcome.details,
     }
@@ -313,6 +332,11 @@ def _outcome(outcome: Outcome) -> dict[str, object]:
 
 def _readable(rows: Sequence[Row[Any]]) -> list[TrialRecord]:
     return [record for row in rows if (record := _trial(row))]
+
+
+def _winner(record: TrialRecord, row: Row[Any]) -> Best:
+    spread = row.spread if math.isfinite(row.spread) else None
+    return Best(record, row.median, spread, record.trial.outcome.disturbed)
 
 
 def _task(row: Row[Any]) -> Task:
@@ -326,9 +350,11 @@ def _trial(row: Row[Any]) -> TrialRecord | None:
         schedule = Schedule.from_json(row.schedule)
     except ScheduleError:
         return None
+    status, disturbed = Status(row.status), bool(row.seconds and row.reason)
+    reason = None if disturbed else row.reason
     trial = Trial(
         schedule=schedule,
-        outcome=Outcome(Status(row.status), row.seconds, row.reason, details=row.details),
+        outcome=Outcome(status, row.seconds, reason, disturbed=disturbed, details=row.details),
         params=row.params,
         features=tuple(row.features),
         feature_version=row.feature_version,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -90,8 +90,8 @@ class Backend(Protocol):
     def toolchain(self, compiler: str) -> str:
         """What a time depends on, beside the hardware."""
 
-    def prepare(self, target: Target, place: Workplace) -> None:
-        """Raises if this machine cannot build, or a user's intrinsic disagrees with its pattern."""
+    def prepare(self, target: Target, place: Workplace) -> Mapping[str, str] | None:
+        """Raises if this machine cannot build. Gives the faults of users' intrinsics, by name."""
 
     def source(
         self, workload: Workload, schedule: Schedule, target: Target, frugal: bool = False

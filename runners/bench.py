@@ -1,14 +1,16 @@
 """Checks and times built kernels of one workload. It runs in the sandbox: any call may crash."""
 
-import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from runners.checking.probe import Probe
 from runners.checking.probes import search_probes, stress_probes
+from runners.samples import Samples, Wait
+from runners.samples import Timer as Timer
 from search_space.records import Outcome, Status
 from search_space.workload import Workload
 
@@ -21,12 +23,14 @@ _CLEAR_LOSER = 2.5
 _LIKELY_LOSER = 1.25
 _RACE_TURN_SECONDS = 2e-3
 _LEAST_ROUNDS = 3
+_RETAKE_SECONDS = 0.04
+"""How long a trial goes on taking disturbed samples in the hope of quiet ones."""
+_RETAKE = 2
+"""How many times as long a race is when it is run again."""
 _LONG_CALL_SECONDS = 0.02
 _STRESS_COST = 1.5
 _KEPT_PROBE_BYTES = 64 << 20
 
-Timer = Callable[[int], float]
-"""Gives the mean seconds of so many calls."""
 Loaded = TypeVar("Loaded")
 
 
@@ -52,6 +56,10 @@ class Bench(ABC, Generic[Loaded]):
     def _timer(self, library: Loaded) -> AbstractContextManager[Timer]:
         """With the kernel prepared and warm."""
 
+    def _wait_for_cores(self, library: Loaded) -> float:
+        """A `Wait`. A device's own clock does not count the host's."""
+        return 0.0
+
     def vet_seconds(self) -> float:
         """About how long `vet` will spend on the reference."""
         return _STRESS_COST * self._setup_seconds
@@ -62,9 +70,7 @@ class Bench(ABC, Generic[Loaded]):
             if fault := self._fault(library, self._probes, at_start=False):
                 return fault
             with self._timer(library) as timer:
-                samples = self._samples(timer, best)
-        # Noise only ever adds time, so a low sample ranks kernels best.
-        return Outcome(Status.OK, sorted(samples)[(len(samples) - 1) // 4])
+                return self._samples(timer, partial(self._wait_for_cores, library), best).low()
 
     def vet(self, built: Any) -> Outcome:
         """The full check that a winner faces."""
@@ -77,41 +83,58 @@ class Bench(ABC, Generic[Loaded]):
         return fault or Outcome(Status.OK)
 
     def race(self, entrants: list[Any], seconds: float) -> list[Outcome]:
-        """Times kernels in turns, so that all meet the same noise. Gives medians and spreads."""
-        with ExitStack() as stack:
-            libraries = (stack.enter_context(self._loaded(built)) for built in entrants)
-            timers = [stack.enter_context(self._timer(library)) for library in libraries]
-            calls = [max(1, int(_RACE_TURN_SECONDS / timer(1))) for timer in timers]
-            samples: list[list[float]] = [[] for _ in timers]
-            end = time.perf_counter() + seconds
-            while len(samples[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
-                for timer, count, times in zip(timers, calls, samples, strict=True):
-                    # A rival has cooled the caches, which matters unless a call is long.
-                    if len(timers) > 1 and (not times or times[-1] < _LONG_CALL_SECONDS):
-                        timer(1)
-                    times.append(timer(count))
-        quartiles = [statistics.quantiles(times, method="inclusive") for times in samples]
-        return [Outcome(Status.OK, q2, spread=(q3 - q1) / q2) for q1, q2, q3 in quartiles]
+        """Times kernels in turns, so that all meet the same noise. Gives medians and spreads.
 
-    def _samples(self, timer: Timer, best: float | None) -> list[float]:
-        start = time.perf_counter()
-        samples = [timer(1)]
-        calls = max(1, int(_SAMPLE_SECONDS / samples[0]))
-        if start - self._last_timed > _RESTED_SECONDS and samples[0] < _RAMP_SECONDS:
+        A race that is disturbed is run again, for longer.
+        """
+        with ExitStack() as stack:
+            libraries = [stack.enter_context(self._loaded(built)) for built in entrants]
+            timers = [stack.enter_context(self._timer(library)) for library in libraries]
+            wait = partial(self._wait_for_cores, libraries[0])
+            results = _race(timers, wait, seconds)
+            if any(result.disturbed for result in results):
+                again = _race(timers, wait, _RETAKE * seconds)
+                results = [
+                    first if second.disturbed and not first.disturbed else second
+                    for first, second in zip(results, again, strict=True)
+                ]
+        return results
+
+    def _samples(self, timer: Timer, wait: Wait, best: float | None) -> Samples:
+        start, samples = time.perf_counter(), Samples(timer, wait)
+        first = samples.take(1)
+        calls = max(1, int(_SAMPLE_SECONDS / first))
+        if start - self._last_timed > _RESTED_SECONDS and first < _RAMP_SECONDS:
             while time.perf_counter() - start < _RAMP_SECONDS:
-                samples = [timer(calls)]
-            start = time.perf_counter()
-        while not _enough(samples, best, time.perf_counter() - start):
-            samples.append(timer(calls))
+                samples = Samples(timer, wait)
+                samples.take(calls)
+        while not _enough(samples.quiet, best, samples.quiet_seconds):
+            if len(samples.disturbed) >= _LEAST_ROUNDS and samples.lost_seconds > _RETAKE_SECONDS:
+                break
+            calls = max(1, int(_SAMPLE_SECONDS / min(first, samples.take(calls))))
         self._last_timed = time.perf_counter()
         return samples
 
 
+def _race(timers: list[Timer], wait: Wait, seconds: float) -> list[Outcome]:
+    entrants = [Samples(timer, wait) for timer in timers]
+    quickest, rounds, end = [timer(1) for timer in timers], 0, time.perf_counter() + seconds
+    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+        rounds += 1
+        for number, samples in enumerate(entrants):
+            # A rival has cooled the caches, which matters unless a call is long.
+            if len(timers) > 1 and (rounds == 1 or quickest[number] < _LONG_CALL_SECONDS):
+                timers[number](1)
+            calls = max(1, int(_RACE_TURN_SECONDS / quickest[number]))
+            quickest[number] = min(quickest[number], samples.take(calls))
+    return [samples.median() for samples in entrants]
+
+
 def _enough(samples: list[float], best: float | None, spent: float) -> bool:
-    behind = min(samples) / best if best else 0
     if spent < _TRIAL_SECONDS / 2:
         return False
+    behind = min(samples) / best if best else 0
     if behind > _CLEAR_LOSER:
-        # One short sample may only show that two threads met on a core.
+        # One short sample may only show a hiccup.
         return len(samples) > 1 or samples[0] > _LONG_CALL_SECONDS
     return len(samples) >= 3 and (behind > _LIKELY_LOSER or spent > _TRIAL_SECONDS)

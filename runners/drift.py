@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runners.backends import Harness
 
-_DISTURBED = 1.25
+_SLOWED = 1.25
 _TRIES = 4
 _OUTDATED = 0.85
 """A kernel that takes this share of the anchor's time becomes the anchor."""
@@ -20,10 +20,10 @@ class Drift:
     slowdown: float = 1.0
 
     def check(self) -> None:
-        """After builds, two threads may share a core for a moment. This waits that out."""
+        """After builds, the machine may be slow for a moment. This waits that out."""
         for _ in range(_TRIES):
             self.slowdown = self._measure()
-            if self.slowdown < _DISTURBED:
+            if self.slowdown < _SLOWED:
                 break
 
     def usual(self, build: object, seconds: float, to_beat: float) -> float:
@@ -37,5 +37,6 @@ class Drift:
         return usual
 
     def _measure(self) -> float:
-        now = self.harness.measure(self.anchor, self.seconds).seconds if self.anchor else None
-        return now / self.seconds if now else 1.0
+        """A disturbed timing says nothing of how fast the machine is between disturbances."""
+        now = self.harness.measure(self.anchor, self.seconds) if self.anchor else None
+        return now.seconds / self.seconds if now and now.seconds and not now.disturbed else 1.0

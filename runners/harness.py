@@ -1,6 +1,7 @@
 """Builds one workload's kernels on all cores, then checks and times them one by one."""
 
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -29,9 +30,6 @@ _SLOWEST_RATIO = 500
 _CHECKED_BYTE_SECONDS = 5e-8
 _SETUP_SECONDS = 60.0
 _VET_SECONDS = 10.0
-
-# The reference's BLAS threads must sleep at once, not spin on cores that are about to be timed.
-_BLAS_IDLE = {"OPENBLAS_THREAD_TIMEOUT": "4"}
 
 Source = TypeVar("Source")
 
@@ -64,6 +62,9 @@ class Build(Generic[Source]):
 class TimingHarness(ABC, Generic[Source]):
     """For targets whose kernels are built and timed. Use it in a `with` block."""
 
+    _builder: object = None
+    """What tells its builds in the cache from those of another compiler."""
+
     def __init__(self, workload: Workload, cores: int):
         self.workload, self._cores, self._numbers = workload, cores, itertools.count()
         size = sum(tensor.nbytes for tensor in workload.tensors)
@@ -87,6 +88,11 @@ class TimingHarness(ABC, Generic[Source]):
     def _described(self, source: Source) -> object:
         """What the bench must know of it."""
 
+    def _environment(self) -> dict[str, str]:
+        """The sandbox's. The reference's BLAS threads sleep at once, or they would be timed."""
+        blas = {"OPENBLAS_NUM_THREADS": str(self._cores), "OPENBLAS_THREAD_TIMEOUT": "4"}
+        return {**os.environ, **blas}
+
     def __enter__(self) -> Self:
         with ExitStack() as held:
             self._folder = held.enter_context(temporary_folder())
@@ -94,7 +100,7 @@ class TimingHarness(ABC, Generic[Source]):
             held.callback(self._builders.shutdown, cancel_futures=True)
             self._bench = Resident(
                 self._start(held),
-                _BLAS_IDLE | {"OPENBLAS_NUM_THREADS": str(self._cores)},
+                self._environment(),
                 _SETUP_SECONDS + 10 * self._slowest,
                 self._memory,
             )
@@ -115,12 +121,12 @@ class TimingHarness(ABC, Generic[Source]):
         path = self._folder / f"{next(self._numbers)}.so"
         return Build(source, path, self._builders.submit(self._compile, source, path))
 
-    def checked(self, source: Source) -> Path:
+    def checked(self, source: Source) -> bytes:
         """A build that has passed the full check, and is now in the cache too."""
         if reason := self.vet(build := self.build(source)).reason:
             raise TunerError(f"The kernel for '{self.workload.name}' fails here: {reason}")
         self.keep(build)
-        return build.path
+        return build.path.read_bytes()
 
     def wait_for(self, builds: Iterable[Build[Source]]) -> None:
         wait([build.error for build in builds])
@@ -139,7 +145,7 @@ class TimingHarness(ABC, Generic[Source]):
         """The full check, without timing, unless this very code has passed it before."""
         if error := build.error.result():
             return Outcome(Status.BUILD_FAILED, reason=error)
-        if cache.find(self._identity(build.source)):
+        if cache.find(self._identity(build.source), self._builder):
             return Outcome(Status.OK)
         return self._outcome(_VET_SECONDS + 3 * self._slowest, "vet", self._built(build))
 
@@ -157,7 +163,7 @@ class TimingHarness(ABC, Generic[Source]):
 
     def keep(self, build: Build[Source]) -> None:
         """Caches a build that has been vetted."""
-        cache.keep(self._identity(build.source), build.path.read_bytes())
+        cache.keep(self._identity(build.source), build.path.read_bytes(), self._builder)
 
     def discard(self, build: Build[Source]) -> None:
         build.path.unlink(missing_ok=True)

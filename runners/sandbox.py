@@ -38,8 +38,8 @@ class Sandbox:
     def __init__(self, environment: Mapping[str, str]):
         self._channel, far_end = Pipe()
         lifeline, self._lifeline = os.pipe()
-        descriptors, variables = (far_end.fileno(), lifeline), {**os.environ, **environment}
-        self._process = start_child("runners.sandbox_child", descriptors, descriptors, variables)
+        descriptors = far_end.fileno(), lifeline
+        self._process = start_child("runners.sandbox_child", descriptors, descriptors, environment)
         far_end.close()
         os.close(lifeline)
 
@@ -64,6 +64,9 @@ class Sandbox:
             succeeded, result = self._channel.recv()
         except (EOFError, ConnectionError):
             raise self._died() from None
+        if isinstance(result, TunerError) and not succeeded:
+            self.close()
+            raise result  # The machine's fault or the job's, so it is no trial's outcome.
         if not succeeded:
             raise self._ended(*result)
         return result
@@ -147,13 +150,16 @@ class Resident:
             if self._ready or isinstance(failure, SandboxKilled):
                 raise
             raise TunerError(f"The reference could not be worked out: {failure}") from None
+        except TunerError:
+            self.sandbox = None
+            raise
 
 
 class Residents:
     """So many of them, each started when it is first needed, for as many threads to call."""
 
     def __init__(self, count: int, maker: tuple[Any, ...], seconds: float, memory: int):
-        environment = {"OPENBLAS_NUM_THREADS": "1"}
+        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         self.all = [Resident(maker, environment, seconds, memory) for _ in range(count)]
         self._idle: queue.LifoQueue[Resident] = queue.LifoQueue()
         for resident in reversed(self.all):

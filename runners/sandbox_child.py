@@ -10,6 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from search_space.errors import TunerError
 from search_space.records import Status
 
 
@@ -32,6 +33,8 @@ def serve() -> None:
                     held = pkgutil.resolve_name(method)(*arguments)
                 else:
                     reply = True, getattr(held, method)(*arguments)
+            except TunerError as error:
+                reply = False, error
             except MemoryError as error:
                 reply = False, (Status.OUT_OF_MEMORY, str(error) or "out of memory")
             except Exception as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from runners.cpu import cache
 from runners.cpu.source import Source
 from runners.linking import needed_files
+from runners.thread_counts import callers_thread_counts
 from search_space.errors import InputError
 from search_space.intrinsic import Intrinsic
 
@@ -20,10 +21,14 @@ _SEARCHING = ("-I", "-L", "-iquote", "-isystem")
 
 @dataclass(frozen=True)
 class Shipment:
-    """`files` go by their paths here, and relative paths start at `folder`."""
+    """`files` go by their paths here, and relative paths start at `folder`.
+
+    `thread_counts` are the caller's settings for the libraries that the files may call.
+    """
 
     files: dict[str, bytes] = field(default_factory=dict)
     folder: str = "/"
+    thread_counts: dict[str, str] = field(default_factory=callers_thread_counts)
 
     @staticmethod
     def pack(intrinsics: Iterable[Intrinsic]) -> "Shipment":
@@ -38,7 +43,7 @@ class Shipment:
         digest = hashlib.sha256()
         for name, content in self.files.items():
             digest.update(f"{name!r}{len(content)}".encode() + content)
-        return str(cache.root() / "plugins" / digest.hexdigest()[:24])
+        return str(cache.private_folder("plugins") / digest.hexdigest()[:24])
 
     def unpack(self) -> None:
         for name, content in self.files.items():

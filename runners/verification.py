@@ -1,12 +1,13 @@
 """Holds a user's intrinsic to its pattern before it is first used."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from runners.cpu import cache
 from runners.cpu.compiler import find_compiler
 from runners.cpu.harness import Harness
-from runners.cpu.source import Source, loadable_source
+from runners.cpu.source import loadable_source
+from runners.shipment import Shipment
 from search_space.errors import InputError
 from search_space.intrinsic import Intrinsic
 from search_space.printing import Printer
@@ -23,21 +24,37 @@ class IntrinsicError(InputError):
         self.inputs = inputs or {}
 
 
-def verify_intrinsics(
-    target: Target, names: Iterable[str], relocated: Callable[[Source], Source] = lambda same: same
-) -> None:
+def verify_intrinsics(target: Target, names: Iterable[str]) -> None:
     for name in names:
         if not target.intrinsics[name].built_in:
-            _verify(target.intrinsics[name], target, relocated)
+            _verify(target.intrinsics[name], target, Shipment())
 
 
-def _verify(intrinsic: Intrinsic, target: Target, relocated: Callable[[Source], Source]) -> None:
+def faulty_intrinsics(target: Target, shipment: Shipment) -> dict[str, str]:
+    """What is wrong with each of the user's intrinsics that a job must go without.
+
+    Raises if that leaves none of them, as when the one that is required is wrong.
+    """
+    names = [target.required] if target.required else target.intrinsics
+    offered = [target.intrinsics[name] for name in names if not target.intrinsics[name].built_in]
+    errors = {}
+    for intrinsic in offered:
+        try:
+            _verify(intrinsic, target, shipment)
+        except IntrinsicError as error:
+            errors[intrinsic.name] = error
+    if errors and len(errors) == len(offered):
+        raise next(iter(errors.values()))
+    return {name: str(error) for name, error in errors.items()}
+
+
+def _verify(intrinsic: Intrinsic, target: Target, shipment: Shipment) -> None:
     """Runs the full check on the intrinsic's exercises, unless they have passed it before."""
     for description, workload, schedule in exercises(intrinsic, target):
-        source = relocated(loadable_source(workload, schedule, target))
-        if cache.find(cache.vetted(workload, source, find_compiler())):
+        source = shipment.relocated(loadable_source(workload, schedule, target))
+        if cache.find(cache.vetted(workload, source), find_compiler()):
             continue
-        with Harness(workload) as harness:
+        with Harness(workload, thread_counts=shipment.thread_counts) as harness:
             outcome = harness.vet(build := harness.build(source))
             if outcome.status is Status.OK:
                 harness.keep(build)

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from runners.backends import Source, Workplace, backend_of
 from runners.cpu.compiler import find_compiler
-from runners.cpu.hardware import detect, usable_cores, usable_memory
+from runners.cpu.hardware import detect, usable_cores, usable_memory, usable_threads
 from runners.cuda import compiler as nvrtc
 from runners.cuda.hardware import Card, cards
 from runners.drift import Drift
@@ -26,7 +26,10 @@ _ROOM_ON_GPU = 4
 
 @dataclass(frozen=True)
 class Machine:
-    """`memory` is in bytes. One that `needs_quiet` is disturbed by a driver on its cores."""
+    """What a worker has: the `cores` that a kernel's threads can fill, and `memory` in bytes.
+
+    One that `needs_quiet` is disturbed by a driver on its cores.
+    """
 
     hardware: Hardware
     cores: int
@@ -58,7 +61,7 @@ class Worker:
         self._builds: dict[Schedule, object] = {}
 
     def describe(self) -> Machine:
-        machine = Machine(detect(), self._cores, usable_memory(), "")
+        machine = Machine(detect(), min(self._cores, usable_threads()), usable_memory(), "")
         if self._gpu is not None:
             if self._gpu >= len(cards()):
                 raise InputError(f"Found no GPU number {self._gpu} that can be used.")
@@ -70,10 +73,11 @@ class Worker:
         except InputError as error:
             return replace(machine, cannot_build=str(error))
 
-    def prepare(self, target: Target, shipment: Shipment) -> None:
+    def prepare(self, target: Target, shipment: Shipment) -> Mapping[str, str]:
+        """Gives the faults of users' intrinsics that the job must go without, by name."""
         self._target, self._backend = target, backend_of(target)
         self._place = Workplace(self._cores, shipment, self._card)
-        self._backend.prepare(target, self._place)
+        return self._backend.prepare(target, self._place) or {}
 
     def open(self, workload: Workload, frugal: bool, settled: Collection[str]) -> None:
         """Code whose digest is `settled` has been measured, and is not worth building."""
@@ -126,7 +130,9 @@ class Worker:
             self._is_cold = False
             drift.check()
         outcome = self._harness.measure(build, best * drift.slowdown if best < math.inf else None)
-        usual = outcome.seconds and drift.usual(build, outcome.seconds, best)
+        usual = outcome.seconds
+        if usual and not outcome.disturbed:
+            usual = drift.usual(build, usual, best)
         self._best = min(best, usual or math.inf)
         return Measurement(replace(outcome, inputs=None), usual, self._harness.vet_seconds)
 

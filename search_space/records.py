@@ -62,6 +62,7 @@ class Status(StrEnum):
 class Outcome:
     """A failure has a reason and no time. `spread` is the interquartile range over the median.
 
+    A `disturbed` time was taken while other work had the machine, so it may be far too long.
     `details` are a simulator's counts. For a wrong result, `witness` shows the values that one
     wrong element was made from, and `inputs` holds the arrays, if small. Those two are not stored.
     """
@@ -70,6 +71,7 @@ class Outcome:
     seconds: float | None = None
     reason: str | None = None
     spread: float | None = None
+    disturbed: bool = False
     details: dict[str, int] | None = field(default=None, hash=False)
     witness: tuple[str, ...] = field(default=(), compare=False)
     inputs: dict[str, object] | None = field(default=None, compare=False, repr=False)

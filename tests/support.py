@@ -100,4 +100,4 @@ def kernel_of(parsed, folder, schedule=None, target=TARGET):
     path = folder / f"{source.digest}.so"
     if not path.exists():
         find_compiler().build(source.code, source.flags, path, source.link, source.generated_only)
-    return HostKernel(parsed, Library(path, source.signature))
+    return HostKernel(parsed, Library(path.read_bytes(), source.signature))

@@ -107,7 +107,7 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
                 if not outcome.seconds:
                     raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
                 Finals(store, held.lease, task, crew.target, [record]).hold(worker, _RACE_SECONDS)
-                return Best(record, outcome.seconds, outcome.spread)
+                return Best(record, outcome.seconds, outcome.spread, outcome.disturbed)
 
             with held.running():
                 return result_of(workload, setting, crew.on_one_worker(check_and_race))

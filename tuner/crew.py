@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from runners.backends import backend_of
@@ -26,9 +27,12 @@ Result = TypeVar("Result")
 
 
 class Crew:
-    """Raises `InputError`, naming what is missing, if no worker can serve the job."""
+    """Raises `InputError`, naming what is missing, if no worker can serve the job.
 
-    def __init__(self, fleet: Fleet, job: Job):
+    A user's intrinsic that fails its check is left out of `target`, and `say` is told why.
+    """
+
+    def __init__(self, fleet: Fleet, job: Job, say: Callable[[str], None] = lambda _: None):
         self.fleet = fleet
         self.setting, able = place(fleet, job)
         self._memory = max(link.machine.memory for link in able)
@@ -43,7 +47,12 @@ class Crew:
         self._dismissed: set[Link] = set()
         self._error: TunerError | None = None
         self._losses, self._losses_before = 0, dict[Link, int]()
+        self._faults: dict[str, str] = {}
         self.members(required=True)
+        for name, fault in self._faults.items():
+            say(f"'{name}' is left out. {fault}")
+        sound = {n: each for n, each in self.target.intrinsics.items() if n not in self._faults}
+        self.target = replace(self.target, intrinsics=sound)
 
     def __enter__(self) -> "Crew":
         return self
@@ -116,9 +125,10 @@ class Crew:
                 self._setup[link].append(link.call("open", *self._opening))
         calls = self._setup[link]
         while calls and calls[0].done:
-            if lost := calls.pop(0).lost:
-                self.dismiss(link, lost)
+            if (call := calls.pop(0)).lost:
+                self.dismiss(link, call.lost)
                 return False
+            self._faults |= call.value or {}
         return not calls
 
     def _fits(self, link: Link) -> bool:

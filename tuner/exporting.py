@@ -184,7 +184,9 @@ def _drafted(draft: Draft) -> _Kernel:
 
 def _names(kernels: Sequence[_Kernel], given: str | None, folder: Path) -> list[str]:
     """The prefix of each kernel's files and symbols."""
-    taken = identifiers_in(each for k in kernels for each in own_intrinsics(k.schedule, k.target))
+    # One that lacks an intrinsic is refused later, with the reason.
+    served = (k for k in kernels if k.target.serves(k.schedule.variant))
+    taken = identifiers_in(each for k in served for each in own_intrinsics(k.schedule, k.target))
     if given and len(kernels) == 1:
         if other := clash(given, taken):
             raise InputError(f"'{given}' cannot prefix C symbols: {other} is already in use.")

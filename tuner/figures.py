@@ -14,7 +14,11 @@ def rate(gflops: float) -> str:
     return f"{gflops:.0f}" if gflops >= 100 else f"{gflops:.3g}"
 
 
+def measured(seconds: float, disturbed: bool) -> str:
+    return f"{duration(seconds)} (disturbed)" if disturbed else duration(seconds)
+
+
 def cost(result: Result) -> str:
-    return (
-        duration(result.latency_us / 1e6) if result.cycles is None else f"{result.cycles:,} cycles"
-    )
+    if result.cycles is None:
+        return measured(result.latency_us / 1e6, result.disturbed)
+    return f"{result.cycles:,} cycles"

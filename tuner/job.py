@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypedDict, cast
+from typing import Any, cast
 
 import msgspec
 
@@ -31,21 +31,6 @@ from tuner.settings import MAX_THREADS, choose_setting, kind_of, simulated, targ
 from tuner.workloads import Arguments, Sizes, read_workloads
 
 _PROBED_POINTS = 4
-
-
-class TuneOptions(TypedDict, total=False):
-    seconds: float | None
-    trials: int | None
-    total_seconds: float | None
-    seed: int | None
-    sampler: str
-    template: str | Template | None
-    intrinsic: str | Intrinsic | None
-    plugin: Plugins
-    target: str
-    threads: int | None
-    hardware: str | None
-    dim: Sizes
 
 
 class _Stored(msgspec.Struct):

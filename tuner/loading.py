@@ -1,23 +1,43 @@
 """From a stored schedule to a kernel that can be called."""
 
-from typing import Unpack
-
+from database import Location
 from runners.backends import backend_of
 from runners.kernel import Kernel
 from search_space.errors import InputError
+from search_space.intrinsic import Intrinsic
 from search_space.workload import Workload
-from tuner.queries import Answer, Query, answers
+from tuner.extensions import Plugins
+from tuner.queries import Answer, answers
 from tuner.settings import require_runnable
 from tuner.workloads import Argument, read_workload
 
 
-def load(workload: Argument, **query: Unpack[Query]) -> Kernel:
+def load(
+    workload: Argument,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    nearest: bool = False,
+    db: Location = None,
+) -> Kernel:
     """The best stored kernel. One that uses a plugin's intrinsic needs that plugin.
 
     With `nearest`, an untuned workload gets a predicted one, which is checked like any other.
     """
     parsed = read_workload(workload)
-    [found] = answers([parsed], **query)
+    [found] = answers(
+        [parsed],
+        target=target,
+        threads=threads,
+        hardware=hardware,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        nearest=nearest,
+        db=db,
+    )
     require_runnable(found.setting)
     return backend_of(found.target).checked_kernel(parsed, found.result.schedule, found.target)
 

@@ -56,8 +56,8 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[Link]]:
         try:
             require_runnable(setting, kind)
             if setting.threads > max(cores):
-                found = f"{setting.threads} threads cannot be timed"
-                raise InputError(f"{found} on the {max(cores)} core(s) in reach.")
+                found = f"{setting.threads} threads cannot be timed on the {max(cores)} core(s)"
+                raise InputError(f"{found} in reach, within any limit that is set on OpenMP.")
             able[kind] = setting
         except InputError as error:
             refusals.append(f"\n  {kind.name}: {error}" if fleet.is_remote else str(error))

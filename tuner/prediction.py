@@ -5,20 +5,25 @@ from cost_model.systolic import least_seconds
 from database import Store
 from search_space.errors import NotFoundError
 from search_space.records import Setting
+from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.templates import TEMPLATES
 from search_space.templates.adapting import require_fit
 from search_space.workload import Workload
 from tuner.learning import current_model, relatives
-from tuner.results import Result, result_for
 from tuner.search.pool import Pool
 from tuner.search.space import Space
 
 _DRAWS = 700
 
 
-def predict(store: Store, workload: Workload, setting: Setting, target: Target) -> Result:
-    """The same answer for as long as the database stays the same."""
+def predict(
+    store: Store, workload: Workload, setting: Setting, target: Target
+) -> tuple[Schedule, float, str | None]:
+    """A schedule, its likely time, and the name of the most similar tuned workload.
+
+    The answer is the same for as long as the database stays the same.
+    """
     if target.required:
         require_fit(workload, target, target.required)
     model = current_model(store, setting.hardware).clocked_for(target)
@@ -33,5 +38,5 @@ def predict(store: Store, workload: Workload, setting: Setting, target: Target) 
             seconds, nearest = model.seconds(point.features), similar[0].name if similar else None
             if target.design:
                 seconds = max(seconds, least_seconds(workload, target.design))
-            return result_for(workload, setting, point.schedule, seconds, None, None, nearest)
+            return point.schedule, seconds, nearest
     raise NotFoundError(f"No schedule could be predicted for '{workload.name}'. Tune it.")

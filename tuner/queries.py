@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from database import Best, Location, Store, Task
+from runners.cpu.hardware import usable_cores
 from runners.cuda.hardware import cards
 from runners.simulator.description import differences
 from search_space.errors import InputError, NotFoundError
@@ -22,18 +23,6 @@ from tuner.settings import choose_setting, find_hardware, target_of
 from tuner.workloads import Arguments, Sizes, is_single, read_workloads
 
 
-class Query(TypedDict, total=False):
-    """The options of `tuner best`. With `nearest`, an untuned workload gets a prediction."""
-
-    target: str
-    threads: int | None
-    hardware: str | None
-    intrinsic: str | Intrinsic | None
-    plugin: Plugins
-    nearest: bool
-    db: Location
-
-
 @dataclass(frozen=True)
 class Answer:
     """A result, with what the query's options mean."""
@@ -43,15 +32,38 @@ class Answer:
     result: Result
 
 
-def best(workload: Arguments | None = None, *, dim: Sizes = None, **query: Unpack[Query]) -> Any:
+def best(
+    workload: Arguments | None = None,
+    *,
+    dim: Sizes = None,
+    target: str | None = None,
+    threads: int | None = None,
+    hardware: str | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    nearest: bool = False,
+    db: Location = None,
+) -> Any:
     """The best stored `Result` for a workload; a list of them for a folder, a model or a list.
 
     Without a workload: a list of all on this hardware and on simulators, narrowed by the options.
-    Raises `NotFoundError` if a workload has none.
+    Raises `NotFoundError` if a workload has none; with `nearest`, it gets a prediction instead.
     """
     if workload is None:
-        return _all_results(**query)
-    results = [answer.result for answer in answers(read_workloads(workload, dim), **query)]
+        if nearest:
+            raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
+        return _all_results(target, threads, hardware, Extensions.gather(plugin, intrinsic), db)
+    found = answers(
+        read_workloads(workload, dim),
+        target="cpu" if target is None else target,
+        threads=threads,
+        hardware=hardware,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        nearest=nearest,
+        db=db,
+    )
+    results = [answer.result for answer in found]
     return results[0] if is_single(workload) else results
 
 
@@ -71,7 +83,11 @@ def answers(
         asked = choose_setting(find_hardware(hardware, store, target), target, threads)
         for workload in workloads:
             tasks = store.tasks(workload=workload)
-            setting = _as_tuned(store, asked, tasks) if hardware and not threads else asked
+            setting = asked
+            if not threads:
+                setting = (
+                    _as_tuned(store, asked, tasks) if hardware else _or_unlimited(asked, tasks)
+                )
             machine = extensions.apply(target_of(setting), require=False)
             try:
                 stored = _find_best(store, workload, tasks, setting, extensions)
@@ -82,26 +98,20 @@ def answers(
             if stored and (not nearest or machine.serves(stored.record.trial.schedule.variant)):
                 result = result_of(workload, setting, stored)
             else:
-                from tuner.prediction import predict
+                from tuner.kept_predictions import predicted
 
-                result = predict(store, workload, setting, extensions.apply(machine))
+                result = predicted(store, workload, setting, extensions.apply(machine))
             found.append(Answer(setting, machine, result))
     return found
 
 
 def _all_results(
-    *,
-    target: str | None = None,
-    threads: int | None = None,
-    hardware: str | None = None,
-    intrinsic: str | Intrinsic | None = None,
-    plugin: Plugins = None,
-    nearest: bool = False,
-    db: Location = None,
+    target: str | None,
+    threads: int | None,
+    hardware: str | None,
+    extensions: Extensions,
+    db: Location,
 ) -> list[Result]:
-    if nearest:
-        raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
-    extensions = Extensions.gather(plugin, intrinsic)
     with Store(db) as store:
         machine = find_hardware(hardware, store, target or "cpu")
         setting = choose_setting(machine, target or "cpu", threads)
@@ -143,6 +153,15 @@ def _as_tuned(store: Store, asked: Setting, tasks: list[Task]) -> Setting:
         return next((task.setting for task in ranked if store.best(task)), None)
 
     return most(tasks) or most(store.tasks(machine=asked.hardware)) or asked
+
+
+def _or_unlimited(asked: Setting, tasks: list[Task]) -> Setting:
+    """A kernel for all the cores still runs where OpenMP's settings allow fewer threads."""
+    tuned = [task.setting for task in tasks]
+    if asked in tuned:
+        return asked
+    unlimited = replace(asked, threads=usable_cores())
+    return unlimited if unlimited in tuned else asked
 
 
 def _find_best(

@@ -1,35 +1,65 @@
 """Jobs that wait in the database: submitting them, and going on with one in the foreground."""
 
 import time
-from collections.abc import Callable
-from typing import Unpack
 
 from database import JobRecord, JobState, Location, Store
 from runners.fleet import open_fleet
 from search_space.errors import InputError
+from search_space.intrinsic import Intrinsic
+from search_space.templates import Template
 from tuner.crew import Crew
 from tuner.drivers import HeldJob, current_state, new_token, this_machine
 from tuner.extensions import Extensions, Plugins
-from tuner.job import Job, TuneOptions
+from tuner.job import Job
 from tuner.job_records import find_job
 from tuner.results import TuneResult
-from tuner.running import Report, Results, Run
+from tuner.running import Report, Results, Run, Say
 from tuner.settings import choose_setting, find_hardware, require_runnable
-from tuner.workloads import Arguments
+from tuner.workloads import Arguments, Sizes
 
 _POLL_SECONDS = 0.25
 
 
-def submit(workload: Arguments, *, db: Location = None, **options: Unpack[TuneOptions]) -> int:
+def submit(
+    workload: Arguments,
+    *,
+    seconds: float | None = None,
+    trials: int | None = None,
+    total_seconds: float | None = None,
+    seed: int | None = None,
+    sampler: str = "model",
+    template: str | Template | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    dim: Sizes = None,
+    db: Location = None,
+) -> int:
     """Queues a job for `serve`, and gives its number. The options are those of `tune`."""
-    job = Job.plan(workload, **options)
+    job = Job.plan(
+        workload,
+        seconds=seconds,
+        trials=trials,
+        total_seconds=total_seconds,
+        seed=seed,
+        sampler=sampler,
+        template=template,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        target=target,
+        threads=threads,
+        hardware=hardware,
+        dim=dim,
+    )
     # Whether a job suits a GPU does not depend on which, so any will do here.
     target = "cuda:sm_80" if job.target == "cuda" else job.target
     with Store(db) as store:
-        hardware = job.simulated or find_hardware(job.hardware, store, target)
-    setting = choose_setting(hardware, job.target, job.threads or 1)
+        machine = job.simulated or find_hardware(job.hardware, store, target)
+    setting = choose_setting(machine, job.target, job.threads or 1)
     if job.hardware:
-        require_runnable(setting, hardware)
+        require_runnable(setting, machine)
     job.target_in(setting)
     with Store(db, writable=True) as store:
         return store.queue.add(new_token(), job.parts, job.options)
@@ -48,7 +78,7 @@ def resumed(
     ray: str | None,
     db: Location,
     report: Report = lambda _: None,
-    say: Callable[[str], None] = lambda _: None,
+    say: Say = lambda _: None,
 ) -> Results:
     extensions = Extensions.gather(plugin)
     with Store(db) as store:
@@ -59,7 +89,7 @@ def resumed(
             raise InputError(f"Job {number} cannot be resumed. {error}") from None
     with (
         open_fleet(ray, job.kind == "cuda") as fleet,
-        Crew(fleet, job) as crew,
+        Crew(fleet, job, say) as crew,
         Store(db, writable=True) as store,
     ):
         if not (held := HeldJob.claim(store, record, job.pinned(crew.setting).options)):
@@ -68,7 +98,7 @@ def resumed(
             yield from Run(job, held, crew, report).results()
 
 
-def _once_free(store: Store, job: JobRecord, say: Callable[[str], None]) -> JobRecord:
+def _once_free(store: Store, job: JobRecord, say: Say) -> JobRecord:
     """Only its lease can show whether a driver on another machine is alive."""
     if current_state(job) is JobState.RUNNING and not job.driver.startswith(this_machine()):
         say(f"waiting up to {job.lease_left:.0f} s to see whether job {job.id}'s driver has died")

@@ -10,6 +10,7 @@ from search_space.schedule import Schedule
 from search_space.workload import Workload
 
 _SIMULATED = ("cycles", "utilisation", "profile", "design", "stock_cycles")
+DISTURBED = "other work had the cores, so it may be far too long. Tune again when they are free."
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class Result:
     """The best schedule of one workload.
 
     `latency_us` is the median of the final race, and `spread` its interquartile range as a share of
-    that. `spread` is None if the job was cut short before its race. `job` is the job that answered:
-    the one just run, or for a query, the one that found the schedule.
+    that. `spread` is None if the time is a trial's, as when the job was cut short before its race.
+    It is `disturbed` if no timing could be had while other work left the cores alone. `job` is the
+    job that answered: the one just run, or for a query, the one that found the schedule.
 
     A `predicted` schedule was never timed: its figures are the cost model's, it has no `job`, and
     `nearest` names the most similar tuned workload, if there is one.
@@ -39,6 +41,7 @@ class Result:
     latency_us: float
     gflops: float
     spread: float | None
+    disturbed: bool
     predicted: bool
     nearest: str | None
     schedule: Schedule
@@ -72,6 +75,7 @@ class TuneResult(Result):
 
     trials: int
     failed: int
+    disturbed_trials: int
     seconds: float
     found_by: int
     stopped: str
@@ -88,11 +92,12 @@ def result_for(
     job: int | None,
     nearest: str | None = None,
     profile: dict[str, int] | None = None,
+    disturbed: bool = False,
 ) -> Result:
     cycles = utilisation = None
     if setting.hardware.kind == SIMULATED:
         design = design_of(setting.hardware)
-        cycles = round(seconds * design.host.clock_ghz * 1e9)
+        cycles = round(seconds * design.host.cycles_per_second)
         peak = cycles * design.array.rows * design.array.columns
         utilisation = profile["multiply_adds"] / peak if profile else None
     return Result(
@@ -105,6 +110,7 @@ def result_for(
         latency_us=seconds * 1e6,
         gflops=workload.operations / seconds / 1e9,
         spread=spread,
+        disturbed=disturbed,
         predicted=job is None,
         nearest=nearest,
         schedule=schedule,
@@ -118,5 +124,6 @@ def result_for(
 
 def result_of(workload: Workload, setting: Setting, best: Best) -> Result:
     job, trial = best.record.job, best.record.trial
-    figures = best.seconds, best.spread, job
-    return result_for(workload, setting, trial.schedule, *figures, profile=trial.outcome.details)
+    figures = trial.schedule, best.seconds, best.spread, job
+    profile = trial.outcome.details
+    return result_for(workload, setting, *figures, profile=profile, disturbed=best.disturbed)

@@ -1,40 +1,56 @@
 """Runs a job: each workload is searched in turn, and the cost model learns from it."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
 from database import Best, Location, Store
 from runners.backends import backend_of
 from runners.fleet import open_fleet
 from runners.turns import machine_turn
-from search_space.errors import InputError, NotFoundError
+from search_space.errors import InputError, NotFoundError, Outage, TunerError
+from search_space.intrinsic import Intrinsic
+from search_space.templates import Template
 from search_space.templates.choices import FirstChoices
 from search_space.templates.systolic import stock
 from search_space.workload import Workload
 from tuner.crew import Crew
 from tuner.drivers import HeldJob
-from tuner.job import Job, TuneOptions
+from tuner.extensions import Plugins
+from tuner.job import Job
 from tuner.learning import refreshed_model
-from tuner.results import Result, TuneResult, result_of
+from tuner.results import DISTURBED, Result, TuneResult, result_of
 from tuner.search.budget import Budget
 from tuner.search.loop import Progress, Search
 from tuner.search.sharing import Account, SharedBudget
 from tuner.search.space import Space
-from tuner.workloads import Arguments, is_single
+from tuner.workloads import Arguments, Sizes, is_single
 
 Report = Callable[[Progress], None]
+Say = Callable[[str], None]
 Results = Generator[TuneResult, None, None]
 
 
 def tune(
     workload: Arguments,
     *,
-    db: Location = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    total_seconds: float | None = None,
+    seed: int | None = None,
+    sampler: str = "model",
+    template: str | Template | None = None,
+    intrinsic: str | Intrinsic | None = None,
+    plugin: Plugins = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    hardware: str | None = None,
+    dim: Sizes = None,
     ray: str | None = None,
-    **options: Unpack[TuneOptions],
+    db: Location = None,
 ) -> Any:
     """Searches for a workload's fastest kernel, and stores every trial.
 
@@ -44,18 +60,46 @@ def tune(
     folder, a model or a list. Raises `NotFoundError`, after all workloads have had their turn, if
     no candidate worked for one.
     """
-    results = list(run(Job.plan(workload, **options), db, ray=ray))
+    job = Job.plan(
+        workload,
+        seconds=seconds,
+        trials=trials,
+        total_seconds=total_seconds,
+        seed=seed,
+        sampler=sampler,
+        template=template,
+        intrinsic=intrinsic,
+        plugin=plugin,
+        target=target,
+        threads=threads,
+        hardware=hardware,
+        dim=dim,
+    )
+    results = list(run(job, db, ray=ray, say=_warn))
+    for result in results:
+        if result.disturbed:
+            _warn(f"The time of '{result.workload}' is disturbed: {DISTURBED}")
     return results[0] if is_single(workload) else results
 
 
-def run(job: Job, db: Location, report: Report = lambda _: None, ray: str | None = None) -> Results:
+def _warn(note: str) -> None:
+    warnings.warn(note, stacklevel=3)
+
+
+def run(
+    job: Job,
+    db: Location,
+    report: Report = lambda _: None,
+    ray: str | None = None,
+    say: Say = lambda _: None,
+) -> Results:
     """Starts a job, and gives each workload's result once it is final."""
     with Store(db):
         pass  # A database that cannot be used is reported before any worker starts.
     # A job that no worker can serve leaves the database as it was.
     with (
         open_fleet(ray, job.kind == "cuda") as fleet,
-        Crew(fleet, job) as crew,
+        Crew(fleet, job, say) as crew,
         Store(db, writable=True) as store,
     ):
         held = HeldJob.start(store, job.parts, job.pinned(crew.setting).options)
@@ -73,6 +117,7 @@ class Run:
     report: Report
 
     def results(self) -> Results:
+        """Each workload's, in order. A job that is cut short first gives those that it has."""
         job, outcomes = self.job, dict[str, TuneResult | str]()
         accounts, untold = self._accounts(), deque(job.workloads)
 
@@ -82,11 +127,22 @@ class Run:
                     yield replace(outcome, workload=workload.name, layers=workload.layers)
 
         for account in (account for account in accounts if account.part.stopped):
-            outcomes[account.workload.key] = self._earlier_outcome(account)
-        for turn, (account, budget) in enumerate(self._turns(accounts)):
-            seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
-            outcomes[account.workload.key] = self._search(account, budget, seed)
-            yield from () if job.total_seconds else final()
+            outcomes[account.workload.key] = self._stored_outcome(account)
+        try:
+            for turn, (account, budget) in enumerate(self._turns(accounts)):
+                seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
+                outcomes[account.workload.key] = self._search(account, budget, seed)
+                yield from () if job.total_seconds else final()
+        except (KeyboardInterrupt, TunerError) as error:
+            for account in accounts:
+                key = account.workload.key
+                outcomes.setdefault(key, "")
+                # A database or cluster that has failed may keep a query waiting.
+                if account.part.trials and not (account.part.stopped or isinstance(error, Outage)):
+                    with suppress(TunerError):
+                        outcomes[key] = self._stored_outcome(account)
+            yield from final()
+            raise
         yield from final()
         with machine_turn():
             refreshed_model(self.held.store, self.crew.setting.hardware)
@@ -109,7 +165,7 @@ class Run:
         unfinished = [account for account in accounts if not account.part.stopped]
         return ((account, account.budget(job.seconds, job.trials)) for account in unfinished)
 
-    def _earlier_outcome(self, account: Account) -> TuneResult | str:
+    def _stored_outcome(self, account: Account) -> TuneResult | str:
         store = self.held.store
         task = store.add_task(account.workload, self.crew.setting)
         best = store.best(task, self.crew.target.serves)
@@ -124,8 +180,12 @@ class Run:
         search = Search(
             held, crew, account.part, task, space, budget, job.sampler, seed, self.report
         )
-        best, reason = search.run()
-        account.charge(replace(search.part, stopped=reason), best.seconds if best else None)
+        try:
+            best, reason = search.run()
+        finally:
+            account.part = search.part
+            account.disturbed += search.disturbed
+        account.charge(replace(account.part, stopped=reason), best.seconds if best else None)
         held.save(account.part)
         if best:
             return self._result(account, best, dict(space.rejected))
@@ -160,7 +220,8 @@ class Run:
             failed=part.failed,
             seconds=part.seconds,
             found_by=best.record.job,
-            stopped=part.stopped or "",
+            disturbed_trials=account.disturbed,
+            stopped=part.stopped or "it was cut short",
             rejected=rejected,
             stock_cycles=baseline.cycles if baseline else None,
         )

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from database import JobRecord, JobState, Location, Store
@@ -13,7 +13,7 @@ from tuner.drivers import LEASE_SECONDS, HeldJob, current_state, this_machine
 from tuner.extensions import Extensions, Plugins
 from tuner.job import Job, duration
 from tuner.results import TuneResult
-from tuner.running import Report, Results, Run
+from tuner.running import Report, Results, Run, Say
 
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 10.0
@@ -21,8 +21,6 @@ _REST_SECONDS = 10.0
 _LEAST_LEASE_SECONDS = 1.0
 _MOST_LAPSES = 3
 """A job that has lost this many servers in a row without a trial may be what ends them."""
-
-Say = Callable[[str], None]
 
 
 def serve(
@@ -94,7 +92,7 @@ class _Server:
     def _try(self, record: JobRecord) -> Generator[TuneResult, None, bool]:
         try:
             job = Job.stored(self._store.queue.parts(record.id), record.options, self._extensions)
-            crew = Crew(self._fleet, job)
+            crew = Crew(self._fleet, job, self._say)
         except Outage:
             raise
         except TunerError as error:

@@ -1,7 +1,7 @@
 """What `--target`, `--threads` and `--hardware` mean."""
 
 from database import Store
-from runners.cpu.hardware import detect, instruction_set, runnable, usable_cores
+from runners.cpu.hardware import detect, instruction_set, runnable, usable_threads
 from runners.cuda import hardware as gpus
 from runners.simulator.description import design_of, hardware_of, read_design
 from search_space.cpu import INSTRUCTION_SETS, cpu_target
@@ -68,7 +68,7 @@ def choose_setting(hardware: Hardware, target: str, threads: int | None) -> Sett
         raise InputError(f"The hardware {hardware.name} has no target '{target}'.")
     if hardware.kind == "cpu":
         name = instruction_set(target, hardware).target_name
-        return Setting(hardware, name, count or usable_cores())
+        return Setting(hardware, name, count or usable_threads())
     if count not in (None, 1):
         raise InputError(f"A GPU or a simulated array is driven by one thread, not {count}.")
     if hardware.kind == SIMULATED:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from search_space.errors import InputError, missing_extra, suggest
 from search_space.notation import MAX_TEXT_BYTES, parse
+from search_space.notation.hints import name_hint
 from search_space.notation.shorthands import SHORTHANDS, expand, is_shorthand
 from search_space.schedule import Schedule
 from search_space.workload import Workload
@@ -90,7 +91,8 @@ def _read(argument: Argument) -> list[Workload]:
     except FileNotFoundError:
         nearby = [str(file) for file in path.parent.glob("*.tune")]
         forms = "A workload is a .tune file, a folder, an .onnx model, notation, or a shorthand"
-        hint = suggest(text, [*nearby, *SHORTHANDS], f"{forms} such as 'matmul m=64 n=64 k=64'.")
+        hint = name_hint(text, SHORTHANDS, f"{forms} such as 'matmul m=64 n=64 k=64'.")
+        hint = suggest(text, nearby, hint)
         raise InputError(f"There is no file '{path}'. {hint}") from None
     except OSError as error:
         raise InputError(f"'{text[:200]}' cannot be read: {error.strerror}.") from None

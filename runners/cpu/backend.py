@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from runners.cpu import cache
-from runners.cpu.compiler import find_compiler
+from runners.cpu.compiler import installed_compiler
 from runners.cpu.library import Library
+from runners.cpu.runtime import runtime_image
 from runners.cpu.source import Source, loadable_source, own_intrinsics, readable_source
 from runners.host_kernel import HostKernel
 from runners.kernel import Kernel
 from runners.linking import note_loading
+from runners.thread_counts import callers_thread_counts
 from search_space.schedule import Schedule
 from search_space.target import Target
 from search_space.workload import Workload
@@ -27,14 +29,12 @@ def toolchain(compiler: str) -> str:
     return compiler
 
 
-def prepare(target: Target, place: Workplace) -> None:
-    from runners.cpu.harness import runtime_library
-    from runners.verification import verify_intrinsics
+def prepare(target: Target, place: Workplace) -> dict[str, str]:
+    from runners.verification import faulty_intrinsics
 
     place.shipment.unpack()
-    runtime_library(find_compiler())
-    names = [target.required] if target.required else target.intrinsics
-    verify_intrinsics(target, names, place.shipment.relocated)
+    runtime_image()
+    return faulty_intrinsics(target, place.shipment)
 
 
 def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
@@ -49,20 +49,23 @@ def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool 
 def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
     from runners.cpu.harness import Harness
 
-    return Harness(workload, place.cores, place.shipment.relocated)
+    calls_users_code = not all(intrinsic.built_in for intrinsic in target.intrinsics.values())
+    thread_counts = place.shipment.thread_counts if calls_users_code else None
+    return Harness(workload, place.cores, place.shipment.relocated, thread_counts)
 
 
 def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
     made = loadable_source(workload, schedule, target)
     note_loading(own_intrinsics(schedule, target))
-    if path := cache.find(cache.vetted(workload, made, find_compiler())):
-        return HostKernel(workload, Library(path, made.signature))
+    if image := cache.find(cache.vetted(workload, made), installed_compiler()):
+        return HostKernel(workload, Library(image, made.signature))
     from runners.cpu.harness import Harness
     from runners.harness import check_size
     from runners.turns import machine_turn
 
     check_size(workload)
-    with machine_turn(), Harness(workload) as bench:
+    thread_counts = None if made.generated_only else callers_thread_counts()
+    with machine_turn(), Harness(workload, thread_counts=thread_counts) as bench:
         return HostKernel(workload, Library(bench.checked(made), made.signature))
 
 

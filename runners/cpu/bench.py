@@ -1,6 +1,5 @@
 """The bench for this machine's processor: tensors at guard pages, and timing loops in C."""
 
-import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,16 +13,17 @@ from runners.c.memory import ALIGNMENT
 from runners.checking.probe import Probe
 from runners.cpu.guarded import Guarded
 from runners.cpu.library import Library, addresses
+from runners.cpu.runtime import keep_spinning, runtime
 from runners.cpu.source import Signature
+from search_space.errors import InputError
 from search_space.expr import Tensor
 from search_space.records import Outcome
 from search_space.workload import Workload
 
 
 class CpuBench(Bench[Library]):
-    def __init__(self, workload: Workload, runtime: Path):
-        """`runtime` is the build of `runtime.c`."""
-        self._runtime = ctypes.CDLL(str(runtime))
+    def __init__(self, workload: Workload):
+        keep_spinning()
         self._types = {tensor: numpy_type(tensor.dtype) for tensor in workload.tensors}
         self._guarded: dict[tuple[Tensor, int, bool], Guarded] = {}
         self._timed: dict[tuple[Tensor, int], Array] = {}
@@ -31,7 +31,8 @@ class CpuBench(Bench[Library]):
 
     @contextmanager
     def _loaded(self, built: tuple[Path, Signature]) -> Iterator[Library]:
-        library = Library(*built)
+        path, signature = built
+        library = Library(path.read_bytes(), signature, private=True)
         try:
             yield library
         finally:
@@ -82,6 +83,7 @@ class CpuBench(Bench[Library]):
     def _timer(self, library: Library) -> Iterator[Timer]:
         """On arrays as NumPy allocates them for users."""
         signature, arrays = library.signature, []
+        _require_team(signature.threads)
         for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
             if (tensor, alignment) not in self._timed:
                 array = np.zeros(tensor.shape, self._types[tensor])
@@ -94,4 +96,14 @@ class CpuBench(Bench[Library]):
         arguments = addresses([array.ctypes.data for array in arrays])
         library.prepare(arguments)
         library.run(arguments)
-        yield partial(library.time, self._runtime, arguments)
+        yield partial(library.time, arguments)
+
+    def _wait_for_cores(self, library: Library) -> float:
+        """Even a serial kernel counts the whole team, or a busy machine would favour it."""
+        return float(runtime().tuner_team_wait(library.signature.threads))
+
+
+def _require_team(threads: int) -> None:
+    if (size := runtime().tuner_team_size(threads)) != threads:
+        found = f"OpenMP gives {size} thread(s) where {threads} are to be timed."
+        raise InputError(f"{found} Lift its limit in the environment, or use --threads {size}.")

@@ -26,8 +26,6 @@ _QUICK_GCC = (
 )
 # The C library is in the process already, and reading it takes a seventh of a build.
 _QUICK_GCC_LINK = "-nostdlib -lgomp -lgcc"
-# With AVX-512, GCC 12 can make a whole vector's load of a guarded read, past a tensor's end.
-KEEP_GUARDS = "no-tree-loop-if-convert"
 
 
 class BuildError(TunerError):
@@ -49,7 +47,7 @@ class Compiler:
         quick: bool = True,
     ) -> None:
         """Only generated code is sure to lose nothing by a `quick` build."""
-        own = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick else [f"-f{KEEP_GUARDS}"]
+        own = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick else []
         self._run([*flags, *(own if self.is_gcc else ()), "-x", "none", *link], code, library)
 
     def preprocess(self, code: str, flags: Sequence[str]) -> bytes:
@@ -66,9 +64,9 @@ class Compiler:
         return [Path(os.fsdecode(name)).absolute() for name in names]
 
     def build_runtime(self, code: str, library: Path) -> None:
-        """Builds `runtime.c`, which also proves that the compiler has all that kernels need."""
+        """Builds the runtime, which also proves that the compiler has all that kernels need."""
         try:
-            self._run(["-O1", "-fopenmp"], code, library)
+            self._run(["-O1", "-fno-strict-aliasing", "-fopenmp", "-pthread"], code, library)
         except BuildError as error:
             message = f"'{shlex.join(self.command)}' cannot build a library with OpenMP: {error}"
             raise InputError(f"{message}\n{_INSTALL}") from None
@@ -125,6 +123,14 @@ def find_compiler() -> Compiler:
             return _identify((path, *options))
     missing = f"The C compiler '{named[0]}', named in CC, was not" if named else "No C compiler was"
     raise InputError(f"{missing} found. {_INSTALL}")
+
+
+def installed_compiler() -> Compiler | None:
+    """The same, or None if there is none."""
+    try:
+        return find_compiler()
+    except InputError:
+        return None
 
 
 @cache

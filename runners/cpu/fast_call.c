@@ -1,6 +1,7 @@
 /* The common call of a kernel from Python: plain NumPy arrays that can be used as they are.
    Anything else is handed back to kernel.py, which copies what it must and words the errors.
-   This needs no Python headers: it declares the little that it uses of the stable ABI. */
+   This needs no Python headers: it declares the little that it uses of the stable ABI.
+   It is built after team.c, as one file. */
 
 typedef long word;
 typedef struct { char header[OBJECT_BYTES - sizeof(void *)]; void *type; } Object;
@@ -23,7 +24,8 @@ typedef struct { word slot; void *scalar_type; word bytes, alignment, rank, shap
 typedef struct {
   word busy;
   void *array_type, *tuple_type;
-  void (*prepare)(void **, int), (*run)(void **, int);
+  Function *prepare, *run;
+  double *quickest; /* Of `prepare`, then of `run`. */
   word threads, *forked, inputs, outputs;
   Parameter *parameters;
   void **arguments;
@@ -74,8 +76,8 @@ static Object *call(Object *self, Object **args, word count) {
   if (taken) {
     int threads = *plan->forked ? 1 : plan->threads;
     void *interpreter = PyEval_SaveThread();
-    if (plan->prepare) plan->prepare(plan->arguments, threads);
-    plan->run(plan->arguments, threads);
+    if (plan->prepare) tuner_call(plan->prepare, plan->arguments, threads, &plan->quickest[0]);
+    tuner_call(plan->run, plan->arguments, threads, &plan->quickest[1]);
     PyEval_RestoreThread(interpreter);
   }
   __atomic_store_n(&plan->busy, 0, __ATOMIC_RELEASE);

@@ -3,29 +3,15 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
 from runners.arrays import numpy_type
-from runners.cpu import cache as libraries
-from runners.cpu.compiler import find_compiler
 from runners.cpu.library import FORKED, Library, addresses
+from runners.cpu.runtime import runtime
 from search_space.expr import Tensor
 from search_space.notation.declarations import MAX_INDICES
-
-_FLAGS = ("-O2", "-fno-strict-aliasing", f"-DOBJECT_BYTES={object.__basicsize__}")
-
-
-@cache
-def caller_library() -> ctypes.PyDLL:
-    """Built once, and then kept in the cache."""
-    code, compiler = files(__package__).joinpath("fast_call.c").read_text(), find_compiler()
-    build = partial(compiler.build, code, _FLAGS)
-    with libraries.built_once((code, _FLAGS, compiler), build) as path:
-        return ctypes.PyDLL(str(path))
 
 
 def fast_call(
@@ -45,19 +31,19 @@ def fast_call(
         table += [slot, id(numpy_type(tensor.dtype).type), tensor.nbytes, alignment]
         table += [len(tensor.shape), *tensor.shape, *[0] * (MAX_INDICES - len(tensor.shape))]
     tables, (prepare, run) = (addresses(table), addresses(fixed)), library.entry_points
-    words = [0, id(np.ndarray), id(tuple), prepare * prepares, run, library.signature.threads]
+    words = [0, id(np.ndarray), id(tuple), prepare if prepares else 0, run]
     words += [
+        ctypes.addressof(library.quickest),
+        library.signature.threads,
         ctypes.addressof(FORKED),
         len(free) - outputs,
         outputs,
         *map(ctypes.addressof, tables),
     ]
     plan = _Plan(struct.pack(f"{len(words)}P", *words))
-    plan.tables = tables
+    plan.tables = *tables, library.quickest
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
-    call: Callable[[tuple[object, ...], Any], bool] = make(("tuner_fast_call", caller_library()))(
-        plan
-    )
+    call: Callable[[tuple[object, ...], Any], bool] = make(("tuner_fast_call", runtime()))(plan)
     return call
 
 

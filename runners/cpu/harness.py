@@ -1,42 +1,45 @@
 """The harness for this machine's processor and its C compiler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from runners.cpu import cache
-from runners.cpu.compiler import BuildError, Compiler, find_compiler
+from runners.cpu.compiler import BuildError, find_compiler
 from runners.cpu.hardware import usable_cores
+from runners.cpu.runtime import runtime_image
 from runners.cpu.source import Source
 from runners.harness import Build, TimingHarness
+from runners.thread_counts import with_thread_counts
 from search_space.workload import Workload
 
 
-def runtime_library(compiler: Compiler) -> bytes:
-    code = files(__package__).joinpath("runtime.c").read_text()
-    with cache.built_once((code, compiler), partial(compiler.build_runtime, code)) as path:
-        return path.read_bytes()
-
-
 class Harness(TimingHarness[Source]):
+    """Users' code may call libraries with threads, so it gets the caller's `thread_counts`."""
+
     def __init__(
         self,
         workload: Workload,
         cores: int | None = None,
         relocated: Callable[[Source], Source] = lambda same: same,
+        thread_counts: Mapping[str, str] | None = None,
     ):
         super().__init__(workload, cores or usable_cores())
         self.compiler, self._relocated = find_compiler(), relocated
+        self._builder, self._thread_counts = self.compiler, thread_counts
 
     def build(self, source: Source) -> Build[Source]:
         return super().build(self._relocated(source))
 
     def _start(self, held: ExitStack) -> tuple[Any, ...]:
-        (runtime := self._folder / "runtime.so").write_bytes(runtime_library(self.compiler))
-        return "runners.cpu.bench:CpuBench", self.workload, runtime
+        runtime_image()  # The sandbox finds it in the cache.
+        return "runners.cpu.bench:CpuBench", self.workload
+
+    def _environment(self) -> dict[str, str]:
+        counts = self._thread_counts
+        variables = super()._environment() if counts is None else with_thread_counts(counts)
+        return variables | {"OMP_DYNAMIC": "false"}
 
     def _compile(self, source: Source, path: Path) -> str | None:
         try:
@@ -46,7 +49,7 @@ class Harness(TimingHarness[Source]):
         return None
 
     def _identity(self, source: Source) -> object:
-        return cache.vetted(self.workload, source, self.compiler)
+        return cache.vetted(self.workload, source)
 
     def _described(self, source: Source) -> object:
         return source.signature

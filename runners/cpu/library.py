@@ -4,15 +4,18 @@ import _ctypes
 import ctypes
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from runners.cpu.runtime import load_image, runtime
 from runners.cpu.source import Signature
 from search_space.expr import Tensor
 
 Addresses = ctypes.Array[ctypes.c_void_p]
 
 _FORKED_WITHOUT_EXEC = 0x40
+_shared_handle = cache(load_image)
 
 
 def _inherited_openmp() -> bool:
@@ -34,13 +37,18 @@ def addresses(values: Sequence[int]) -> Addresses:
 
 
 class Library:
-    """Each call takes the addresses of the parameters, the prepared constants and the scratch."""
+    """Each call takes the addresses of the parameters, the prepared constants and the scratch.
 
-    def __init__(self, path: Path, signature: Signature):
-        self.signature = signature
-        self._handle = handle = ctypes.CDLL(str(path))
+    `image` is the shared library's contents. Libraries of one image share its code and its static
+    data, unless they are `private`; only those can be unloaded.
+    """
+
+    def __init__(self, image: bytes, signature: Signature, *, private: bool = False):
+        self.signature, self._runtime = signature, runtime()
+        self._handle = handle = load_image(image) if private else _shared_handle(image)
         self._prepare, self._run = handle.tuner_prepare, handle.tuner_run
-        self._prepare.restype = self._run.restype = None
+        self.quickest = (ctypes.c_double * 2)()
+        """The least times of `prepare` and `run`, which `team.c` keeps."""
 
     @property
     def entry_points(self) -> tuple[int, int]:
@@ -62,16 +70,20 @@ class Library:
         return fast_call(self, free, outputs, fixed, prepares)
 
     def prepare(self, arguments: Addresses) -> None:
-        self._prepare(arguments, 1 if FORKED else self.signature.threads)
+        self._call(self._prepare, arguments, 0)
 
     def run(self, arguments: Addresses) -> None:
-        self._run(arguments, 1 if FORKED else self.signature.threads)
+        self._call(self._run, arguments, 1)
 
-    def time(self, runtime: ctypes.CDLL, arguments: Addresses, calls: int) -> float:
-        """Mean seconds of one call, measured by the loop in `runtime.c`."""
-        runtime.tuner_time.restype, threads = ctypes.c_double, self.signature.threads
-        return float(runtime.tuner_time(self._run, arguments, threads, ctypes.c_long(calls)))
+    def time(self, arguments: Addresses, calls: int) -> float:
+        """Mean seconds of one call, measured by a loop in C."""
+        threads = self.signature.threads
+        return float(self._runtime.tuner_time(self._run, arguments, threads, ctypes.c_long(calls)))
 
     def unload(self) -> None:
-        """The library must have been linked so that OpenMP's threads outlive it."""
         _ctypes.dlclose(self._handle._handle)
+
+    def _call(self, function: object, arguments: Addresses, number: int) -> None:
+        quickest = ctypes.byref(self.quickest, number * ctypes.sizeof(ctypes.c_double))
+        threads = 1 if FORKED else self.signature.threads
+        self._runtime.tuner_call(function, arguments, threads, quickest)

@@ -10,6 +10,7 @@ from string import Template
 from runners.arrays import aligned_bytes
 from runners.c.helpers import definitions
 from runners.cpu.compiler import find_compiler
+from runners.cpu.runtime import load_image
 from search_space.cpu import INSTRUCTION_SETS
 from search_space.intrinsic import Intrinsic
 from search_space.mismatch import Mismatch
@@ -57,7 +58,7 @@ def _best_seconds(
         library, source = Path(folder, "limit.so"), "\n".join([*definitions(code, isa.name), code])
         options = ["-O2", "-funroll-loops", "-fopenmp", *isa.flags, *flags]
         find_compiler().build(source, options, library, quick=False)
-        run: Callable[[object], None] = ctypes.CDLL(str(library)).run
+        run: Callable[[object], None] = load_image(library.read_bytes()).run
     times = []
     for _ in range(rounds):
         start = time.perf_counter()

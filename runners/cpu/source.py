@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from runners.c.emitter import Emitted, emit
 from runners.c.guards import QUICK_BUILD
 from runners.linking import linker_options
-from search_space.cpu import INSTRUCTION_SETS, PORTABLE, InstructionSet
+from search_space.cpu import AVX2, AVX512, INSTRUCTION_SETS, PORTABLE, InstructionSet
 from search_space.intrinsic import Intrinsic
 from search_space.lowering import lower
 from search_space.schedule import Schedule
@@ -50,6 +50,9 @@ PREAMBLE = f"""\
 #endif
 """
 """The start of a file that users build with flags of their own: a shown one, or an export."""
+
+_X86_DOT_FLAGS = {dot.flag for isa in (AVX2, AVX512) for dot in isa.dots}
+"""Generated code has these instructions as assembly, and an older GCC lacks their flags."""
 
 _ENTRY_POINTS = """
 void tuner_prepare(void **a, int threads) {{ kernel_prepare({arguments}, threads); }}
@@ -157,7 +160,8 @@ def loadable_source(workload: Workload, schedule: Schedule, target: Target) -> S
         code = QUICK_BUILD + code
     # An intrinsic's digest covers the files that it includes and links, which the code does not.
     code += "".join(f"// {intrinsic.digest}\n" for intrinsic in own)
-    flags = compiler_flags(schedule, target)
+    unneeded = set() if own else _X86_DOT_FLAGS
+    flags = tuple(flag for flag in compiler_flags(schedule, target) if flag not in unneeded)
     return Source(
         code,
         flags,

@@ -62,13 +62,13 @@ def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Ke
 def _checked_cubin(workload: Workload, made: Source, card: Card) -> bytes:
     from runners.cuda.device import shuts_out_children
 
-    if path := cache.find(vetted(workload, made, card)):
-        return path.read_bytes()
+    if cubin := cache.find(vetted(workload, made, card)):
+        return cubin
     with machine_turn(device=card.uuid):
         if shuts_out_children(card.index):
             return _checked_in_this_process(workload, made, card)
         with Harness(workload, usable_cores(), card) as bench:
-            return bench.checked(made).read_bytes()
+            return bench.checked(made)
 
 
 def _checked_in_this_process(workload: Workload, made: Source, card: Card) -> bytes:

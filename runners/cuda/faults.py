@@ -8,7 +8,7 @@ from search_space.records import Outcome, Status
 
 _UNUSABLE = "The GPU cannot be used: "
 _ERROR_NAME = re.compile(r"CUDA_ERROR_(\w+)")
-_EXCEPTION = re.compile(r"\w*(Error|Exception|Outage): ")
+_EXCEPTION = re.compile(r"\w*(Error|Exception): ")
 """How a sandbox reports an exception, as against the end of its process."""
 _KERNEL_ERRORS = {
     "ILLEGAL_ADDRESS": Status.CRASHED,

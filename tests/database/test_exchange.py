@@ -201,4 +201,4 @@ def test_nuls_bools_and_numbers_that_are_not_finite_are_imported(db, tmp_path):
         [task], [job] = store.tasks(), store.queue.jobs()
         assert task.name == ("a\ufffdb" if db.startswith("postgres") else "a\0b")
         assert job.workloads == ["a\0b"]
-        assert (store.best(task).seconds, store.best(task).spread) == (math.inf, math.inf)
+        assert (store.best(task).seconds, store.best(task).spread) == (math.inf, None)

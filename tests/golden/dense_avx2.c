@@ -4,8 +4,36 @@
 // `prepared`, of 0 bytes, and `scratch`, of 0 bytes plus 4096 a thread,
 // each aligned to 64 bytes.
 
-#define KERNEL_API
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "This kernel needs exact arithmetic: build it without -ffast-math"
+#endif
+
+#ifndef __clang__
+// A constant lane range folds the branches that these warnings are about.
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+#ifdef _OPENMP
 int omp_get_thread_num(void);
+#else
+#pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#define omp_get_thread_num() 0
+#endif
+
+#define KERNEL_API
+// Results rest on these: only this code fuses products, integers wrap, vectors may alias, and a
+// guarded read never becomes a load of a whole vector, which may pass a tensor's end.
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12 || !defined(KERNEL_QUICK_BUILD)
+#pragma GCC optimize("fp-contract=off", "wrapv", "no-strict-aliasing", "no-tree-loop-if-convert")
+#endif
+
 typedef long long i64x1;
 static inline i64x1 min_i64x1(i64x1 a, i64x1 b) { return a < b ? a : b; }
 typedef float unaligned_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
@@ -26,6 +54,12 @@ static inline i32x8 mask_i32x8(i64x1 low, i64x1 high) {
   return (lane >= splat_i32x8(low < 0 ? 0 : low > 8 ? 8 : low))
        & (lane < splat_i32x8(high < 0 ? 0 : high > 8 ? 8 : high));
 }
+#ifdef __clang__
+#define TUNER_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define TUNER_HAS_BUILTIN(name) 1
+#endif
+#if TUNER_HAS_BUILTIN(__builtin_ia32_maskstoreps256)
 /* A masked store is slow on AMD, so a known count is stored in pieces. */
 static inline void store_part_f32x8(f32x1 *p, f32x8 v, i64x1 low, i64x1 high) {
   if (low == 0 && high == 8) store_f32x8(p, v);
@@ -33,9 +67,28 @@ static inline void store_part_f32x8(f32x1 *p, f32x8 v, i64x1 low, i64x1 high) {
     __builtin_memcpy(p, &v, high * sizeof *p);
   else __builtin_ia32_maskstoreps256((f32x8 *)p, (i32x8)mask_i32x8(low, high), (f32x8)v);
 }
+#else
+static inline void store_part_f32x8(f32x1 *p, f32x8 v, i64x1 low, i64x1 high) {
+  if (low == 0 && high == 8) store_f32x8(p, v);
+  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(p, &v, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
+}
+#endif
+#if TUNER_HAS_BUILTIN(__builtin_ia32_maskloadps256)
 static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
   return (f32x8)__builtin_ia32_maskloadps256((const f32x8 *)p, (i32x8)mask_i32x8(low, high));
 }
+#else
+static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
+  if (low == 0 && high == 8) return load_f32x8(p);
+  f32x8 v = {0};
+  if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(&v, p, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
+  return v;
+}
+#endif
 
 KERNEL_API void kernel_prepare(const float *T_A, const float *T_B, const float *T_bias, float *T_C, char *prepared, char *scratch, int threads) {
 }

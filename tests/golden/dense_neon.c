@@ -4,8 +4,36 @@
 // `prepared`, of 0 bytes, and `scratch`, of 0 bytes plus 4096 a thread,
 // each aligned to 64 bytes.
 
-#define KERNEL_API
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "This kernel needs exact arithmetic: build it without -ffast-math"
+#endif
+
+#ifndef __clang__
+// A constant lane range folds the branches that these warnings are about.
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+#ifdef _OPENMP
 int omp_get_thread_num(void);
+#else
+#pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#define omp_get_thread_num() 0
+#endif
+
+#define KERNEL_API
+// Results rest on these: only this code fuses products, integers wrap, vectors may alias, and a
+// guarded read never becomes a load of a whole vector, which may pass a tensor's end.
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12 || !defined(KERNEL_QUICK_BUILD)
+#pragma GCC optimize("fp-contract=off", "wrapv", "no-strict-aliasing", "no-tree-loop-if-convert")
+#endif
+
 typedef long long i64x1;
 static inline i64x1 min_i64x1(i64x1 a, i64x1 b) { return a < b ? a : b; }
 typedef float unaligned_f32x4 __attribute__((vector_size(16), aligned(1), may_alias));

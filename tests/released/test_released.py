@@ -121,7 +121,7 @@ def test_the_cuda_schedule_gives_right_results_on_the_host():
 def test_a_new_export_of_the_model_replaces_the_old(released, tmp_path):
     def layers(folder):
         found = json.loads((folder / "manifest.json").read_text())["layers"]
-        return [(layer["symbol"], layer["inputs"], layer["output"]) for layer in found]
+        return [(layer["inputs"], layer["output"]) for layer in found]
 
     folder = shutil.copytree(HERE / "exported", tmp_path / "out")
     assert len(tuner.export(HERE / "tiny.onnx", folder, **PORTABLE)) == 2

@@ -13,7 +13,7 @@ import pytest
 from runners.cpu.compiler import find_compiler
 from runners.cpu.harness import Harness
 from runners.cpu.source import loadable_source
-from search_space.cpu import AVX2, AVX512, NEON, cpu_target
+from search_space.cpu import NEON, cpu_target
 from search_space.dtypes import DType
 from search_space.records import Status
 from search_space.schedule import Loop, Nest, Schedule
@@ -25,7 +25,6 @@ COMPILERS = {
     "newest-clang": os.environ.get("NEWEST_CLANG", "clang"),
 }
 ONLY_BUILT = [t for t in (WIDE, AVX_VNNI) if len(TARGETS) > 1 and t not in TARGETS]
-X86_DOT_FLAGS = {dot.flag for isa in (AVX2, AVX512) for dot in isa.dots}
 FUNCTIONS = [
     *(f"{name}(@)" for name in ("exp", "tanh", "sigmoid", "gelu", "relu", "abs")),
     *("sqrt(abs(@))", "log(abs(@) + 1)", "clip(@, -1, 2)"),
@@ -55,12 +54,6 @@ def elementwise(source, results, loop="vectorized"):
     lines += [f"Y{n}[i] = {value.replace('@', 'X[i]')}" for n, (_, value) in enumerate(results)]
     nest = Nest((Loop((0,), 1, loop),))
     return workload("\n".join(lines)), Schedule((nest,) * len(results))
-
-
-def source_for(parsed, schedule, target):
-    """Without x86's flags for dot products, which an old GCC lacks and assembly does not need."""
-    source = loadable_source(parsed, schedule, target)
-    return replace(source, flags=tuple(f for f in source.flags if f not in X86_DOT_FLAGS))
 
 
 def assert_right_on_every_target(parsed, sources_for, compiler, folder):
@@ -94,7 +87,7 @@ def test_products_and_reductions_are_right(text, compiler, tmp_path):
     parsed = workload(text)
 
     def sources_for(target):
-        return [source_for(parsed, sampled(parsed, target, unroll=1), target)]
+        return [loadable_source(parsed, sampled(parsed, target, unroll=1), target)]
 
     assert_right_on_every_target(parsed, sources_for, compiler, tmp_path)
 
@@ -115,7 +108,7 @@ def test_products_and_reductions_are_right(text, compiler, tmp_path):
 def test_dot_products_build(target, types, route, compiler, tmp_path):
     parsed = workload(f"matmul m=13 n=37 k=45 {types}")
     schedule = sampled(parsed, target, through=route, vectors=2, rows=4, unroll=1)
-    source = source_for(parsed, schedule, target)
+    source = loadable_source(parsed, schedule, target)
     compiler.build(source.code, source.flags, tmp_path / "kernel.so")
 
 

@@ -138,7 +138,7 @@ def test_a_child_forked_from_other_users_of_openmp_can_load_a_kernel(tmp_path):
 
 def test_a_damaged_cache_is_rebuilt():
     tuner.tune(SMALL, trials=1)
-    libraries = list(Path(os.environ["TUNER_CACHE"]).rglob("*.so"))
+    libraries = [f for f in Path(os.environ["TUNER_CACHE"]).rglob("*") if f.is_file()]
     assert libraries
     for library in libraries:
         library.write_bytes(library.read_bytes()[:3000])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from search_space.schedule import Schedule
-from tests.commands import COMMAND, processes_using, rows, run, stored_trials, wait_for
+from tests.commands import COMMAND, processes_using, rows, run, started, stored_trials, wait_for
 from tests.support import ROOT
 
 SMALL = "matmul m=24 n=40 k=16"
@@ -152,6 +152,17 @@ def test_a_stopped_driver_loses_no_trial_and_leaves_nothing_behind(tmp_path, sen
     assert job["state"] == "interrupted"
     assert job["trials"] >= seen
     assert rows("best", SMALL)[0]["spread"] is None
+
+
+def test_an_interrupt_prints_the_results_so_far():
+    workloads = SMALL, "matmul m=40 n=40 k=40"
+    with started("tune", *workloads, "--total-seconds", 300, "--trials", 4, "--json") as driver:
+        wait_for(lambda: stored_trials() >= 5)
+        driver.send_signal(signal.SIGINT)
+        printed = driver.communicate()[0]
+    results = [json.loads(line) for line in printed.splitlines()]
+    assert (driver.returncode, tuple(row["workload"] for row in results)) == (130, workloads)
+    assert [row["latency_us"] for row in results] == [row["latency_us"] for row in rows("best")]
 
 
 def test_an_interrupt_that_some_library_swallows_still_stops_the_job(tmp_path):

@@ -142,6 +142,19 @@ def test_code_that_disagrees_with_its_pattern_is_caught_before_any_tuning(change
     assert not (tmp_path / "new.db").exists()
 
 
+def test_one_wrong_intrinsic_among_several_is_reported_and_left_out(plugin):
+    wrong = 'wrong = replace(dot, name="wrong", update=dot.update.replace("< 4", "< 3"))'
+    plugin.write_text(f"from dataclasses import replace\n{PLUGIN}\n{wrong}")
+    options = "--plugin", plugin, "--trials", 6, "--sampler", "random"
+    said = run("tune", SMALL, *options).stderr
+    assert "'wrong' is left out. The code of 'wrong' disagrees with its pattern" in said
+    trials = rows("trials", 1)
+    assert [row["status"] for row in trials if row["intrinsic"] != "wrong"] == ["ok"] * 6
+    assert "disagrees" in run("tune", SMALL, *options, "--intrinsic", "wrong", status=2).stderr
+    with pytest.warns(UserWarning, match="'wrong' is left out"):
+        tuner.tune(SMALL, plugin=plugin, trials=1)
+
+
 def test_the_input_that_is_shown_does_show_it():
     with pytest.raises(tuner.IntrinsicError) as caught:
         tuner.tune(SMALL, intrinsic=replace(STRIDED, preload="*$c = -*$d;"))

@@ -2,12 +2,12 @@
 
 import gc
 import io
-import os
 import sys
 from typing import Any
 
 import click
 
+from runners.thread_counts import keep_blas_idle
 from search_space.errors import InputError, TunerError, without_passwords
 from tuner import __version__
 from tuner.cli import interrupts, options
@@ -294,8 +294,7 @@ def _set_only(given: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     """Exits with 0 when done, 1 if nothing was found, 2 on bad input and 130 if interrupted."""
     interrupts.install()
-    # The driver does no linear algebra, and idle BLAS threads would spin on cores being timed.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_blas_idle()
     # Imports make many objects and free few, so frequent collection only slows the start.
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

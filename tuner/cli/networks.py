@@ -7,7 +7,7 @@ from dataclasses import asdict
 from textwrap import indent
 
 from tuner.cli.output import plain, print_json, print_table
-from tuner.figures import cost, duration, rate
+from tuner.figures import cost, measured, rate
 from tuner.networks.records import Network
 from tuner.results import Result
 from tuner.workloads import Sizes, read_onnx
@@ -43,7 +43,8 @@ def print_layer_times(results: Sequence[Result]) -> None:
             for r in results
         ),
     )
-    print(f"Sum of layer times: {duration(total / 1e6)}. Other operators are left out.")
+    disturbed = any(result.disturbed for result in results)
+    print(f"Sum of layer times: {measured(total / 1e6, disturbed)}. Other operators are left out.")
 
 
 def print_layers(file: str, dim: Sizes, as_json: bool) -> None:

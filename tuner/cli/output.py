@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, redirect_stdout
 from search_space.profile import STALLS
 from tuner.figures import cost, rate
 from tuner.queries import describe
-from tuner.results import Result
+from tuner.results import DISTURBED, Result
 
 _WIDEST_CELL = 72
 
@@ -52,6 +52,8 @@ def headline(result: Result) -> str:
         f"{plain(result.workload)}: {cost(result)} {figures}",
         f"on {describe(result)}{through}",
     ]
+    if result.disturbed:
+        lines.append(f"the time is disturbed: {DISTURBED}")
     return "\n  ".join([*lines, *(_profile(result.profile) if result.profile else ())])
 
 

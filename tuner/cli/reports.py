@@ -9,7 +9,7 @@ from database import Store
 from search_space.errors import NotFoundError
 from tuner.cli.networks import print_layer_times
 from tuner.cli.output import headline, origin, print_json, print_table, quiet_users
-from tuner.figures import cost, duration, rate
+from tuner.figures import cost, measured, rate
 from tuner.job_records import find_job
 from tuner.job_records import jobs as all_jobs
 from tuner.queries import answers, best, describe
@@ -136,6 +136,7 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
             cycles = outcome.details and outcome.details.get("cycles")
             if as_json:
                 time: dict[str, object] = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
+                time |= {"disturbed": outcome.disturbed}
                 time |= {"cycles": cycles} if cycles else {}
                 made = {
                     "job": job,
@@ -148,7 +149,7 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
                 shown = (
                     f"{cycles:,} cycles"
                     if cycles
-                    else outcome.seconds and duration(outcome.seconds)
+                    else outcome.seconds and measured(outcome.seconds, outcome.disturbed)
                 )
                 table.append((*row.values(), shown, *cause.values()))
     if not as_json:

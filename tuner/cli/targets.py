@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from database import Store
-from runners.cpu.hardware import detect, usable_cores
+from runners.cpu.hardware import detect, usable_threads
 from runners.cuda.hardware import cards
 from runners.simulator.description import differences, hardware_of
 from search_space.errors import InputError
@@ -25,7 +25,7 @@ def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
     built_in = [hardware_of(design) for design in DESIGNS.values()]
     for hardware in dict.fromkeys([here, *own_gpus, *cluster, *built_in, *stored]):
         local, cores = hardware in (here, *own_gpus), cluster.get(hardware, [])
-        threads = min(cores, default=usable_cores() if local else None)
+        threads = min(cores, default=usable_threads() if local else None)
         threads = threads if hardware.kind == "cpu" else 1
         for rank, setting in enumerate(settings_of(hardware)):
             row = {"target": setting.target, "hardware": hardware.name, "threads": threads}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from runners.cpu.hardware import detect, usable_cores
+from runners.cpu.hardware import detect, usable_threads
 from search_space.errors import without_passwords
 from search_space.workload import Workload
 from tuner.cli.interrupts import raise_if_interrupted
@@ -22,6 +22,7 @@ from tuner.search.loop import Progress
 from tuner.workloads import is_single, with_models_read
 
 _WAITING = "waiting for another job on the machine"
+_DISTURBED_TRIALS = "other work disturbed {} trial(s), which a later job will measure again"
 _REFRESH_SECONDS = 0.1
 _NEEDED_TO_LOAD = ("plugin", "intrinsic", "target", "threads", "hardware")
 
@@ -31,7 +32,7 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
     tell_left_out(read := with_models_read(arguments, options.get("dim")))
     with quiet_users():
         job = Job.plan(read, **{n: v for n, v in options.items() if n not in ("db", "ray", "dim")})
-    last = _print_results(lambda report: run(job, db, report, ray), as_json)
+    last = _print_results(lambda report: run(job, db, report, ray, _say), as_json)
     if last and not as_json:
         single = len(arguments) == 1 and is_single(arguments[0])
         given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
@@ -39,7 +40,7 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
             given |= {"hardware": last.hardware} if ray and job.kind == "cuda" else {}
         elif last.hardware != detect().name:
             given["hardware"] = last.hardware
-        elif last.threads != usable_cores():
+        elif last.threads != usable_threads():
             given["threads"] = last.threads
         if db:
             given["db"] = without_passwords(db)
@@ -65,7 +66,7 @@ def serve_jobs(options: dict[str, Any], as_json: bool) -> None:
 
 def _say(note: str) -> None:
     raise_if_interrupted()
-    print(f"tuner: {plain(note)}", file=sys.stderr)
+    print("tuner:", "\n".join(map(plain, note.splitlines())), file=sys.stderr)
 
 
 def _print_results(
@@ -89,6 +90,8 @@ def _print_results(
             clear()
             if layers:
                 print_layer_times(layers)
+            if count := sum(layer.disturbed_trials for layer in layers):
+                print(_DISTURBED_TRIALS.format(count))
 
 
 def _summary(result: TuneResult) -> str:
@@ -98,6 +101,8 @@ def _summary(result: TuneResult) -> str:
     search += f"; the best is still job {result.found_by}'s" * (result.found_by != result.job)
     if result.cycles and result.stock_cycles not in (None, result.cycles):
         search += f"\n  {(result.stock_cycles or 0) / result.cycles:.2f}x the stock tiler's speed"
+    if result.disturbed_trials:
+        search += f"\n  {_DISTURBED_TRIALS.format(result.disturbed_trials)}"
     counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())
     return (
         f"{headline(result)}\n  {search}"

@@ -1,10 +1,12 @@
 """The end of a search: the fastest trials and the stored best race, and the winner is vetted."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from database import Best, Lease, Store, Task, TrialRecord
 from runners.fleet import Link
 from search_space.records import Outcome, Status
+from search_space.schedule import Schedule
 from search_space.target import Target
 from tuner.search.budget import FINALISTS
 
@@ -14,7 +16,11 @@ OUTSIDERS = 2
 
 @dataclass
 class Finals:
-    """`finalists` race first. `failures` gathers the trials that are found out."""
+    """`finalists` race first. `failures` gathers the trials that are found out.
+
+    An entrant whose race is disturbed keeps the quiet time that it had, and a disturbed time never
+    beats a quiet one.
+    """
 
     store: Store
     lease: Lease
@@ -28,37 +34,43 @@ class Finals:
         store, task, serves = self.store, self.task, self.target.serves
         raced = {record.id for record, _ in self.failures}
         while True:
-            reigning = [best.record for best in store.winners(task, serves)]
+            reigning = {best.record.id: best for best in store.winners(task, serves)}
             chosen = [record for record in self.finalists if record.id not in raced]
-            records = [*reigning, *(chosen or store.fastest(task, FINALISTS + len(raced), serves))]
-            if not (entrants := {each.id: each for each in records if each.id not in raced}):
+            records = chosen or store.fastest(task, FINALISTS + len(raced), serves)
+            known = reigning | {r.id: Best.unraced(r) for r in records if r.id not in reigning}
+            if not (entrants := [best for number, best in known.items() if number not in raced]):
                 return None
-            raced |= entrants.keys()
-            if best := self._race(worker, list(entrants.values()), reigning, seconds):
+            raced |= known.keys()
+            if best := self._race(worker, entrants, reigning.keys(), seconds):
                 return best
 
     def _race(
-        self, worker: Link, entrants: list[TrialRecord], reigning: list[TrialRecord], seconds: float
+        self, worker: Link, entrants: list[Best], reigning: Collection[int], seconds: float
     ) -> Best | None:
-        schedules = [record.trial.schedule for record in entrants]
-        timings = worker.call("race", schedules, seconds).result()
-        ranking = [
-            (r, timings[s]) for r, s in zip(entrants, schedules, strict=True) if s in timings
-        ]
-        ranking.sort(key=lambda entry: entry[1].seconds or 0)
-        for record, timing in ranking:
-            if record in reigning and timing.seconds:
-                self.store.set_best(self.lease, Best(record, timing.seconds, timing.spread))
-        for record, timing in ranking:
-            verdict = (
-                worker.call("vet", record.trial.schedule).result() if timing.seconds else timing
-            )
-            if timing.seconds and verdict.status is Status.OK:
-                best = Best(record, timing.seconds, timing.spread)
+        """`entrants` have the times that were known before."""
+        schedules = [entrant.record.trial.schedule for entrant in entrants]
+        timings: dict[Schedule, Outcome] = worker.call("race", schedules, seconds).result()
+        ranking = []
+        for entrant, schedule in zip(entrants, schedules, strict=True):
+            if (timing := timings.get(schedule)) and timing.seconds:
+                raced = Best(entrant.record, timing.seconds, timing.spread, timing.disturbed)
+                ranking.append(entrant if raced.disturbed and not entrant.disturbed else raced)
+            elif timing:
+                self._reject(entrant.record, timing)
+        ranking.sort(key=lambda best: (best.disturbed, best.seconds))
+        for best in ranking:
+            if best.record.id in reigning:
+                self.store.set_best(self.lease, best)
+        for best in ranking:
+            verdict = worker.call("vet", best.record.trial.schedule).result()
+            if verdict.status is Status.OK:
                 self.store.set_best(self.lease, best)
                 return best
-            # An earlier job's result is not thrown away over what may be the machine's fault.
-            if verdict.status.is_lasting or record.job == self.lease.job:
-                self.store.disqualify(self.lease, record, verdict)
-                self.failures.append((record, verdict))
+            self._reject(best.record, verdict)
         return None
+
+    def _reject(self, record: TrialRecord, failure: Outcome) -> None:
+        """An earlier job's result is not thrown away over what may be the machine's fault."""
+        if failure.status.is_lasting or record.job == self.lease.job:
+            self.store.disqualify(self.lease, record, failure)
+            self.failures.append((record, failure))

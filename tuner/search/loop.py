@@ -71,6 +71,7 @@ class Search:
         self.held, self.crew, self.task, self.space = held, crew, task, space
         self.budget, self.report, self._before = budget, report, part
         self.last_failure: Outcome | None = None
+        self.disturbed = 0
         self._shortlist, self._returned = Shortlist(), deque[Candidate]()
         self._batches: dict[Link, list[Candidate]] = {}
         self._trial_seconds, self._taken = 0.0, 0
@@ -105,7 +106,8 @@ class Search:
         for record in {
             each.id: each for each in [*store.newest(task, _REMEMBERED), *fastest]
         }.values():
-            if (trial := record.trial).toolchain != self.crew.toolchain:
+            trial = record.trial
+            if trial.toolchain != self.crew.toolchain or trial.outcome.disturbed:
                 continue
             if self.pool and (example := example_of(task, record)):
                 self.pool.ranker.add(*example)
@@ -259,11 +261,15 @@ class Search:
         self.budget.record(usual)
         self.budget.vet_seconds = found.vet_seconds
         record = self.held.add_trial(self.part, self.task, trial)
-        if self.pool:
-            self.pool.ranker.add(point.features, usual)
-        self.proposer.tell(candidate, usual)
+        if outcome.disturbed:
+            self.disturbed += 1
+            self.proposer.abandon(candidate)
+        else:
+            if self.pool:
+                self.pool.ranker.add(point.features, usual)
+            self.proposer.tell(candidate, usual)
         if outcome.seconds and usual:
-            self._shortlist.add(Entry(outcome.seconds, usual, record))
+            self._shortlist.add(Entry(outcome.seconds, usual, record, outcome.disturbed))
         else:
             self.last_failure = outcome
         self._report(waiting=False)

@@ -129,6 +129,13 @@ class Proposer:
         if candidate.trial:
             _finish(candidate.trial, seconds)
 
+    def abandon(self, candidate: Candidate) -> None:
+        """Ends a trial that says nothing of its schedule. Samplers ignore one that has failed."""
+        if candidate.trial:
+            from optuna.trial import TrialState
+
+            self._study.tell(candidate.trial, state=TrialState.FAIL)
+
     @cached_property
     def _study(self) -> optuna.Study:
         from tuner.search.sampler import new_study

@@ -22,7 +22,8 @@ _FADING_TRIALS = 6
 class Account:
     """What a job has spent on a workload, its `part`, which it was given `copies` times.
 
-    `gain` is the share of its time that its last turn saved.
+    `gain` is the share of its time that its last turn saved. `disturbed` counts this driver's
+    trials whose times are.
     """
 
     workload: Workload
@@ -31,6 +32,7 @@ class Account:
     best: float | None = None
     gain: float = 0.0
     settled: bool = False
+    disturbed: int = 0
 
     def budget(self, seconds: float | None, trials: int | None, most: float = math.inf) -> Budget:
         """What is left of these limits, and at `most` so many seconds."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from database import TrialRecord
 from tuner.search.budget import FINALISTS
 
+_SECOND_CHANCES = 2
+
 
 class Entry(NamedTuple):
     """`usual` is its time with the machine's drift allowed for."""
@@ -13,12 +15,14 @@ class Entry(NamedTuple):
     measured: float
     usual: float
     record: TrialRecord
+    disturbed: bool = False
 
 
 @dataclass
 class Shortlist:
     """Half are the fastest as measured, which drift can hide but never flatter. The rest are the
-    fastest with drift allowed for.
+    fastest with drift allowed for. The fastest disturbed trials take no place of theirs, but join
+    them: the race may be quiet.
     """
 
     entries: list[Entry] = field(default_factory=list)
@@ -29,5 +33,8 @@ class Shortlist:
 
     def add(self, entry: Entry) -> None:
         ranked = sorted([*self.entries, entry], key=lambda each: each.measured)
-        sure, rest = ranked[: FINALISTS // 2], ranked[FINALISTS // 2 :]
-        self.entries = (sure + sorted(rest, key=lambda each: each.usual))[:FINALISTS]
+        quiet = [each for each in ranked if not each.disturbed]
+        sure, rest = quiet[: FINALISTS // 2], quiet[FINALISTS // 2 :]
+        chosen = (sure + sorted(rest, key=lambda each: each.usual))[:FINALISTS]
+        disturbed = [each for each in ranked if each.disturbed]
+        self.entries = chosen + disturbed[: max(_SECOND_CHANCES, FINALISTS - len(chosen))]

@@ -1,0 +1,71 @@
+"""The small C library that calls and times kernels, and the loading of libraries."""
+
+import ctypes
+import itertools
+import os
+import tempfile
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from runners.cpu import cache as libraries
+from runners.cpu.compiler import Compiler, find_compiler, installed_compiler
+from search_space.errors import TunerError
+
+_loads = itertools.count(1)
+
+
+class LoadError(OSError):
+    """The dynamic loader refused a library."""
+
+
+def load_image(image: bytes) -> ctypes.CDLL:
+    """Loads a shared library from its contents.
+
+    It goes through memory, so no mount forbids running it and nobody can change it on the way.
+    """
+    with os.fdopen(os.memfd_create("tensor-tuner"), "wb") as file:
+        file.write(image)
+        file.flush()
+        # The loader gives back an earlier library of the same name, and descriptors are reused.
+        # So each load spells the path in its own way, with "./" and "/" for the bits of a count.
+        spelling = f"{next(_loads):b}".replace("1", "./").replace("0", "/")
+        path = f"/proc/self/fd/{spelling}{file.fileno()}"
+        try:
+            return ctypes.CDLL(path)
+        except OSError as error:
+            raise LoadError(str(error).removeprefix(f"{path}: ")) from None
+
+
+def runtime_image() -> bytes:
+    """The runtime's build, which is in the cache afterwards."""
+    sources = (files(__package__).joinpath(name).read_text() for name in ("team.c", "fast_call.c"))
+    code = "\n".join([f"#define OBJECT_BYTES {object.__basicsize__}", *sources])
+    if not (image := libraries.find(code, installed_compiler())):
+        compiler = find_compiler()
+        libraries.keep(code, image := _built(code, compiler), compiler)
+    return image
+
+
+@cache
+def runtime() -> ctypes.CDLL:
+    """The runtime, loaded into this process for good."""
+    try:
+        library = load_image(runtime_image())
+    except LoadError as error:
+        raise TunerError(f"Kernels need OpenMP's library, which does not load: {error}") from None
+    library.tuner_time.restype = library.tuner_team_wait.restype = ctypes.c_double
+    library.tuner_call.restype = None
+    return library
+
+
+def keep_spinning() -> None:
+    """Stops this process's kernels from giving way on busy cores, which changes their times."""
+    ctypes.c_int.in_dll(runtime(), "tuner_gives_way").value = 0
+
+
+@cache
+def _built(code: str, compiler: Compiler) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="tensor-tuner-") as folder:
+        compiler.build_runtime(code, path := Path(folder, "runtime.so"))
+        return path.read_bytes()
