@@ -15,7 +15,15 @@ import click
 from benchmarks.command import tuner
 from benchmarks.plots import plot_limits
 from benchmarks.race import Arena
-from benchmarks.workloads import BUILD, METASCHEDULE, METASCHEDULE_PYTHON, SUITE, drawn, text_of
+from benchmarks.summary import summary
+from benchmarks.workloads import (
+    BUILD,
+    METASCHEDULE_PYTHON,
+    SUITE,
+    drawn,
+    metaschedule_folder,
+    text_of,
+)
 from runners.cpu import limits
 from runners.cpu.hardware import detect
 from runners.cpu.source import loadable_source
@@ -27,6 +35,8 @@ from search_space.workload import Workload
 from tuner.settings import choose_setting, target_of
 
 LIBRARIES = {"NumPy": "with_numpy", "PyTorch": "with_torch", "ONNX Runtime": "with_onnxruntime"}
+_LARGE_OPERATIONS = 50e6
+"""Below this, a library's cost of a call is a large part of its time."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +109,9 @@ def measure(
     rivals = {"tuned": ("benchmarks.peers.tuned:ways", text, schedule, target_name, threads)}
     for library, module in LIBRARIES.items():
         rivals[library] = f"benchmarks.peers.{module}:ways", text, setting.threads
-    if (METASCHEDULE / name / "summary.json").exists() and (target_name, threads) == ("cpu", None):
-        rivals["MetaSchedule"] = "benchmarks.peers.metaschedule:ways", text, METASCHEDULE / name
+    searched = metaschedule_folder(name)
+    if (searched / "summary.json").exists() and (target_name, threads) == ("cpu", None):
+        rivals["MetaSchedule"] = "benchmarks.peers.metaschedule:ways", text, searched
     standings = arena.race(rivals)
     if standings.seconds.keys().isdisjoint(LIBRARIES):
         raise SystemExit(
@@ -109,9 +120,10 @@ def measure(
     scratch = loadable_source(
         workload, Schedule.from_json(schedule), target
     ).signature.scratch_bytes
+    size = "large" if workload.operations >= _LARGE_OPERATIONS else "small"
     return Row(
         name=name,
-        group=SUITE[name].parent.name if name in SUITE else "drawn",
+        group=SUITE[name].parent.name if name in SUITE else f"drawn, {size}",
         operations=workload.operations,
         is_f32=all(tensor.dtype is DType.F32 for tensor in workload.tensors),
         arithmetic=arithmetic_seconds(workload, target),
@@ -125,17 +137,14 @@ def measure(
 
 def summarise(rows: list[Row]) -> None:
     for group in dict.fromkeys(row.group for row in rows):
-        ratios = [row.speedup() for row in rows if row.group == group]
-        print(
-            f"{group}: {geometric_mean(ratios):.2f}x the fastest library, least {min(ratios):.2f}x"
-        )
+        ratios = (row.speedup() for row in rows if row.group == group)
+        print(f"{group}, against the fastest library: {summary(ratios)}")
     if dense := [r.limit / r.seconds["tuned"] for r in rows if r.group == "dense" and r.is_f32]:
-        print(f"dense f32: {fmean(dense):.1%} of the peak, least {min(dense):.1%}")
+        print(f"dense f32, of the peak: {summary(dense, '{:.1%}')}")
     if raced := [row for row in rows if "MetaSchedule" in row.seconds]:
-        ratios = [row.speedup("MetaSchedule") for row in raced]
+        ratios = (row.speedup("MetaSchedule") for row in raced)
         ceiling = geometric_mean(row.seconds["MetaSchedule"] / row.limit for row in raced)
-        mean = f"{geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
-        print(f"MetaSchedule: {mean}; kernels at the limit would give {ceiling:.2f}x")
+        print(f"MetaSchedule: {summary(ratios)}; kernels at the limit would give {ceiling:.2f}x")
     print(f"most scratch: {max(row.scratch_share for row in rows):.0%} of what is allowed")
     print(f"mean tuning time: {fmean(row.tuning_seconds for row in rows):.1f} s")
     for row in rows:
@@ -145,7 +154,7 @@ def summarise(rows: list[Row]) -> None:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--drawn", "count", type=int, help="How many shapes to draw; 12 if none is named.")
+@click.option("--drawn", "count", type=int, help="How many shapes to draw; 24 if none is named.")
 @click.option("--seed", type=int, help="For the shapes. The default is a new one.")
 @click.option("--target", default="cpu")
 @click.option("--threads", type=int)
@@ -160,7 +169,7 @@ def main(
 ) -> None:
     seed = secrets.randbits(20) if seed is None else seed
     whole = not names and count is None
-    chosen = [*(SUITE if whole else names), *drawn(seed, 12 if whole else count or 0)]
+    chosen = [*(SUITE if whole else names), *drawn(seed, 24 if whole else count or 0)]
     print(f"{detect().name}, shapes from seed {seed}. Rates are in GFLOP/s.")
     columns = [
         "Workload",

@@ -2,7 +2,6 @@
 
 import statistics
 import tempfile
-import timeit
 
 import click
 import numpy as np
@@ -13,6 +12,7 @@ from benchmarks.command import tuner
 from benchmarks.downloads import MODELS
 from benchmarks.peers import onnx_nodes
 from benchmarks.race import Arena
+from benchmarks.summary import summary
 from runners.arrays import Array
 from runners.cpu.hardware import usable_cores
 from tuner.networks.records import Network
@@ -52,7 +52,8 @@ def measure(name: str, seconds: float, db: str) -> None:
         result = kernel(*onnx_nodes.variable_inputs(layer, values).values())
         worst = max(worst, onnx_nodes.difference(result, values[layer.output]))
 
-    sums = np.zeros(2)
+    sums, ratios, latencies = np.zeros(2), [], []
+    whole = {"whole": (f"{onnx_nodes.__name__}:whole_model", file, inputs, usable_cores())}
     with Arena() as arena:
         for workload in network.workloads:
             layer = layers[workload.name]
@@ -65,16 +66,19 @@ def measure(name: str, seconds: float, db: str) -> None:
             }
             times = np.array(list(arena.race(rivals).seconds.values()))
             sums += len(workload.layers) * times
+            ratios.append(times[1] / times[0])
+            latencies.append(arena.race(whole, rounds=3).seconds["whole"])
             shapes = " ".join(str(list(tensor.shape)) for tensor in workload.inputs[:2])
             rates = "{:.0f} and {:.0f} GFLOP/s".format(*workload.operations / times / 1e9)
-            print(f"  {len(workload.layers)} x {shapes}: {rates}, {times[1] / times[0]:.2f}x")
-    whole = onnx_nodes.session(model, True, usable_cores())
-    latency = statistics.median(timeit.repeat(lambda: whole.run(None, inputs), number=1, repeat=30))
+            print(f"  {len(workload.layers)} x {shapes}: {rates}, {ratios[-1]:.2f}x")
+    latency = statistics.median(latencies)
     print(
         f"{name}: {len(network.layers)} layers, {len(network.workloads)} distinct, with "
         f"{coverage(model, network, values):.1%} of the arithmetic; differences to {worst:.1e}; "
-        f"tuned in {done.seconds:.0f} s; sums of layer times {sums[0] * 1e3:.1f} and "
-        f"{sums[1] * 1e3:.1f} ms, {sums[1] / sums[0]:.2f}x; its whole model {latency * 1e3:.1f} ms",
+        f"tuned in {done.seconds:.0f} s\n"
+        f"  our layers sum to {sums[0] * 1e3:.1f} ms, and its whole model takes "
+        f"{latency * 1e3:.1f} ms: at best {latency / sums[0]:.2f}x\n"
+        f"  its nodes alone sum to {sums[1] * 1e3:.1f} ms; layer by layer, {summary(ratios)}",
         flush=True,
     )
 

@@ -1,6 +1,6 @@
 """How quickly a search finds its kernel, and what the cost model knows.
 
-Except against MetaSchedule, the workloads are shapes drawn from a seed. Figures are medians of
+The workloads are drawn shapes that the estimate was not fitted to. Figures are medians of
 three seeds of the sampler, and kernels that are compared are timed again side by side.
 """
 
@@ -17,20 +17,22 @@ from contextlib import closing
 from datetime import datetime
 from itertools import accumulate
 from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from statistics import median
 
 import click
 
 from benchmarks.command import Run, run, tuner
 from benchmarks.plots import plot_progress
 from benchmarks.race import Arena
+from benchmarks.summary import summary
 from benchmarks.workloads import (
     BUILD,
-    METASCHEDULE,
+    HELD_OUT_SEED,
     METASCHEDULE_PYTHON,
     SUITE,
-    TWELVE,
     drawn,
+    held_out,
+    metaschedule_folder,
     text_of,
 )
 from cost_model.features import VERSION
@@ -47,7 +49,8 @@ from tuner.search.proposer import SAMPLERS
 from tuner.settings import choose_setting, target_of
 
 SEEDS = (1, 2, 3)
-PLOTTED = ("bert_projection", "resnet_3x3", "matmul_prime")
+_MATCHED = 1.03
+"""A kernel has reached a speed if it takes at most this many times as long."""
 _MOST_TRIALS = 120
 _WORTH_A_RACE = 1.08
 _STORED_TRIALS = 100_000
@@ -84,17 +87,17 @@ def seconds_to_match(name: str, seed: int, arena: Arena) -> tuple[float, float] 
     The first trials of a search do not depend on its budget, so short ones are tried first.
     """
     text, raced = text_of(name), set()
-    rival = "benchmarks.peers.metaschedule:ways", text, METASCHEDULE / name
+    rival = "benchmarks.peers.metaschedule:ways", text, metaschedule_folder(name)
 
     def matches(schedule: str) -> bool:
         raced.add(schedule)
         rivals = {"tuned": ("benchmarks.peers.tuned:ways", text, schedule), "MetaSchedule": rival}
         # A close call is decided by a second, longer race.
-        for rounds, margin in ((5, 0.9), (21, 1.03)):
+        for rounds, margin in ((5, 0.9), (21, _MATCHED)):
             seconds = arena.race(rivals, rounds).seconds
             if not margin < (ratio := seconds["tuned"] / seconds["MetaSchedule"]) < 1.1:
                 break
-        return ratio <= 1.03
+        return ratio <= _MATCHED
 
     for budget in (["--trials", 2], ["--trials", 14], []):
         found, ended = records(name, "--seed", seed, *budget)
@@ -104,32 +107,43 @@ def seconds_to_match(name: str, seed: int, arena: Arena) -> tuple[float, float] 
     return None
 
 
+def metaschedule_curve(name: str) -> list[tuple[float, float]]:
+    """When each of its batches was stored, and the best time in it."""
+    return json.loads((metaschedule_folder(name) / "summary.json").read_text())["curve"]
+
+
 def against_metaschedule() -> None:
-    print("| Workload | MetaSchedule, s | Matched, s | Command ended, s |\n|---|---|---|---|")
+    """The times at which each first has the speed of MetaSchedule's winner."""
+    print("| Workload | MetaSchedule, s | Ours, s | Our command's end, s |\n|---|---|---|---|")
     ratios = []
     with Arena({"MetaSchedule": METASCHEDULE_PYTHON}) as arena:
-        for name in TWELVE:
-            theirs = json.loads((METASCHEDULE / name / "summary.json").read_text())["seconds"]
-            # A search that never gets there counts as no quicker than MetaSchedule.
-            runs = [seconds_to_match(name, seed, arena) or (theirs, theirs) for seed in SEEDS]
+        for name in held_out():
+            curve = metaschedule_curve(name)
+            best = min(seconds for _, seconds in curve)
+            theirs = next(when for when, seconds in curve if seconds <= _MATCHED * best)
+            runs = [seconds_to_match(name, seed, arena) or (math.inf, math.inf) for seed in SEEDS]
             matched, ended = map(median, zip(*runs, strict=True))
-            ratios.append((theirs / matched, theirs / ended))
             print(f"| `{name}` | {theirs:.0f} | {matched:.2f} | {ended:.2f} |", flush=True)
-    matched, ended = map(geometric_mean, zip(*ratios, strict=True))
-    print(f"geometric mean: 1/{matched:.0f} of MetaSchedule's time; 1/{ended:.0f} to the end")
+            if matched < math.inf:
+                ratios.append((theirs / matched, theirs / ended))
+    print(f"never matched: {len(held_out()) - len(ratios)}. The others are matched sooner by")
+    for label, column in zip(("the trial", "the command"), zip(*ratios, strict=True), strict=True):
+        print(f"  {label}: {summary(column, '{:.0f}x')}")
 
 
 def plot() -> None:
     curves = {}
-    for name in PLOTTED:
+    for name in held_out()[:3]:
         work, timed = parse(text_of(name)).operations / 1e9, {}
         for sampler in SAMPLERS:
             found, ended = records(name, "--seconds", 6, "--sampler", sampler, "--seed", 1)
             timed[sampler] = [*(record[:2] for record in found), (ended, found[-1][1])]
-        theirs = json.loads((METASCHEDULE / name / "summary.json").read_text())["curve"]
+        theirs = metaschedule_curve(name)
         bests = accumulate((seconds for _, seconds in theirs), min)
         timed["MetaSchedule"] = [(when, s) for (when, _), s in zip(theirs, bests, strict=True)]
-        curves[name] = {who: [(t, work / s) for t, s in found] for who, found in timed.items()}
+        curves[" ".join(name.split()[:4])] = {
+            who: [(t, work / s) for t, s in found] for who, found in timed.items()
+        }
     plot_progress(curves, BUILD / "progress.svg")
 
 
@@ -176,7 +190,7 @@ def budgets(names: list[str]) -> None:
         print(f"| `{name}` | {' | '.join(f'{share:.0%}' for share in table[-1])} |", flush=True)
     labels = "default of 1,000 trials", "3 s of 1,000 trials", "nearest of the default"
     for label, shares in zip(labels, zip(*table, strict=True), strict=True):
-        print(f"{label}: mean {fmean(shares):.1%}, least {min(shares):.1%}")
+        print(f"{label}: {summary(shares, '{:.1%}')}")
 
 
 class _Reached(Exception):
@@ -212,8 +226,8 @@ def samplers(names: list[str]) -> None:
             runs = ([trials_to_reach(name, harness, s, seed) for seed in SEEDS] for s in SAMPLERS)
             table.append(list(map(median, runs)))
         print(f"| `{name}` | {' | '.join(map(str, table[-1]))} |", flush=True)
-    tpe, random = (geometric_mean(row[n] / row[0] for row in table) for n in (1, 2))
-    print(f"geometric mean: {tpe:.1f}x fewer than tpe, {random:.1f}x fewer than random")
+    for n, other in enumerate(SAMPLERS[1:], 1):
+        print(f"fewer trials than {other}: {summary(row[n] / row[0] for row in table)}")
 
 
 def correlations(names: list[str]) -> None:
@@ -253,7 +267,7 @@ PARTS = ("metaschedule", "budgets", "samplers", "correlations", "driver", "plot"
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--drawn", "count", default=4, help="How many shapes to draw.")
-@click.option("--seed", default=2027, help="For the shapes. Their long searches are kept.")
+@click.option("--seed", default=HELD_OUT_SEED, help="For the shapes. Their long searches are kept.")
 def main(parts: tuple[str, ...], count: int, seed: int) -> None:
     names = drawn(seed, count)
     steps = (

@@ -13,16 +13,27 @@ TWELVE = (
     *("resnet_3x3", "matmul_prime", "matmul_tall", "batch_small", "decode_8", "depthwise"),
     "contraction",
 )
-"""Those that MetaSchedule tunes."""
+"""Those of the suite that MetaSchedule tunes."""
+HELD_OUT_SEED = 2027
+"""Draws shapes that the analytic estimate's prices were not fitted to."""
 
 BUILD = Path(__file__).parents[1] / "build"
-METASCHEDULE = BUILD / f"metaschedule-{detect().name}"
 METASCHEDULE_PYTHON = BUILD / "tvm" / "bin" / "python"
 
 
 def text_of(name: str) -> str:
     """For a workload of the suite, or a shorthand."""
     return SUITE[name].read_text() if name in SUITE else expand(name)
+
+
+def held_out() -> list[str]:
+    """The drawn shapes on which MetaSchedule's search is raced."""
+    return drawn(HELD_OUT_SEED, 8)
+
+
+def metaschedule_folder(name: str) -> Path:
+    """Where its search of a workload is kept. Its winners count only on this processor."""
+    return BUILD / f"metaschedule-{detect().name}" / name.replace(" ", "_")
 
 
 def drawn(seed: int, count: int) -> list[str]:

@@ -1,12 +1,13 @@
 """TVM MetaSchedule as a rival. It runs in an environment of its own: see `make metaschedule`.
 
-Run as a program, it tunes each of the twelve that has not been tuned, and keeps its database and
-its best time against the wall clock.
+Run as a program, it tunes the held-out shapes and the twelve, or just `held-out`, and keeps each
+database and its best time against the wall clock. What has been tuned is skipped.
 """
 
 import json
 import operator
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
 from benchmarks.inputs import arrays_for
 from benchmarks.race import Ways
-from benchmarks.workloads import METASCHEDULE, SUITE, TWELVE
+from benchmarks.workloads import TWELVE, held_out, metaschedule_folder, text_of
 from search_space.expr import Call, Const, Expr, Load, Reduce, replace_node
 from search_space.expr import Tensor as Declared
 from search_space.notation import parse
@@ -105,7 +106,7 @@ def _build(module: tvm.IRModule, target: tvm.target.Target, _: object = None) ->
     return tvm.driver.build(module, target=target)
 
 
-def tune(path: Path, folder: Path) -> None:
+def tune(text: str, folder: Path) -> None:
     import tvm.s_tir.tensor_intrin  # noqa: F401  It takes 40 s, which are not counted.
 
     curve, start = [], time.perf_counter()
@@ -117,7 +118,7 @@ def tune(path: Path, folder: Path) -> None:
             curve.extend([[time.perf_counter() - start, min(times)]] if times else [])
 
     database = ms.tune_tir(
-        _function(parse(path.read_text())),
+        _function(parse(text)),
         _target(),
         str(folder),
         TRIALS,
@@ -146,6 +147,6 @@ def ways(text: str, folder: Path) -> Ways:
 
 
 if __name__ == "__main__":
-    for name in TWELVE:
-        if not (METASCHEDULE / name / "summary.json").exists():
-            tune(SUITE[name], METASCHEDULE / name)
+    for name in held_out() if "held-out" in sys.argv else [*held_out(), *TWELVE]:
+        if not (metaschedule_folder(name) / "summary.json").exists():
+            tune(text_of(name), metaschedule_folder(name))

@@ -76,6 +76,15 @@ def their_ways(file: Path, inputs: Arrays, output: str, like: Array, threads: in
     return {"nodes": lambda kept=inputs: running.run_with_iobinding(binding) or out}
 
 
+@cache
+def _whole_session(file: Path, threads: int) -> onnxruntime.InferenceSession:
+    return session(load(file), True, threads)
+
+
+def whole_model(file: Path, inputs: Arrays, threads: int) -> Ways:
+    return {"whole": lambda: _whole_session(file, threads).run(None, inputs)[0]}
+
+
 def our_ways(text: str, db: str, constants: Arrays, inputs: Arrays, like: Array) -> Ways:
     kernel = tuner.load(text, db=db).bind(**constants)
     return {"tuned": partial(kernel, *inputs.values(), out=np.empty_like(like))}
