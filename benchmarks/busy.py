@@ -13,7 +13,7 @@ import click
 from benchmarks.command import tuner
 from benchmarks.race import Arena
 from benchmarks.workloads import text_of
-from runners.cpu.hardware import usable_cores
+from runners.host.hardware import usable_cores
 
 CALLED = ("matmul m=64 n=256 k=256 const", "bert_projection", "matmul_1024")
 TUNED = ("bert_projection", "resnet_3x3", "matmul m=64 n=256 k=256 const")

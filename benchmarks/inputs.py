@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from runners.arrays import Array, numpy_type
-from search_space.expr import Tensor
-from search_space.workload import Workload
+from runners.host.arrays import Array, numpy_type
+from search_space.ir.expr import Tensor
+from search_space.ir.workload import Workload
 
 
 def arrays_for(workload: Workload) -> dict[Tensor, Array]:

@@ -25,14 +25,14 @@ from benchmarks.workloads import (
     text_of,
 )
 from runners.cpu import limits
-from runners.cpu.hardware import detect
-from runners.cpu.source import loadable_source
-from search_space.dtypes import DType
+from runners.host.hardware import detect
+from runners.sources.c_source import loadable_source
+from search_space.ir.dtypes import DType
+from search_space.ir.workload import Workload
 from search_space.notation import parse
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from search_space.workload import Workload
-from tuner.settings import choose_setting, target_of
+from tuner.options.settings import choose_setting, target_of
 
 LIBRARIES = {"NumPy": "with_numpy", "PyTorch": "with_torch", "ONNX Runtime": "with_onnxruntime"}
 _LARGE_OPERATIONS = 50e6

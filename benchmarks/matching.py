@@ -3,11 +3,12 @@
 import time
 
 from benchmarks.workloads import SUITE
-from search_space.cpu import AVX2, cpu_target
-from search_space.intrinsic import Intrinsic
-from search_space.matcher import match
+from search_space.intrinsics.intrinsic import Intrinsic
+from search_space.intrinsics.matcher import match
 from search_space.notation import parse
 from search_space.notation.shorthands import expand
+from search_space.targets.cpu.description import AVX2
+from search_space.targets.cpu.target import cpu_target
 
 PATTERNS = {
     "tile": "a: f32[16, 16]; b: f32[16, 16]; c: f32[16, 16]; c[i, j] = sum(a[i, k] * b[k, j])",

@@ -13,9 +13,9 @@ from benchmarks.downloads import MODELS
 from benchmarks.peers import onnx_nodes
 from benchmarks.race import Arena
 from benchmarks.summary import summary
-from runners.arrays import Array
-from runners.cpu.hardware import usable_cores
-from tuner.networks.records import Network
+from runners.host.arrays import Array
+from runners.host.hardware import usable_cores
+from tuner.models.records import Network
 
 
 def example_inputs(model: onnx.ModelProto, sizes: dict[str, int]) -> dict[str, Array]:

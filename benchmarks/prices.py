@@ -10,10 +10,10 @@ import sys
 import numpy as np
 from scipy.optimize import least_squares
 
-from cost_model.estimate import PRICES
+from cost_model.analytic.estimate import PRICES
 from database import Store
-from runners.cpu.hardware import detect
-from tuner.learning import examples
+from runners.host.hardware import detect
+from tuner.search.learning import examples
 
 _FIXED = ("arithmetic", "calls")
 _PULL = 0.1

@@ -35,18 +35,18 @@ from benchmarks.workloads import (
     metaschedule_folder,
     text_of,
 )
-from cost_model.features import VERSION
+from cost_model.analytic.cpu import VERSION
 from database import Store
-from runners.cpu.hardware import detect
 from runners.cpu.harness import Harness
-from runners.cpu.source import loadable_source
+from runners.host.hardware import detect
+from runners.sources.c_source import loadable_source
 from search_space.notation import parse
-from search_space.schedule import Schedule
-from tuner.job import Job
-from tuner.running import run as run_job
-from tuner.search.loop import Progress
+from search_space.schedule.schedule import Schedule
+from tuner.options.settings import choose_setting, target_of
 from tuner.search.proposer import SAMPLERS
-from tuner.settings import choose_setting, target_of
+from tuner.tuning.job import Job
+from tuner.tuning.loop import Progress
+from tuner.tuning.run import run as run_job
 
 SEEDS = (1, 2, 3)
 _MATCHED = 1.03

@@ -15,12 +15,12 @@ from pathlib import Path
 import tuner as api
 from benchmarks.command import TUNER, run, tuner
 from database import Store
-from runners.cluster.fleet import RayFleet
+from runners.workers.ray.ray_fleet import RayFleet
 from tests.postgres import Postgres
-from tuner.crew import Crew
-from tuner.drivers import HeldJob
-from tuner.job import Job
-from tuner.running import Run
+from tuner.tuning.job import Job
+from tuner.tuning.leases import HeldJob
+from tuner.tuning.run import Run
+from tuner.tuning.workers import JobWorkers
 
 LAYER = "matmul m=128 n=768 k=768"
 TRIALS = 1_000_000
@@ -50,7 +50,7 @@ def feeding(folder: Path, workers: int) -> None:
     with RayFleet("local", False, "benchmarks.stand_in:SleepingWorker", workers) as fleet:
         while len(fleet.links) < workers:
             fleet.wait(1)
-        with Crew(fleet, job) as crew, Store(db, writable=True) as store:
+        with JobWorkers(fleet, job) as crew, Store(db, writable=True) as store:
             held, before = HeldJob.start(store, job.parts, job.options), time.process_time()
             with held.running():
                 [result] = Run(job, held, crew, lambda _: None).results()

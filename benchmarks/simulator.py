@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from benchmarks.command import run, tuner
 from benchmarks.layers import BERT, resnet
 from benchmarks.published import RTL_CYCLES
-from runners.simulator.accesses import Hazards
+from runners.simulator.model.accesses import Hazards
+from runners.simulator.model.timing import profile
+from runners.simulator.model.unrolling import unroll
 from runners.simulator.source import source_of
-from runners.simulator.timing import profile
-from runners.simulator.unrolling import unroll
-from search_space.profile import Profile
-from search_space.schedule import Schedule
-from search_space.systolic import Array, Design, systolic_target
+from search_space.ir.workload import Workload
+from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from search_space.templates import TEMPLATES
-from search_space.templates.array_mappings import products
-from search_space.templates.array_nest import Product, Tiling, array_nest
+from search_space.targets.built_in import TEMPLATES
+from search_space.targets.systolic.description import Array, Design, design_in
+from search_space.targets.systolic.mappings import products
+from search_space.targets.systolic.product import Product, Tiling, array_nest
+from search_space.targets.systolic.profile import Profile
+from search_space.targets.systolic.target import systolic_target
 from search_space.templates.choices import FirstChoices
-from search_space.workload import Workload
 from tuner.workloads import read_workload
 
 GEMMINI, TRIALS = Design(), 12
@@ -41,7 +42,9 @@ def product(m: int, n: int, k: int) -> str:
 
 
 def counts(workload: Workload, schedule: Schedule, target: Target) -> Profile:
-    return profile(Hazards(unroll(source_of(workload, schedule, target).program, target.design)))
+    return profile(
+        Hazards(unroll(source_of(workload, schedule, target).program, design_in(target)))
+    )
 
 
 def timed(text: str) -> Profile:

@@ -5,7 +5,7 @@ import random
 import time
 from dataclasses import replace
 
-from runners.worker import Measurement, Worker
+from runners.workers.worker import Measurement, Worker
 from search_space.records import Outcome, Status
 
 
@@ -36,5 +36,5 @@ class SleepingWorker(Worker):
     def race(self, schedules, seconds):
         return dict.fromkeys(schedules, Outcome(Status.OK, 1e-3, spread=0.0))
 
-    def vet(self, schedule):
+    def full_check(self, schedule):
         return Outcome(Status.OK)

@@ -4,7 +4,7 @@ import math
 import random
 from pathlib import Path
 
-from runners.cpu.hardware import detect
+from runners.host.hardware import detect
 from search_space.notation.shorthands import expand
 
 SUITE = {path.stem: path for path in sorted(Path(__file__).with_name("suite").glob("*/*.tune"))}

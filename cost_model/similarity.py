@@ -3,8 +3,8 @@
 import math
 from functools import lru_cache
 
+from search_space.ir.workload import Workload
 from search_space.templates.groups import Group, groups_of, is_window
-from search_space.workload import Workload
 
 _DIFFERENT_KIND = 4.0
 """A difference in kind counts as much as this many doublings of a size."""

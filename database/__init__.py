@@ -1,7 +1,7 @@
 """The store of workloads, jobs and trials. It holds data only: no pickles and no code."""
 
-from database.connection import DatabaseError
-from database.location import Location
+from database.engine.connection import DatabaseError
+from database.engine.location import Location
 from database.queue import JobEnded
 from database.records import Best, JobRecord, JobState, Lease, Part, Task, TrialRecord
 from database.store import Store

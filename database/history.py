@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from database.connection import reads
+from database.engine.connection import reads
 from database.records import Task
 from database.schema import trials
 from database.store import IS_DISTURBED, Store

@@ -10,9 +10,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, func, select, update
 
-from database.connection import Database, reads, writes
-from database.engines import clock, inserting
-from database.interrupts import DeferredInterrupts
+from database.engine.connection import Database, reads, writes
+from database.engine.dialects import clock, inserting
+from database.engine.interrupts import DeferredInterrupts
 from database.records import JobRecord, JobState, Lease, Part, now
 from database.schema import jobs, parts, trials
 from search_space.errors import TunerError

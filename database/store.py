@@ -25,10 +25,10 @@ from sqlalchemy import (
     update,
 )
 
-from database.connection import Database, reads, writes
-from database.engines import inserting, upserting
-from database.interrupts import DeferredInterrupts
-from database.location import Location, locate
+from database.engine.connection import Database, reads, writes
+from database.engine.dialects import inserting, upserting
+from database.engine.interrupts import DeferredInterrupts
+from database.engine.location import Location, locate
 from database.queue import Queue, advance, extend
 from database.records import (
     Best,
@@ -44,9 +44,9 @@ from database.records import (
 from database.schema import DISTURBED, TRIAL_IDENTITY, hardware, models, tasks, trials, winners
 from database.versions import open_for_reading, open_for_writing
 from search_space.errors import ScheduleError
+from search_space.ir.workload import Workload
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
-from search_space.schedule import Schedule
-from search_space.workload import Workload
+from search_space.schedule.schedule import Schedule
 
 Serves = Callable[[str], bool]
 """Says whether schedules of a `Schedule.variant` count."""

@@ -6,9 +6,15 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError
 
-from database import wal_files
-from database.connection import BUSY_RETRY_SECONDS, BUSY_SECONDS, Database, DatabaseError, is_busy
-from database.read_only import ReadOnlyFile
+from database.engine import wal_files
+from database.engine.connection import (
+    BUSY_RETRY_SECONDS,
+    BUSY_SECONDS,
+    Database,
+    DatabaseError,
+    is_busy,
+)
+from database.engine.read_only import ReadOnlyFile
 from database.schema import REVISION, VERSION_TABLE, metadata
 from search_space.errors import InputError
 

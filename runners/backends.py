@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from search_space.expr import Tensor
+from search_space.ir.expr import Tensor
+from search_space.ir.workload import Workload
 from search_space.records import Outcome
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from search_space.workload import Workload
 
 if TYPE_CHECKING:
     from runners.cpu.library import Addresses
-    from runners.cpu.source import Signature
-    from runners.cpu.standalone import Standalone
     from runners.cuda.hardware import Card
-    from runners.kernel import Kernel
-    from runners.shipment import Shipment
+    from runners.runtime.kernel import Kernel
+    from runners.sources.c_source import Signature
+    from runners.sources.plugin_files import PluginFiles
+    from runners.sources.standalone import Standalone
 
 _MODULES = {
     "cpu": "runners.cpu.backend",
@@ -34,7 +34,7 @@ class Workplace:
     """What a worker has for a job: cores, the plugins' files, and perhaps a GPU."""
 
     cores: int
-    shipment: Shipment
+    plugin_files: PluginFiles
     card: Card | None
 
 
@@ -47,7 +47,7 @@ class Harness(Protocol):
     """Measures one workload's kernels. A build starts at once, and is known only to its harness."""
 
     @property
-    def vet_seconds(self) -> float: ...
+    def check_seconds(self) -> float: ...
 
     def build(self, source: Any) -> Any: ...
 
@@ -59,7 +59,7 @@ class Harness(Protocol):
 
     def race(self, builds: Sequence[Any], seconds: float) -> list[Outcome]: ...
 
-    def vet(self, build: Any) -> Outcome: ...
+    def full_check(self, build: Any) -> Outcome: ...
 
     def keep(self, build: Any) -> None: ...
 
@@ -87,6 +87,9 @@ class Library(Protocol):
 
 
 class Backend(Protocol):
+    times_on_host: bool
+    """Whether other work on the worker's cores disturbs its timings."""
+
     def toolchain(self, compiler: str) -> str:
         """What a time depends on, beside the hardware."""
 
@@ -94,9 +97,9 @@ class Backend(Protocol):
         """Raises if this machine cannot build. Gives the faults of users' intrinsics, by name."""
 
     def source(
-        self, workload: Workload, schedule: Schedule, target: Target, frugal: bool = False
+        self, workload: Workload, schedule: Schedule, target: Target, limit_scratch: bool = False
     ) -> Source:
-        """A `frugal` one keeps to the built-in template's limit on scratch memory."""
+        """A `limit_scratch` one keeps to the built-in template's limit on scratch memory."""
 
     def harness(
         self, workload: Workload, target: Target, place: Workplace

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 
 Params = dict[str, bool | int | float | str | None]
 NVIDIA = "nvidia"

@@ -1,94 +1,62 @@
-"""What a machine offers a schedule, as data."""
+"""A target, which is a machine's description with its kind's rules, template and lowering."""
 
-from __future__ import annotations
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
-
-from search_space.dtypes import DType
-from search_space.errors import InputError, suggest
-from search_space.expr import REGISTER
-from search_space.intrinsic import Intrinsic
-from search_space.schedule import Schedule
-from search_space.scope import Scope
-from search_space.workload import Workload
-
-if TYPE_CHECKING:
-    from search_space.cuda import Gpu
-    from search_space.systolic import Design
-
-SEGMENT_BYTES = 16
-"""Processors interleave vectors cheaply within parts of this size."""
+from search_space.errors import InputError
+from search_space.ir.workload import Workload
+from search_space.lowering.ir import Program
+from search_space.lowering.program import Lowering
+from search_space.plans.plan import Plan
+from search_space.plans.spec import TargetSpec
+from search_space.plans.validation import checked_plans
+from search_space.records import Params
+from search_space.schedule.banks import BankConflicts
+from search_space.schedule.schedule import Copy, Schedule
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    """`caches` are data-cache sizes in bytes, nearest first. `levels` are the parallel levels that
-    loops can be bound to, and `copies` the instructions that can fill a stage ahead of its use.
+class Choices(Protocol):
+    """The part of an Optuna trial that templates use. A name keeps its options within a job."""
 
-    With a `required` intrinsic, only schedules that use it count. A `fence` is C that follows each
-    nest, and waits for the device. A simulated array has a `design`, and CUDA a `gpu`.
-    """
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
 
-    name: str
-    threads: int
-    vector_bytes: int
-    vector_operations_per_cycle: float
-    caches: tuple[int, int, int]
-    scopes: Mapping[str, Scope]
-    intrinsics: Mapping[str, Intrinsic]
-    levels: tuple[str, ...] = ()
-    copies: tuple[str, ...] = ()
-    required: str | None = None
-    fence: str | None = None
-    design: Design | None = None
-    gpu: Gpu | None = None
+    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int: ...
 
-    @property
-    def kind(self) -> str:
-        return self.name.partition(":")[0]
 
-    def lanes(self, dtype: DType) -> int:
-        """Elements in a vector register when arithmetic is done on `dtype`."""
-        return self.vector_bytes // dtype.compute.size
+class Target(TargetSpec, ABC):
+    """What differs between kinds of target. Each kind overrides the defaults that do not suit it."""
 
-    @property
-    def registers(self) -> int:
-        """How many vector registers there are."""
-        return (self.scopes[REGISTER].capacity or 0) // self.vector_bytes
+    lowering: ClassVar[type[Lowering]] = Lowering
+    baseline: ClassVar[Params | None] = None
+    """The template's choices for a schedule that a search must never lose to."""
 
-    def scratch_limit(self, workload: Workload) -> int:
-        """What a kernel of the built-in template may use: its tensors' size, or its caches'."""
-        return max(sum(tensor.nbytes for tensor in workload.tensors), self.threads * self.caches[1])
+    @abstractmethod
+    def template(self, workload: Workload, choices: Choices) -> Schedule:
+        """The schedule that these choices make, from the space that a search tries by default."""
 
-    def extended(
-        self, intrinsics: Iterable[Intrinsic] = (), scopes: Iterable[Scope] = ()
-    ) -> Target:
-        """With more intrinsics, the scopes that they use, and further `scopes`."""
-        known, places = dict(self.intrinsics), dict(self.scopes)
-        for intrinsic in intrinsics:
-            if repr(known.setdefault(intrinsic.name, intrinsic)) != repr(intrinsic):
-                raise InputError(f"Two different intrinsics are named '{intrinsic.name}'.")
-        for scope in (*scopes, *(s for intrinsic in known.values() for s in intrinsic.scopes)):
-            if places.setdefault(scope.name, scope) != scope:
-                raise InputError(f"Two different scopes are named '{scope.name}'.")
-        unchanged = (len(known), len(places)) == (len(self.intrinsics), len(self.scopes))
-        return self if unchanged else replace(self, intrinsics=known, scopes=places)
+    def check(self, plan: Plan) -> None:
+        """Raises `ScheduleError` if a plan breaks a rule of this kind's own."""
 
-    def requiring(self, name: str) -> Target:
-        if name not in self.intrinsics:
-            hint = suggest(name, self.intrinsics)
-            raise InputError(f"Neither {self.name} nor a plugin has an intrinsic '{name}'. {hint}")
-        return replace(self, required=name)
+    def default_copy(self, plan: Plan, scope: str) -> Copy:
+        """The quickest way to fill a stage in that scope."""
+        return Copy(plan.lanes)
 
-    def serves(self, variant: str, *, missing: bool = False) -> bool:
-        """Whether schedules of this `Schedule.variant` count: their intrinsics are here, unchanged.
+    def bank_conflicts(self, plan: Plan) -> dict[str, BankConflicts]:
+        """The conflicts of each factor that passes through a banked memory, by its name."""
+        raise InputError("Bank conflicts are those of a draft for a GPU, once it is tensorized.")
 
-        With `missing`, an intrinsic that is not here at all is let through.
-        """
-        used = Schedule.read_variant(variant)
-        return (not self.required or self.required in used) and all(
-            self.intrinsics[name].digest == digest if name in self.intrinsics else missing
-            for name, digest in used.items()
-        )
+
+def validate(workload: Workload, schedule: Schedule, target: Target) -> list[Plan]:
+    """A plan for each statement of the rewritten workload. Raises `ScheduleError`."""
+    plans = checked_plans(workload, schedule, target)
+    for plan in plans:
+        target.check(plan)
+    return plans
+
+
+def lower(
+    workload: Workload, schedule: Schedule, target: Target, *, expand: bool = True
+) -> Program:
+    """The loop IR. Without `expand`, loops stay whole: right for reading, not for C."""
+    return target.lowering(validate(workload, schedule, target), expand=expand).program()

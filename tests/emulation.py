@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from runners.cpu.harness import Harness
-from runners.cpu.source import loadable_source
+from runners.sources.c_source import loadable_source
 from search_space.records import Status
 
 _PRELUDE = """
@@ -74,5 +74,5 @@ def assert_right_emulated(parsed, schedule, target):
     assert not re.search('__asm__( volatile)?[(]"(?!"|vshufps)', emulated.code)
     with Harness(parsed) as harness:
         assert harness.build(source).error.result() is None
-        outcome = harness.vet(harness.build(emulated))
+        outcome = harness.full_check(harness.build(emulated))
     assert outcome.status is Status.OK, outcome

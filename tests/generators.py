@@ -3,14 +3,14 @@
 import math
 from collections import Counter
 
-from runners.cpu.source import loadable_source
-from search_space.dtypes import DType
+from runners.sources.c_source import loadable_source
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER
-from search_space.matcher import match
-from search_space.mismatch import Mismatch
-from search_space.rewrites import rewritten
-from search_space.schedule import (
+from search_space.intrinsics.matcher import match
+from search_space.intrinsics.mismatch import Mismatch
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import REGISTER
+from search_space.schedule.rewrites import rewritten
+from search_space.schedule.schedule import (
     Copy,
     Loop,
     Nest,

@@ -2,9 +2,9 @@
 
 import math
 
-from runners.c.helpers import C_TYPES
-from search_space.intrinsic import Intrinsic, Operand
-from search_space.scope import Scope
+from runners.codegen.helpers import C_TYPES
+from search_space.intrinsics.intrinsic import Intrinsic, Operand
+from search_space.intrinsics.scope import Scope
 
 # Which of the two factors and the output each kind of axis runs through.
 KINDS = {"b": "ABC", "i": "AC", "j": "BC", "k": "AB"}

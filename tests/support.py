@@ -8,19 +8,20 @@ from unittest.mock import patch
 
 from hypothesis import settings
 
-from runners.cpu.compiler import find_compiler
-from runners.cpu.hardware import detect, runnable
 from runners.cpu.harness import Harness
 from runners.cpu.library import Library
-from runners.cpu.source import loadable_source
-from runners.host_kernel import HostKernel
-from search_space.cpu import AVX2, cpu_target
+from runners.host.hardware import detect, runnable
+from runners.runtime.host_kernel import HostKernel
+from runners.sources.c_source import loadable_source
+from runners.toolchain.compiler import find_compiler
 from search_space.errors import ScheduleError
 from search_space.notation import parse
 from search_space.notation.shorthands import expand, is_shorthand
 from search_space.records import Status
-from search_space.templates import TEMPLATES, RecordedChoices
-from search_space.templates.choices import Picker
+from search_space.targets.built_in import TEMPLATES
+from search_space.targets.cpu.description import AVX2
+from search_space.targets.cpu.target import cpu_target
+from search_space.templates.choices import Picker, RecordedChoices
 from tests.conftest import FUZZ
 
 ROOT = Path(__file__).parents[1]
@@ -90,7 +91,7 @@ def assert_right(parsed, schedules, target=TARGET):
     with Harness(parsed) as harness:
         builds = [harness.build(loadable_source(parsed, s, target)) for s in schedules]
         for schedule, build in zip(schedules, builds, strict=True):
-            outcome = harness.vet(build)
+            outcome = harness.full_check(build)
             assert outcome.status is Status.OK, f"{outcome}\n{parsed.text}\n{schedule.to_json()}"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tuner
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 from tests.support import ROOT, assert_right, workload
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

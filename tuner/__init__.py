@@ -13,51 +13,51 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runners.kernel import Kernel as Kernel
-    from runners.verification import IntrinsicError as IntrinsicError
+    from runners.cpu.verification import IntrinsicError as IntrinsicError
+    from runners.runtime.kernel import Kernel as Kernel
+    from search_space.drafts.user_layout import Layout as Layout
     from search_space.errors import InputError as InputError
     from search_space.errors import NotFoundError as NotFoundError
     from search_space.errors import ScheduleError as ScheduleError
     from search_space.errors import TunerError as TunerError
     from search_space.errors import WorkloadError as WorkloadError
-    from search_space.intrinsic import Intrinsic as Intrinsic
-    from search_space.intrinsic import Operand as Operand
-    from search_space.schedule import Schedule as Schedule
-    from search_space.scope import Scope as Scope
-    from search_space.user_layout import Layout as Layout
-    from tuner.by_hand import build as build
-    from tuner.by_hand import draft as draft
-    from tuner.by_hand import measure as measure
-    from tuner.drafts import Draft as Draft
-    from tuner.exchange import export_database as export_database
-    from tuner.exchange import import_database as import_database
-    from tuner.exchange import upgrade_database as upgrade_database
-    from tuner.exporting import export as export
-    from tuner.fitting import intrinsics as intrinsics
-    from tuner.job_records import cancel as cancel
-    from tuner.job_records import jobs as jobs
-    from tuner.loading import load as load
-    from tuner.model_report import model as model
-    from tuner.queries import best as best
-    from tuner.queueing import resume as resume
-    from tuner.queueing import submit as submit
+    from search_space.intrinsics.intrinsic import Intrinsic as Intrinsic
+    from search_space.intrinsics.intrinsic import Operand as Operand
+    from search_space.intrinsics.scope import Scope as Scope
+    from search_space.schedule.schedule import Schedule as Schedule
+    from tuner.api.by_hand import build as build
+    from tuner.api.by_hand import draft as draft
+    from tuner.api.by_hand import measure as measure
+    from tuner.api.drafts import Draft as Draft
+    from tuner.api.exchange import export_database as export_database
+    from tuner.api.exchange import import_database as import_database
+    from tuner.api.exchange import upgrade_database as upgrade_database
+    from tuner.api.fitting import intrinsics as intrinsics
+    from tuner.api.job_records import cancel as cancel
+    from tuner.api.job_records import jobs as jobs
+    from tuner.api.loading import load as load
+    from tuner.api.model_report import model as model
+    from tuner.api.queries import best as best
+    from tuner.api.queueing import resume as resume
+    from tuner.api.queueing import submit as submit
+    from tuner.api.serving import serve as serve
+    from tuner.exporting.export import export as export
     from tuner.reporting.page import report as report
     from tuner.results import Result as Result
-    from tuner.running import tune as tune
-    from tuner.serving import serve as serve
+    from tuner.tuning.run import tune as tune
     from tuner.workloads import read_onnx as read_onnx
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "runners.kernel": ["Kernel"],
-    "runners.verification": ["IntrinsicError"],
-    "tuner.drafts": ["Draft"],
-    "search_space.intrinsic": ["Intrinsic", "Operand"],
-    "search_space.scope": ["Scope"],
-    "search_space.user_layout": ["Layout"],
-    "tuner.by_hand": ["build", "draft", "measure"],
-    "tuner.fitting": ["intrinsics"],
+    "runners.runtime.kernel": ["Kernel"],
+    "runners.cpu.verification": ["IntrinsicError"],
+    "tuner.api.drafts": ["Draft"],
+    "search_space.intrinsics.intrinsic": ["Intrinsic", "Operand"],
+    "search_space.intrinsics.scope": ["Scope"],
+    "search_space.drafts.user_layout": ["Layout"],
+    "tuner.api.by_hand": ["build", "draft", "measure"],
+    "tuner.api.fitting": ["intrinsics"],
     "search_space.errors": [
         "InputError",
         "NotFoundError",
@@ -65,16 +65,16 @@ _EXPORTS = {
         "TunerError",
         "WorkloadError",
     ],
-    "search_space.schedule": ["Schedule"],
-    "tuner.exchange": ["export_database", "import_database", "upgrade_database"],
-    "tuner.job_records": ["cancel", "jobs"],
-    "tuner.queueing": ["resume", "submit"],
-    "tuner.serving": ["serve"],
-    "tuner.exporting": ["export"],
-    "tuner.model_report": ["model"],
-    "tuner.running": ["tune"],
-    "tuner.loading": ["load"],
-    "tuner.queries": ["best"],
+    "search_space.schedule.schedule": ["Schedule"],
+    "tuner.api.exchange": ["export_database", "import_database", "upgrade_database"],
+    "tuner.api.job_records": ["cancel", "jobs"],
+    "tuner.api.queueing": ["resume", "submit"],
+    "tuner.api.serving": ["serve"],
+    "tuner.exporting.export": ["export"],
+    "tuner.api.model_report": ["model"],
+    "tuner.tuning.run": ["tune"],
+    "tuner.api.loading": ["load"],
+    "tuner.api.queries": ["best"],
     "tuner.results": ["Result"],
     "tuner.workloads": ["read_onnx"],
     "tuner.reporting.page": ["report"],

@@ -5,9 +5,9 @@ from typing import Any
 
 from database import Best
 from runners.simulator.description import design_of, differences
+from search_space.ir.workload import Workload
 from search_space.records import SIMULATED, Setting
-from search_space.schedule import Schedule
-from search_space.workload import Workload
+from search_space.schedule.schedule import Schedule
 
 _SIMULATED = ("cycles", "utilisation", "profile", "design", "stock_cycles")
 DISTURBED = "other work had the cores, so it may be far too long. Tune again when they are free."

@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from search_space.errors import InputError, missing_extra, suggest
+from search_space.ir.workload import Workload
 from search_space.notation import MAX_TEXT_BYTES, parse
 from search_space.notation.hints import name_hint
 from search_space.notation.shorthands import SHORTHANDS, expand, is_shorthand
-from search_space.schedule import Schedule
-from search_space.workload import Workload
-from tuner.files import path_of
-from tuner.names import storable
-from tuner.networks.records import Network
+from search_space.schedule.schedule import Schedule
+from tuner.models.records import Network
+from tuner.options.files import path_of
+from tuner.options.names import storable
 
 Argument = str | os.PathLike[str] | Workload | Network
 Arguments = Argument | Sequence[Argument]
@@ -108,8 +108,8 @@ def _networks(files: Sequence[str | os.PathLike[str]], dim: Sizes) -> list[Netwo
         raise missing_extra("A model", "onnx")
     if not isinstance(dim := dim or {}, Mapping):
         raise InputError("dim takes a dictionary of sizes by their names.")
-    from tuner.networks.files import open_model, set_sizes, size_names
-    from tuner.networks.reading import read_network
+    from tuner.models.graph.files import open_model, set_sizes, size_names
+    from tuner.models.reading import read_network
 
     paths = list(map(path_of, files))
     models = list(map(open_model, paths))

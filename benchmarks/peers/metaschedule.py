@@ -21,10 +21,10 @@ from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 from benchmarks.inputs import arrays_for
 from benchmarks.race import Ways
 from benchmarks.workloads import TWELVE, held_out, metaschedule_folder, text_of
-from search_space.expr import Call, Const, Expr, Load, Reduce, replace_node
-from search_space.expr import Tensor as Declared
+from search_space.ir.expr import Call, Const, Expr, Load, Reduce, replace_node
+from search_space.ir.expr import Tensor as Declared
+from search_space.ir.workload import Statement, Workload
 from search_space.notation import parse
-from search_space.workload import Statement, Workload
 
 TRIALS = 256
 _CALLS = {

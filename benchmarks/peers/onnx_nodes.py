@@ -11,8 +11,8 @@ from onnx import helper
 
 import tuner
 from benchmarks.race import Ways
-from runners.arrays import Array
-from tuner.networks.records import Layer
+from runners.host.arrays import Array
+from tuner.models.records import Layer
 
 Arrays = Mapping[str, Array]
 load = cache(onnx.load)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from string import ascii_letters
 from typing import Any
 
-from search_space.expr import Call, Cast, Const, Expr, Load, Reduce, Tensor, walk
-from search_space.index import Op
-from search_space.workload import Statement, Workload
+from search_space.ir.expr import Call, Cast, Const, Expr, Load, Reduce, Tensor, walk
+from search_space.ir.index import Op
+from search_space.ir.workload import Statement, Workload
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import tuner
 from benchmarks.inputs import arrays_for
 from benchmarks.race import Ways
 from search_space.notation import parse
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 
 
 def ways(text: str, schedule: str, target: str = "cpu", threads: int | None = None) -> Ways:

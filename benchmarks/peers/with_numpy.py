@@ -6,8 +6,8 @@ from scipy.special import ndtr
 from benchmarks.inputs import arrays_for
 from benchmarks.peers.operators import Product, Softmax, epilogue, main_operator
 from benchmarks.race import Ways
-from runners.arrays import numpy_type
-from search_space.dtypes import DType
+from runners.host.arrays import numpy_type
+from search_space.ir.dtypes import DType
 from search_space.notation import parse
 
 _IN_PLACE = {

@@ -14,11 +14,11 @@ from benchmarks.peers.operators import (
     main_operator,
 )
 from benchmarks.race import Ways
-from runners.arrays import Array
-from search_space.dtypes import DType
-from search_space.expr import Const, Tensor, walk
+from runners.host.arrays import Array
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import Const, Tensor, walk
+from search_space.ir.workload import Statement, Workload
 from search_space.notation import parse
-from search_space.workload import Statement, Workload
 
 
 class _Graph:

@@ -16,10 +16,10 @@ from benchmarks.peers.operators import (
     main_operator,
 )
 from benchmarks.race import Ways
-from search_space.dtypes import DType
-from search_space.expr import Call, Const, Tensor, walk
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import Call, Const, Tensor, walk
+from search_space.ir.workload import Statement
 from search_space.notation import parse
-from search_space.workload import Statement
 
 _TYPES = {DType.F16: torch.float16, DType.BF16: torch.bfloat16, DType.I32: torch.int32}
 _IN_PLACE = {

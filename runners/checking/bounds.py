@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from runners.arrays import Array, numpy_type
-from search_space.dtypes import DType
+from runners.host.arrays import Array, numpy_type
+from search_space.ir.dtypes import DType
 
 FUNCTION_ERROR = 4
 """The relative error allowed to exp, log, tanh, sigmoid and gelu, in epsilons of the type."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from runners.arrays import Array
 from runners.checking.bounds import held_as
 from runners.checking.reference import Expected, grid
-from search_space.expr import Tensor
-from search_space.printing import show
+from runners.host.arrays import Array
+from search_space.ir.expr import Tensor
+from search_space.ir.printing import show
+from search_space.ir.workload import Statement, Workload
 from search_space.records import Outcome, Status
-from search_space.workload import Statement, Workload
 
 _SHOWN_VALUES = 64
 _SENT_BYTES = 1 << 20

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from runners.arrays import Array, numpy_type
 from runners.checking.bounds import held_as
 from runners.checking.probe import Arrays, Probe
 from runners.checking.reference import Dropped, evaluate, grid
-from search_space.expr import TRANSCENDENTAL, Call, Tensor, loads, walk
-from search_space.workload import Workload
+from runners.host.arrays import Array, numpy_type
+from search_space.ir.expr import TRANSCENDENTAL, Call, Tensor, loads, walk
+from search_space.ir.workload import Workload
 
 _SAMPLED_OUTPUTS = 2048
 _PERIOD = 1_000_003

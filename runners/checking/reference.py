@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from runners.arrays import Array
 from runners.checking.bounds import Bounds, apply, convert, held_as
 from runners.checking.sums import Sum
-from search_space.expr import Call, Cast, Const, Expr, Load, Reduce, Tensor, variables
-from search_space.index import Var
-from search_space.workload import Statement, Workload
+from runners.host.arrays import Array
+from search_space.ir.expr import Call, Cast, Const, Expr, Load, Reduce, Tensor, variables
+from search_space.ir.index import Var
+from search_space.ir.workload import Statement, Workload
 
 _BLOCK_ELEMENTS = 1 << 20
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from runners.arrays import Array
 from runners.checking.bounds import Bounds
+from runners.host.arrays import Array
 
 _QUANTUM_BITS = 30
 _GLANCE = 64

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from runners.arrays import Array, aligned_bytes, aligned_copy, numpy_type
-from runners.bench import Bench, Timer
-from runners.c.memory import ALIGNMENT
 from runners.checking.probe import Probe
+from runners.codegen.memory import ALIGNMENT
 from runners.cpu.guarded import Guarded
 from runners.cpu.library import Library, addresses
 from runners.cpu.runtime import keep_spinning, runtime
-from runners.cpu.source import Signature
+from runners.host.arrays import Array, aligned_bytes, aligned_copy, numpy_type
+from runners.measuring.bench import Bench, Timer
+from runners.sources.c_source import Signature
 from search_space.errors import InputError
-from search_space.expr import Tensor
+from search_space.ir.expr import Tensor
+from search_space.ir.workload import Workload
 from search_space.records import Outcome
-from search_space.workload import Workload
 
 
 class CpuBench(Bench[Library]):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from runners.arrays import numpy_type
 from runners.cpu.library import FORKED, Library, addresses
 from runners.cpu.runtime import runtime
-from search_space.expr import Tensor
+from runners.host.arrays import numpy_type
+from search_space.ir.expr import Tensor
 from search_space.notation.declarations import MAX_INDICES
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from runners.arrays import Array
+from runners.host.arrays import Array
 
 _MARGIN_BYTE = 0xA5
 _libc = ctypes.CDLL(None, use_errno=True)

@@ -5,31 +5,31 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from runners.cpu import cache
-from runners.cpu.compiler import BuildError, find_compiler
-from runners.cpu.hardware import usable_cores
 from runners.cpu.runtime import runtime_image
-from runners.cpu.source import Source
-from runners.harness import Build, TimingHarness
-from runners.thread_counts import with_thread_counts
-from search_space.workload import Workload
+from runners.host.hardware import usable_cores
+from runners.host.thread_counts import with_thread_counts
+from runners.measuring.harness import Build, TimingHarness
+from runners.sources.c_source import CSource
+from runners.toolchain import cache
+from runners.toolchain.compiler import BuildError, find_compiler
+from search_space.ir.workload import Workload
 
 
-class Harness(TimingHarness[Source]):
+class Harness(TimingHarness[CSource]):
     """Users' code may call libraries with threads, so it gets the caller's `thread_counts`."""
 
     def __init__(
         self,
         workload: Workload,
         cores: int | None = None,
-        relocated: Callable[[Source], Source] = lambda same: same,
+        relocated: Callable[[CSource], CSource] = lambda same: same,
         thread_counts: Mapping[str, str] | None = None,
     ):
         super().__init__(workload, cores or usable_cores())
         self.compiler, self._relocated = find_compiler(), relocated
         self._builder, self._thread_counts = self.compiler, thread_counts
 
-    def build(self, source: Source) -> Build[Source]:
+    def build(self, source: CSource) -> Build[CSource]:
         return super().build(self._relocated(source))
 
     def _start(self, held: ExitStack) -> tuple[Any, ...]:
@@ -41,15 +41,15 @@ class Harness(TimingHarness[Source]):
         variables = super()._environment() if counts is None else with_thread_counts(counts)
         return variables | {"OMP_DYNAMIC": "false"}
 
-    def _compile(self, source: Source, path: Path) -> str | None:
+    def _compile(self, source: CSource, path: Path) -> str | None:
         try:
             self.compiler.build(source.code, source.flags, path, source.link, source.generated_only)
         except BuildError as error:
             return str(error)
         return None
 
-    def _identity(self, source: Source) -> object:
-        return cache.vetted(self.workload, source)
+    def _identity(self, source: CSource) -> object:
+        return cache.checked_identity(self.workload, source.digest)
 
-    def _described(self, source: Source) -> object:
+    def _described(self, source: CSource) -> object:
         return source.signature

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from runners.cpu.runtime import load_image, runtime
-from runners.cpu.source import Signature
-from search_space.expr import Tensor
+from runners.sources.c_source import Signature
+from search_space.ir.expr import Tensor
 
 Addresses = ctypes.Array[ctypes.c_void_p]
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from string import Template
 
-from runners.arrays import aligned_bytes
-from runners.c.helpers import definitions
-from runners.cpu.compiler import find_compiler
+from runners.codegen.helpers import definitions
 from runners.cpu.runtime import load_image
-from search_space.cpu import INSTRUCTION_SETS
-from search_space.intrinsic import Intrinsic
-from search_space.mismatch import Mismatch
+from runners.host.arrays import aligned_bytes
+from runners.toolchain.compiler import find_compiler
+from search_space.intrinsics.intrinsic import Intrinsic
+from search_space.intrinsics.mismatch import Mismatch
+from search_space.ir.workload import Workload
 from search_space.target import Target
-from search_space.templates.adaptation import adapt
-from search_space.workload import Workload
+from search_space.targets.cpu.description import INSTRUCTION_SETS
+from search_space.templates.rewriting import adapt
 
 _ROUNDS = 15
 _SUMS = 12

@@ -8,10 +8,11 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from runners.cpu import cache as libraries
-from runners.cpu.compiler import Compiler, find_compiler, installed_compiler
+from runners.toolchain import cache as libraries
+from runners.toolchain.compiler import Compiler, find_compiler, installed_compiler
 from search_space.errors import TunerError
 
+_CLOSE_ON_EXEC = 1
 _loads = itertools.count(1)
 
 
@@ -24,7 +25,11 @@ def load_image(image: bytes) -> ctypes.CDLL:
 
     It goes through memory, so no mount forbids running it and nobody can change it on the way.
     """
-    with os.fdopen(os.memfd_create("tensor-tuner"), "wb") as file:
+    # Some builds of Python, such as conda-forge's, lack `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tensor-tuner", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise LoadError(f"memfd_create failed: {os.strerror(ctypes.get_errno())}")
+    with os.fdopen(descriptor, "wb") as file:
         file.write(image)
         file.flush()
         # The loader gives back an earlier library of the same name, and descriptors are reused.

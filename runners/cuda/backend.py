@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from runners.children import temporary_folder
-from runners.cpu import cache
-from runners.cpu.hardware import usable_cores
 from runners.cuda.compiler import Compiler
 from runners.cuda.hardware import Card, cards
-from runners.cuda.harness import Harness, vetted
-from runners.cuda.source import Source, source_of
+from runners.cuda.harness import Harness, checked_identity
+from runners.cuda.source import CudaSource, source_of
 from runners.cuda.source import standalone as standalone
-from runners.turns import machine_turn
+from runners.host.children import temporary_folder
+from runners.host.hardware import usable_cores
+from runners.host.turns import machine_turn
+from runners.toolchain import cache
 from search_space.errors import InputError, TunerError
-from search_space.schedule import Schedule
+from search_space.ir.workload import Workload
+from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from search_space.workload import Workload
 
 if TYPE_CHECKING:
     from runners.backends import Workplace
-    from runners.kernel import Kernel
+    from runners.runtime.kernel import Kernel
+
+times_on_host = False
 
 
 def toolchain(compiler: str) -> str:
@@ -40,7 +42,9 @@ def prepare(target: Target, place: Workplace) -> None:
         )
 
 
-def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
+def source(
+    workload: Workload, schedule: Schedule, target: Target, limit_scratch: bool = False
+) -> CudaSource:
     return source_of(workload, schedule, target)
 
 
@@ -59,10 +63,10 @@ def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Ke
     return GpuKernel(workload, made, _checked_cubin(workload, made, card), Device(card.index))
 
 
-def _checked_cubin(workload: Workload, made: Source, card: Card) -> bytes:
+def _checked_cubin(workload: Workload, made: CudaSource, card: Card) -> bytes:
     from runners.cuda.device import shuts_out_children
 
-    if cubin := cache.find(vetted(workload, made, card)):
+    if cubin := cache.find(checked_identity(workload, made, card)):
         return cubin
     with machine_turn(device=card.uuid):
         if shuts_out_children(card.index):
@@ -71,7 +75,7 @@ def _checked_cubin(workload: Workload, made: Source, card: Card) -> bytes:
             return bench.checked(made)
 
 
-def _checked_in_this_process(workload: Workload, made: Source, card: Card) -> bytes:
+def _checked_in_this_process(workload: Workload, made: CudaSource, card: Card) -> bytes:
     """The full check with no sandbox, for a GPU that no other process can use."""
     from runners.cuda.bench import GpuBench
     from runners.cuda.device import Device
@@ -79,9 +83,9 @@ def _checked_in_this_process(workload: Workload, made: Source, card: Card) -> by
     with temporary_folder() as folder, Device(card.index).borrowed():
         path = folder / "kernel.cubin"
         reason = Compiler(card.hardware.family).build(made.code, path)
-        if reason := reason or GpuBench(workload, card.index).vet((path, made)).reason:
+        if reason := reason or GpuBench(workload, card.index).full_check((path, made)).reason:
             raise TunerError(f"The kernel for '{workload.name}' fails here: {reason}")
-        cache.keep(vetted(workload, made, card), cubin := path.read_bytes())
+        cache.keep(checked_identity(workload, made, card), cubin := path.read_bytes())
     return cubin
 
 

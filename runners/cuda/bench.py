@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from runners.arrays import numpy_type
-from runners.bench import Bench, Timer
 from runners.checking.probe import Arrays, Probe
 from runners.cuda.device import Device, Launcher, Stream
-from runners.cuda.source import Source
+from runners.cuda.source import CudaSource
+from runners.host.arrays import numpy_type
+from runners.measuring.bench import Bench, Timer
+from search_space.ir.workload import Workload
 from search_space.records import Outcome
-from search_space.workload import Workload
 
 _MARGIN, _MARGIN_BYTE = 1 << 16, 0xA5
 
 
 @dataclass(frozen=True)
 class _Loaded:
-    source: Source
+    source: CudaSource
     prepare: Launcher
     run: Launcher
 
@@ -42,7 +42,7 @@ class GpuBench(Bench[_Loaded]):
         return [_Region(self, tensor.nbytes) for tensor in self._parameters]
 
     @contextmanager
-    def _loaded(self, built: tuple[Path, Source]) -> Iterator[_Loaded]:
+    def _loaded(self, built: tuple[Path, CudaSource]) -> Iterator[_Loaded]:
         path, source = built
         self._device.current()
         yield _Loaded(source, *self._device.load(path.read_bytes(), source.prepare, source.run))

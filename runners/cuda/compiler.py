@@ -27,7 +27,7 @@ class Compiler:
     def __init__(self, architecture: str):
         self._architecture = architecture
 
-    def vet_seconds(self) -> float:
+    def check_seconds(self) -> float:
         return 0.0
 
     def build(self, code: str, path: Path) -> str | None:

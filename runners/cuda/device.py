@@ -11,12 +11,12 @@ from cuda import core
 from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 
-from runners.arrays import Array, numpy_type
 from runners.cuda.emitter import Launch
 from runners.cuda.faults import outage
-from search_space.cuda import Gpu
+from runners.host.arrays import Array, numpy_type
 from search_space.errors import TunerError
-from search_space.expr import Tensor
+from search_space.ir.expr import Tensor
+from search_space.targets.cuda.description import Gpu
 
 LEGACY_STREAM = 1
 """CUDA's default stream, by the number that DLPack gives it too."""

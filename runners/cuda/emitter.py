@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 
-from runners.c.emitter import Emitted, Emitter, indent, tensors_of
-from runners.c.helpers import C_TYPES, definitions
-from runners.c.values import Lanes, Values
-from search_space.dtypes import DType
-from search_space.expr import MEMORY, Call, Expr, Load
-from search_space.fragment import SHARED
+from runners.codegen.emitter import Emitted, Emitter, indent, tensors_of
+from runners.codegen.helpers import C_TYPES, definitions
+from runners.codegen.values import Lanes, Values
+from search_space.intrinsics.fragment import SHARED
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import MEMORY, Call, Expr, Load
 from search_space.lowering.ir import Allocate, Block, For, Program, statements
 
 _ROUNDED = {"+": "add", "-": "sub", "*": "mul", "/": "div"}

@@ -7,9 +7,9 @@ from functools import cache
 from importlib.util import find_spec
 
 from runners.cuda import compiler
-from search_space.cuda import USUAL_GPUS, Gpu
 from search_space.errors import InputError, missing_extra, suggest
 from search_space.records import NVIDIA, Hardware
+from search_space.targets.cuda.description import USUAL_GPUS, Gpu
 
 _LEAST_ARCHITECTURE = 80
 _NOMINAL = "nominal"

@@ -8,22 +8,22 @@ from typing import Any
 from runners.cuda import compiler
 from runners.cuda.faults import attributed
 from runners.cuda.hardware import Card
-from runners.cuda.source import Source
-from runners.harness import Build, TimingHarness
-from runners.sandbox import Residents, SandboxFailure
+from runners.cuda.source import CudaSource
+from runners.measuring.harness import Build, TimingHarness
+from runners.measuring.sandbox import SandboxFailure, SandboxPool
+from search_space.ir.workload import Workload
 from search_space.records import Outcome
-from search_space.workload import Workload
 
 _BUILD_SECONDS = 120.0
 _DRIVER_MEMORY = 4 << 30
 
 
-def vetted(workload: Workload, source: Source, card: Card) -> object:
+def checked_identity(workload: Workload, source: CudaSource, card: Card) -> object:
     """The identity of a kernel that has passed the full check."""
     return workload.key, source.digest, compiler.version(), card.hardware
 
 
-class Harness(TimingHarness[Source]):
+class Harness(TimingHarness[CudaSource]):
     """The harness for a GPU. A fault that is the machine's raises `Outage`, and has no outcome."""
 
     def __init__(self, workload: Workload, cores: int, card: Card):
@@ -31,30 +31,30 @@ class Harness(TimingHarness[Source]):
         self._card = card
         self._memory += _DRIVER_MEMORY
 
-    def measure(self, build: Build[Source], best: float | None = None) -> Outcome:
+    def measure(self, build: Build[CudaSource], best: float | None = None) -> Outcome:
         return attributed(super().measure(build, best))
 
-    def vet(self, build: Build[Source]) -> Outcome:
-        return attributed(super().vet(build))
+    def full_check(self, build: Build[CudaSource]) -> Outcome:
+        return attributed(super().full_check(build))
 
-    def race(self, builds: Sequence[Build[Source]], seconds: float) -> list[Outcome]:
+    def race(self, builds: Sequence[Build[CudaSource]], seconds: float) -> list[Outcome]:
         return [attributed(outcome) for outcome in super().race(builds, seconds)]
 
     def _start(self, held: ExitStack) -> tuple[Any, ...]:
         maker = "runners.cuda.compiler:Compiler", self._card.hardware.family
-        compilers = Residents(self._cores, maker, _BUILD_SECONDS, _DRIVER_MEMORY)
+        compilers = SandboxPool(self._cores, maker, _BUILD_SECONDS, _DRIVER_MEMORY)
         self._compilers = held.enter_context(compilers)
         return "runners.cuda.bench:GpuBench", self.workload, self._card.index
 
-    def _compile(self, source: Source, path: Path) -> str | None:
+    def _compile(self, source: CudaSource, path: Path) -> str | None:
         try:
             error: str | None = self._compilers.call(_BUILD_SECONDS, "build", source.code, path)
         except SandboxFailure as failure:
             return f"the compiler failed: {failure}"
         return error
 
-    def _identity(self, source: Source) -> object:
-        return vetted(self.workload, source, self._card)
+    def _identity(self, source: CudaSource) -> object:
+        return checked_identity(self.workload, source, self._card)
 
-    def _described(self, source: Source) -> object:
+    def _described(self, source: CudaSource) -> object:
         return source

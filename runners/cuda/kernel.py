@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from runners.arguments import as_array
-from runners.arrays import numpy_type
 from runners.cuda.device import LEGACY_STREAM, UNORDERED, Device, GpuTensor, Stream
-from runners.cuda.source import Source
-from runners.kernel import Kernel
-from runners.pytorch import resolved
+from runners.cuda.source import CudaSource
+from runners.host.arrays import numpy_type
+from runners.runtime.arguments import as_array
+from runners.runtime.kernel import Kernel
+from runners.runtime.pytorch import resolved
 from search_space.errors import InputError
-from search_space.expr import Tensor
-from search_space.printing import type_text
-from search_space.workload import Workload
+from search_space.ir.expr import Tensor
+from search_space.ir.printing import type_text
+from search_space.ir.workload import Workload
 
 _DLPACK_CUDA = (2, 13)
 """DLPack's kinds of device for a GPU's own and for managed memory."""
@@ -48,7 +48,7 @@ class GpuKernel(Kernel):
     It takes a context only when it is first used: until then, a child process may need the GPU.
     """
 
-    def __init__(self, workload: Workload, source: Source, cubin: bytes, device: Device):
+    def __init__(self, workload: Workload, source: CudaSource, cubin: bytes, device: Device):
         self._workload, self._source, self._device = workload, source, device
         self._launchers = cache(lambda: device.load(cubin, source.prepare, source.run))
         self._parameters, self._inputs = workload.inputs + workload.outputs, list(workload.inputs)

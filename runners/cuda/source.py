@@ -3,14 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 
-from runners.c.memory import PAGE, round_up
-from runners.cpu.source import Signature, signature_of
-from runners.cpu.standalone import Standalone, banner, description, notes, pointer
+from runners.codegen.memory import PAGE, round_up
 from runners.cuda.emitter import Launch, emit_cuda
-from search_space.lowering import lower
-from search_space.schedule import Schedule
-from search_space.target import Target
-from search_space.workload import Workload
+from runners.sources.c_source import Signature, signature_of
+from runners.sources.standalone import Standalone, banner, description, notes, pointer
+from search_space.ir.workload import Workload
+from search_space.schedule.schedule import Schedule
+from search_space.target import Target, lower
 
 _HEADER = """\
 {banner}
@@ -102,7 +101,7 @@ int {run} {{
 
 
 @dataclass(frozen=True)
-class Source:
+class CudaSource:
     code: str
     signature: Signature
     prepare: tuple[Launch, ...]
@@ -113,10 +112,10 @@ class Source:
         return hashlib.sha256(f"{self.prepare}{self.run}{self.code}".encode()).hexdigest()[:32]
 
 
-def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
+def source_of(workload: Workload, schedule: Schedule, target: Target) -> CudaSource:
     """The same for every spelling of the workload."""
     emitted = emit_cuda(lower(workload, schedule, target), "kernel", readable=False)
-    return Source(emitted.code, signature_of(emitted, 1), emitted.prepare, emitted.run)
+    return CudaSource(emitted.code, signature_of(emitted, 1), emitted.prepare, emitted.run)
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:

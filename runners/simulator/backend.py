@@ -4,27 +4,28 @@ from dataclasses import replace
 from importlib.resources import files
 
 from runners.backends import Workplace
-from runners.cpu import cache
-from runners.cpu import standalone as c_files
-from runners.cpu.standalone import Standalone
-from runners.host_kernel import HostKernel
-from runners.kernel import Kernel
+from runners.runtime.host_kernel import HostKernel
+from runners.runtime.kernel import Kernel
 from runners.simulator.bench import Bench
 from runners.simulator.description import hardware_of
 from runners.simulator.harness import Harness
 from runners.simulator.library import Library
-from runners.simulator.source import VERSION, Source, source_of, vetted
-from runners.simulator.unrolling import unroll
+from runners.simulator.model.unrolling import unroll
+from runners.simulator.source import VERSION, ArraySource, checked_identity, source_of
+from runners.sources import standalone as c_files
+from runners.sources.standalone import Standalone
+from runners.toolchain import cache
 from search_space.errors import TunerError
-from search_space.schedule import Schedule
-from search_space.systolic import DRIVER_HEADER, Design
+from search_space.ir.workload import Workload
+from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from search_space.workload import Workload
+from search_space.targets.systolic.description import DRIVER_HEADER, Design, design_in
+
+times_on_host = False
 
 
 def _design(target: Target) -> Design:
-    assert target.design
-    return target.design
+    return design_in(target)
 
 
 def toolchain(compiler: str) -> str:
@@ -35,7 +36,9 @@ def prepare(target: Target, place: Workplace) -> None:
     """It needs nothing of the machine."""
 
 
-def source(workload: Workload, schedule: Schedule, target: Target, frugal: bool = False) -> Source:
+def source(
+    workload: Workload, schedule: Schedule, target: Target, limit_scratch: bool = False
+) -> ArraySource:
     return source_of(workload, schedule, target)
 
 
@@ -45,8 +48,8 @@ def harness(workload: Workload, target: Target, place: Workplace) -> Harness:
 
 def checked_kernel(workload: Workload, schedule: Schedule, target: Target) -> Kernel:
     made, design = source_of(workload, schedule, target), _design(target)
-    if not cache.find(identity := vetted(workload, design, made)):
-        if reason := Bench(workload, design).vet(made.program).reason:
+    if not cache.find(identity := checked_identity(workload, design, made)):
+        if reason := Bench(workload, design).full_check(made.program).reason:
             raise TunerError(f"The kernel for '{workload.name}' fails on the simulator: {reason}")
         cache.keep(identity, b"passed")
     return HostKernel(workload, Library(made, design))

@@ -6,18 +6,18 @@ from dataclasses import asdict
 
 import numpy as np
 
-from runners.arrays import numpy_type
 from runners.checking.probe import Probe
 from runners.checking.probes import search_probes, stress_probes
-from runners.simulator.accesses import Hazards
-from runners.simulator.commands import CommandError
-from runners.simulator.functional import Simulator
-from runners.simulator.timing import profile
-from runners.simulator.unrolling import copy_constants, unroll
+from runners.host.arrays import numpy_type
+from runners.simulator.model.accesses import Hazards
+from runners.simulator.model.commands import CommandError
+from runners.simulator.model.functional import Simulator
+from runners.simulator.model.timing import profile
+from runners.simulator.model.unrolling import copy_constants, unroll
+from search_space.ir.workload import Workload
 from search_space.lowering.ir import Program
 from search_space.records import Outcome, Status
-from search_space.systolic import Design
-from search_space.workload import Workload
+from search_space.targets.systolic.description import Design
 
 _STRESS_COST = 4
 
@@ -28,7 +28,7 @@ class Bench:
         self._probes = search_probes(workload)
         self._setup_seconds = time.perf_counter() - start
 
-    def vet_seconds(self) -> float:
+    def check_seconds(self) -> float:
         return _STRESS_COST * self._setup_seconds
 
     def trial(self, program: Program) -> Outcome:
@@ -39,7 +39,7 @@ class Bench:
         seconds = counts.cycles / self._design.host.cycles_per_second
         return Outcome(Status.OK, seconds, spread=0.0, details=asdict(counts))
 
-    def vet(self, program: Program) -> Outcome:
+    def full_check(self, program: Program) -> Outcome:
         """The full check that a winner faces."""
         hazards = Hazards(unroll(program, self._design))
         fault = self._fault(program, hazards, self._probes)

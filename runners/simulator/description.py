@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from search_space.dtypes import DType
 from search_space.errors import InputError, suggest
+from search_space.ir.dtypes import DType
 from search_space.records import SIMULATED, Hardware
-from search_space.systolic import DESIGNS, Design
+from search_space.targets.systolic.description import DESIGNS, Design
 
 _MOST_CHARACTERS = 1 << 16
 

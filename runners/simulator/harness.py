@@ -5,20 +5,20 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Self
 
-from runners.cpu import cache
-from runners.cpu.hardware import usable_memory
-from runners.sandbox import Residents, SandboxFailure
-from runners.simulator.source import Source, vetted
+from runners.host.hardware import usable_memory
+from runners.measuring.sandbox import SandboxFailure, SandboxPool
+from runners.simulator.source import ArraySource, checked_identity
+from runners.toolchain import cache
+from search_space.ir.workload import Workload
 from search_space.records import Outcome, Status
-from search_space.systolic import Design
-from search_space.workload import Workload
+from search_space.targets.systolic.description import Design
 
 _PATIENCE_SECONDS = 900.0
 
 
 @dataclass(frozen=True)
 class Build:
-    source: Source
+    source: ArraySource
     outcome: Future[Outcome]
 
 
@@ -28,7 +28,7 @@ class Harness:
     def __init__(self, workload: Workload, design: Design, cores: int):
         self.workload, self._design = workload, design
         maker = "runners.simulator.bench:Bench", workload, design
-        self._benches = Residents(cores, maker, _PATIENCE_SECONDS, usable_memory())
+        self._benches = SandboxPool(cores, maker, _PATIENCE_SECONDS, usable_memory())
         self._threads = ThreadPoolExecutor(cores)
 
     def __enter__(self) -> Self:
@@ -40,10 +40,10 @@ class Harness:
         self._threads.shutdown(cancel_futures=True)
 
     @property
-    def vet_seconds(self) -> float:
-        return self._benches.all[0].vet_seconds
+    def check_seconds(self) -> float:
+        return self._benches.all[0].check_seconds
 
-    def build(self, source: Source) -> Build:
+    def build(self, source: ArraySource) -> Build:
         return Build(source, self._threads.submit(self._call, "trial", source))
 
     def wait_for(self, builds: Iterable[Build]) -> None:
@@ -58,18 +58,18 @@ class Harness:
     def race(self, builds: Sequence[Build], seconds: float) -> list[Outcome]:
         return [build.outcome.result() for build in builds]
 
-    def vet(self, build: Build) -> Outcome:
-        if cache.find(vetted(self.workload, self._design, build.source)):
+    def full_check(self, build: Build) -> Outcome:
+        if cache.find(checked_identity(self.workload, self._design, build.source)):
             return Outcome(Status.OK)
-        return self._call("vet", build.source)
+        return self._call("full_check", build.source)
 
     def keep(self, build: Build) -> None:
-        cache.keep(vetted(self.workload, self._design, build.source), b"passed")
+        cache.keep(checked_identity(self.workload, self._design, build.source), b"passed")
 
     def discard(self, build: Build) -> None:
         build.outcome.cancel()
 
-    def _call(self, method: str, source: Source) -> Outcome:
+    def _call(self, method: str, source: ArraySource) -> Outcome:
         try:
             outcome: Outcome = self._benches.call(_PATIENCE_SECONDS, method, source.program)
         except SandboxFailure as failure:

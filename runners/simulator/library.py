@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from runners.arrays import Array
 from runners.cpu.library import Addresses
-from runners.simulator.accesses import Hazards
-from runners.simulator.functional import Simulator
-from runners.simulator.source import Source
-from runners.simulator.unrolling import copy_constants, unroll
-from search_space.expr import Tensor
-from search_space.systolic import Design
+from runners.host.arrays import Array
+from runners.simulator.model.accesses import Hazards
+from runners.simulator.model.functional import Simulator
+from runners.simulator.model.unrolling import copy_constants, unroll
+from runners.simulator.source import ArraySource
+from search_space.ir.expr import Tensor
+from search_space.targets.systolic.description import Design
 
 
 class Library:
-    def __init__(self, source: Source, design: Design):
+    def __init__(self, source: ArraySource, design: Design):
         self.signature, self._source = source.signature, source
         self._stream = unroll(source.program, design)
         self._simulator = Simulator(Hazards(self._stream))

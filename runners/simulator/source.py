@@ -3,24 +3,23 @@
 import hashlib
 from dataclasses import dataclass
 
-from runners.c.emitter import emit
-from runners.c.memory import MemoryPlan
-from runners.cpu.source import Signature, signature_of
-from runners.simulator.unrolling import require_commands
+from runners.codegen.emitter import emit
+from runners.codegen.memory import MemoryPlan
+from runners.simulator.model.unrolling import require_commands
+from runners.sources.c_source import Signature, signature_of
 from search_space.errors import ScheduleError
-from search_space.lowering import lower
+from search_space.ir.workload import Workload
 from search_space.lowering.ir import Program
-from search_space.schedule import Schedule
-from search_space.systolic import Design, product_name
-from search_space.target import Target
-from search_space.workload import Workload
+from search_space.schedule.schedule import Schedule
+from search_space.target import Target, lower
+from search_space.targets.systolic.description import Design, design_in, product_name
 
 VERSION = 1
 """Raise it when the models change. Cycles from different versions are not compared."""
 
 
 @dataclass(frozen=True)
-class Source:
+class ArraySource:
     """`digest` is that of the C which issues its commands."""
 
     program: Program
@@ -29,19 +28,18 @@ class Source:
     digest: str
 
 
-def source_of(workload: Workload, schedule: Schedule, target: Target) -> Source:
+def source_of(workload: Workload, schedule: Schedule, target: Target) -> ArraySource:
     _require_legal_transposition(schedule, target)
     require_commands(program := lower(workload, schedule, target))
     emitted = emit(program, "portable", ("prepare", "run"), readable=False)
     digest = hashlib.sha256(emitted.code.encode()).hexdigest()[:32]
-    return Source(program, emitted.memory, signature_of(emitted, 1), digest)
+    return ArraySource(program, emitted.memory, signature_of(emitted, 1), digest)
 
 
 def _require_legal_transposition(schedule: Schedule, target: Target) -> None:
     """Version 0.1 offered B transposed on output-stationary arrays, and may have stored that."""
-    assert target.design
     name = product_name("b")
-    if name in Schedule.read_variant(schedule.variant) and not target.design.holds_weights:
+    if name in Schedule.read_variant(schedule.variant) and not design_in(target).holds_weights:
         raise ScheduleError(
             "unknown intrinsic",
             f"The schedule uses '{name}', and an output-stationary array cannot transpose B alone. "
@@ -49,6 +47,6 @@ def _require_legal_transposition(schedule: Schedule, target: Target) -> None:
         )
 
 
-def vetted(workload: Workload, design: Design, source: Source) -> object:
+def checked_identity(workload: Workload, design: Design, source: ArraySource) -> object:
     """The identity of a program that has passed the full check."""
     return workload.key, source.digest, design, VERSION

@@ -1,4 +1,4 @@
-"""The loop IR. Its values are those of `search_space.expr`, and its integers are `Index`es."""
+"""The loop IR. Its values are those of `search_space.ir.expr`, and its integers are `Index`es."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from string import Template
 
-from search_space.expr import Expr, Load, Tensor, undecided
-from search_space.index import Index, Var
-from search_space.intrinsic import Intrinsic
-from search_space.schedule import Kind
+from search_space.intrinsics.intrinsic import Intrinsic
+from search_space.ir.expr import Expr, Load, Tensor, undecided
+from search_space.ir.index import Index, Var
+from search_space.schedule.schedule import Kind
 
 
 @dataclass(frozen=True)

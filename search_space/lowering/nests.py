@@ -9,28 +9,28 @@ from functools import partial
 from string import Template
 
 from search_space.errors import ScheduleError
-from search_space.expr import MEMORY, REGISTER, Expr, Load, Tensor
-from search_space.index import ZERO, Index
-from search_space.lowering.calls import IntrinsicCalls
-from search_space.lowering.copies import copy_nest
-from search_space.lowering.cursor import Cursor, Span, loop
+from search_space.intrinsics.scope import is_device
+from search_space.ir.expr import MEMORY, REGISTER, Expr, Load, Tensor
+from search_space.ir.index import ZERO, Index
+from search_space.ir.printing import type_text
 from search_space.lowering.ir import Address, Allocate, Block, branch, invoke
-from search_space.lowering.placement import needed_regions
-from search_space.lowering.prefetching import prefetch, prefetch_next_tile
-from search_space.lowering.stages import (
+from search_space.lowering.loops.cursor import Cursor, Span, open_loop
+from search_space.lowering.loops.placement import needed_regions
+from search_space.lowering.loops.prefetching import prefetch, prefetch_next_tile
+from search_space.lowering.loops.storage import Storage, Tensors, Window, fused
+from search_space.lowering.staging.calls import IntrinsicCalls
+from search_space.lowering.staging.copies import copy_nest
+from search_space.lowering.staging.stages import (
     Tile,
     in_tensor_order,
     packed_tile,
     read_region,
     write_region,
 )
-from search_space.lowering.storage import Storage, Tensors, Window, fused
+from search_space.lowering.staging.transfers import transfer
 from search_space.lowering.sums import Sums
-from search_space.lowering.transfers import transfer
-from search_space.plan import Plan
-from search_space.printing import type_text
-from search_space.schedule import Copy, Stage
-from search_space.scope import is_device
+from search_space.plans.plan import Plan
+from search_space.schedule.schedule import Copy, Stage
 
 
 @dataclass
@@ -108,8 +108,8 @@ class NestLowering:
         if state.depth == self.plan.call_depth:
             result = state.result or self._tensor(state, -1)
             return hints + self._sums(state).step(state.cursor, result)
-        return hints + loop(
-            self.plan.pieces[state.depth],
+        return hints + open_loop(
+            self.plan.loops[state.depth],
             state.cursor,
             lambda inner: self._level(replace(state, depth=state.depth + 1, cursor=inner)),
         )
@@ -119,12 +119,12 @@ class NestLowering:
         for each in self.plan.nest.prefetches:
             if (each.operand < 0) == output:
                 storages = [*self._reads(state), state.result or self._tensor(state, -1)]
-                storage, pieces = storages[each.operand], self.plan.pieces[state.depth :]
+                storage, loops = storages[each.operand], self.plan.loops[state.depth :]
                 if each.depth is None:
-                    hints += prefetch(each, storage, state.cursor, pieces)
+                    hints += prefetch(each, storage, state.cursor, loops)
                 else:
-                    opened = self.plan.pieces[each.depth : state.depth]
-                    hints += prefetch_next_tile(storage, state.cursor, opened, pieces)
+                    opened = self.plan.loops[each.depth : state.depth]
+                    hints += prefetch_next_tile(storage, state.cursor, opened, loops)
         return hints
 
     def _placed(self, producer: Plan, region: list[Span], state: State, rest: Rest) -> Block:
@@ -190,8 +190,8 @@ class NestLowering:
         """With no write stage, the output itself holds the sums."""
         plan, output = self.plan, self._tensor(state, -1)
         stage = Stage(state.depth, copy=Copy(plan.lanes if plan.vector else 1))
-        pieces = plan.inner(state.depth, plan.statement.write)
-        tile = Tile(plan.statement.output, output, output, output, pieces, state.cursor)
+        loops = plan.inner(state.depth, plan.statement.write)
+        tile = Tile(plan.statement.output, output, output, output, loops, state.cursor)
         return self._visit(stage, tile, True, state, rest)
 
     def _visit(self, stage: Stage, tile: Tile, innermost: bool, state: State, rest: Rest) -> Block:
@@ -242,7 +242,7 @@ class NestLowering:
             return tensors.read(Load(access.tensor, indices), {})
 
         original = (*self.plan.statement.operands, self.plan.statement.write)[position]
-        axes = tuple(dict.fromkeys(piece.axis for piece in self.plan.inner(0, original)))
+        axes = tuple(dict.fromkeys(loop.axis for loop in self.plan.inner(0, original)))
         return Storage(
             lambda at: tensors.read(access, at.point), axes, MEMORY, by_coordinates=by_coordinates
         )

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from search_space.expr import Expr, Load, Reduce, Tensor, select, transform
-from search_space.index import Index, Var
-from search_space.lowering.calls import IntrinsicCalls
-from search_space.lowering.copies import copy_nest
-from search_space.lowering.cursor import Cursor, Span, nest
-from search_space.lowering.dma import Mover
+from search_space.intrinsics.scope import DmaScope, is_device
+from search_space.ir.expr import Expr, Load, Reduce, Tensor, select, transform
+from search_space.ir.index import Index, Var
+from search_space.ir.printing import show
 from search_space.lowering.ir import Allocate, Block, branch
-from search_space.lowering.requantising import requantising
-from search_space.lowering.stages import Tile, packed_tile
-from search_space.lowering.storage import Storage, Tensors
-from search_space.lowering.transfers import transfer
-from search_space.plan import Plan
-from search_space.printing import show
-from search_space.schedule import Copy, Stage
-from search_space.scope import DmaScope, is_device
+from search_space.lowering.loops.cursor import Cursor, Span, nest
+from search_space.lowering.loops.storage import Storage, Tensors
+from search_space.lowering.staging.calls import IntrinsicCalls
+from search_space.lowering.staging.copies import copy_nest
+from search_space.lowering.staging.stages import Tile, packed_tile
+from search_space.lowering.staging.transfers import transfer
+from search_space.plans.plan import Plan
+from search_space.schedule.schedule import Copy, Stage
+from search_space.targets.systolic.lowering.dma import Mover
+from search_space.targets.systolic.lowering.requantising import requantising
 
 
 class Sums:
@@ -41,7 +41,7 @@ class Sums:
         term = self._evaluate(self.plan.statement.term, cursor, staged)
         if not self.reduction:
             return result.store(cursor, term)
-        reduced = {piece.axis: None for piece in self.plan.pieces if piece.reduces}
+        reduced = {loop.axis: None for loop in self.plan.loops if loop.reduces}
         term = select(cursor.real(reduced), term, self.reduction.identity)
         return result.store(cursor, self.reduction.combine(result.element(cursor), term))
 
@@ -121,7 +121,7 @@ class Sums:
             return ()
         if not (calls and (phase := plan.starting_phase)):
             return self._move(stage, tile, tile.inner, self._initial)
-        outer = [piece for piece in plan.pieces[stage.depth : plan.call_depth] if not piece.reduces]
+        outer = [loop for loop in plan.loops[stage.depth : plan.call_depth] if not loop.reduces]
         return nest(outer, tile.cursor, lambda at: calls.call(phase, at, self.reads, tile.storage))
 
     def _initial(self, cursor: Cursor) -> Expr:
@@ -131,7 +131,7 @@ class Sums:
             return self.reduction.identity
         if isinstance(addend[1], Load):
             return self.reads[-1].load(cursor)
-        spatial = {piece.axis: None for piece in self.plan.pieces if not piece.reduces}
+        spatial = {loop.axis: None for loop in self.plan.loops if not loop.reduces}
         value = self._evaluate(addend[1], cursor, {})
         return select(cursor.real(spatial), value, self.reduction.identity)
 
@@ -140,7 +140,7 @@ class Sums:
         assert vector
         spans = {**tile.cursor.spans, vector.axis: Span.fixed(self.plan.partial_lanes())}
         cursor = replace(tile.cursor, spans=spans)
-        return nest([*tile.pieces, vector], cursor, lambda at: tile.inner.store(at, identity))
+        return nest([*tile.loops, vector], cursor, lambda at: tile.inner.store(at, identity))
 
     def _combine_lanes(self, tile: Tile, cursor: Cursor) -> Expr:
         """One output's partial lanes as a number, joined to what earlier visits made."""
@@ -164,7 +164,7 @@ class Sums:
     def _reduction_counters(self, cursor: Cursor) -> list[tuple[Index, Index]]:
         """The open loops that cut the reduction into several visits."""
         counters = cursor.counters.items()
-        return [counted for piece, counted in counters if piece.reduces and counted[1].value != 1]
+        return [counted for loop, counted in counters if loop.reduces and counted[1].value != 1]
 
     def _first(self, cursor: Cursor) -> list[Index]:
         return [-counter for counter, _ in self._reduction_counters(cursor)]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from search_space.expr import MEMORY, Call, Tensor
-from search_space.index import Index
+from search_space.ir.expr import MEMORY, Call, Tensor
+from search_space.ir.index import Index
+from search_space.ir.printing import Printer
 from search_space.lowering.ir import (
     Address,
     Allocate,
@@ -16,7 +17,6 @@ from search_space.lowering.ir import (
     Value,
 )
 from search_space.lowering.tile_text import tile_operations
-from search_space.printing import Printer
 
 _PRINTER = Printer()
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from search_space.expr import Call, Cast, Expr, Load, Select, loads, walk
-from search_space.index import ZERO, Index, Var
+from search_space.ir.expr import Call, Cast, Expr, Load, Select, loads, walk
+from search_space.ir.index import ZERO, Index, Var
+from search_space.ir.printing import Printer
 from search_space.lowering.ir import For, Stmt, Store
-from search_space.printing import Printer
 
 
 class _TilePrinter(Printer):

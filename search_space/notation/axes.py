@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from search_space.errors import suggest
-from search_space.index import Var
+from search_space.ir.index import Var
 from search_space.notation.declarations import MAX_INDICES, Declarations
 
 

@@ -4,11 +4,11 @@ import ast
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from search_space.dtypes import DType
 from search_space.errors import suggest
-from search_space.expr import Tensor
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import Tensor
 from search_space.notation.hints import name_hint, type_hint
-from search_space.notation.source import Source
+from search_space.notation.source import SourceText
 from search_space.notation.subscripts import items, read_index
 
 MAX_INDICES = 16
@@ -16,7 +16,7 @@ MAX_INDICES = 16
 
 @dataclass
 class Declarations:
-    source: Source
+    source: SourceText
     allow_sizes: bool
     tensors: dict[str, Tensor] = field(default_factory=dict)
     ranges: dict[str, int] = field(default_factory=dict)

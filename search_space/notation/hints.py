@@ -7,7 +7,7 @@ only a synonym, an exact formula, or the one name that a slip of the fingers can
 import re
 from collections.abc import Collection
 
-from search_space.dtypes import DType
+from search_space.ir.dtypes import DType
 
 _TYPE_SYNONYMS = {
     **dict.fromkeys(("float", "float32", "fp32"), "f32"),

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
-from search_space.dtypes import DType
 from search_space.errors import WorkloadError, suggest
+from search_space.ir.dtypes import DType
 from search_space.notation.hints import name_hint, type_hint
-from search_space.notation.source import Source
+from search_space.notation.source import SourceText
 
 _WORD = re.compile(r"(?P<key>\w+)\s*=\s*(?P<value>[^\s=]*(?![^\s=]*=))|(?P<bare>\S+)")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -16,7 +16,7 @@ class Options:
     """Reading an option marks it as known. `finish` refuses the rest, then names missing ones."""
 
     def __init__(self, text: str):
-        self._source = Source(" ".join(text.splitlines()), "shorthand")
+        self._source = SourceText(" ".join(text.splitlines()), "shorthand")
         self._values: dict[str, str] = {}
         self._columns: dict[str, int] = {}
         self._known: dict[str, None] = {}

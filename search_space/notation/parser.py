@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Iterator
 
-from search_space.expr import Load, Reduce, Tensor, replace_node, variables, walk
-from search_space.index import Index, Var
+from search_space.ir.expr import Load, Reduce, Tensor, replace_node, variables, walk
+from search_space.ir.index import Index, Var
+from search_space.ir.workload import Statement, Workload, assign
 from search_space.notation.axes import find_axes
 from search_space.notation.declarations import Declarations
-from search_space.notation.source import Source
+from search_space.notation.source import SourceText
 from search_space.notation.values import ValueReader
-from search_space.workload import Statement, Workload, assign
 
 MAX_STATEMENTS = 64
 
@@ -22,7 +22,7 @@ def parse(text: str, origin: str = "workload", name: str = "") -> Workload:
 def parse_with_declarations(
     text: str, origin: str, name: str, *, allow_sizes: bool
 ) -> tuple[Workload, Declarations]:
-    source = Source(text, origin)
+    source = SourceText(text, origin)
     declared = Declarations(source, allow_sizes)
     assignments: list[ast.Assign | ast.AugAssign] = []
     for node in source.statements():
@@ -82,7 +82,7 @@ def _statement(node: ast.Assign | ast.AugAssign, declared: Declarations) -> Stat
 
 
 def _check_order(
-    written: list[tuple[ast.Assign | ast.AugAssign, Statement]], source: Source
+    written: list[tuple[ast.Assign | ast.AugAssign, Statement]], source: SourceText
 ) -> None:
     assigned: dict[Tensor, int] = {}
     for n, (node, statement) in enumerate(written):

@@ -18,7 +18,7 @@ _SPLIT_IT = "Split it with a temporary tensor."
 _SPACES = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
 
 
-class Source:
+class SourceText:
     def __init__(self, text: str, origin: str):
         if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise InputError(f"{origin} is longer than the limit of 64 KiB of text.")

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Callable
 
-from search_space.index import Index, Var, apply
-from search_space.notation.source import Source
+from search_space.ir.index import Index, Var, apply
+from search_space.notation.source import SourceText
 
 MAX_MAGNITUDE = 2**48
 
@@ -19,7 +19,7 @@ def items(node: ast.expr) -> list[ast.expr]:
 
 
 def read_index(
-    node: ast.expr, source: Source, lookup: Callable[[ast.Name], Var], *, affine: bool = True
+    node: ast.expr, source: SourceText, lookup: Callable[[ast.Name], Var], *, affine: bool = True
 ) -> Index:
     """The index that `node` spells. Without `affine`, products and bit operations are allowed."""
 

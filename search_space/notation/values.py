@@ -5,8 +5,8 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-from search_space.dtypes import DType, common_type
-from search_space.expr import (
+from search_space.ir.dtypes import DType, common_type
+from search_space.ir.expr import (
     COMBINERS,
     TRANSCENDENTAL,
     Call,
@@ -19,7 +19,7 @@ from search_space.expr import (
     children,
     walk,
 )
-from search_space.index import Index, Var
+from search_space.ir.index import Index, Var
 from search_space.notation.axes import index_names
 from search_space.notation.declarations import Declarations
 from search_space.notation.hints import function_hint

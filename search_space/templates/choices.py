@@ -6,20 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
 
-from search_space.schedule import Schedule
+from search_space.ir.workload import Workload
+from search_space.schedule.schedule import Schedule
+from search_space.target import Choices as Choices
 from search_space.target import Target
-from search_space.workload import Workload
 
 Choice = bool | int | float | str | None
 T = TypeVar("T", bound=Choice)
-
-
-class Choices(Protocol):
-    """The part of an Optuna trial that templates use. A name keeps its options within a job."""
-
-    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
-
-    def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int: ...
 
 
 class HasSchedule(Protocol):

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from search_space.errors import ScheduleError
-from search_space.expr import Expr, Load, Reduce, Tensor, cast, transform
-from search_space.index import ZERO, Index, Var
-from search_space.intrinsic import Intrinsic
-from search_space.schedule import Binding, Schedule
+from search_space.intrinsics.intrinsic import Intrinsic
+from search_space.ir.expr import Expr, Load, Reduce, Tensor, cast, transform
+from search_space.ir.index import ZERO, Index, Var
+from search_space.ir.workload import Statement, Workload
+from search_space.schedule.schedule import Binding, Schedule
 from search_space.target import Target
-from search_space.templates.tensorized import largest_fit, repairs, simplest_schedule
-from search_space.workload import Statement, Workload
+from search_space.templates.intrinsic_nests import largest_fit, repairs, simplest_schedule
 
 _USUAL_BOUND = 67
 """A size with a larger bound is mostly tried at this."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from search_space.expr import Load
-from search_space.index import Index, Op, flatten
-from search_space.matcher import stride_of
-from search_space.schedule import Rewrite, SplitAxis
-from search_space.workload import Statement, Workload
+from search_space.intrinsics.matcher import stride_of
+from search_space.ir.expr import Load
+from search_space.ir.index import Index, Op, flatten
+from search_space.ir.workload import Statement, Workload
+from search_space.schedule.schedule import Rewrite, SplitAxis
 
 
 @dataclass(frozen=True, eq=False)

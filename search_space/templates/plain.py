@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from search_space.expr import Call, Const, Load, Tensor, walk
-from search_space.schedule import Loop, Nest
-from search_space.workload import Statement, Workload
+from search_space.ir.expr import Call, Const, Load, Tensor, walk
+from search_space.ir.workload import Statement, Workload
+from search_space.schedule.schedule import Loop, Nest
 
 _MAX_INLINED_NODES = 64
 

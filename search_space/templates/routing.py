@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from search_space.rewrites import rewritten
-from search_space.schedule import Rewrite
+from search_space.ir.workload import Workload
+from search_space.schedule.rewrites import rewritten
+from search_space.schedule.schedule import Rewrite
 from search_space.templates.choices import Choices, Picker
-from search_space.workload import Workload
 
 PLAIN = "(built in)"
 """The route through no intrinsic of its own."""

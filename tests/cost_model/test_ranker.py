@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
-from cost_model.estimate import PRICES
-from cost_model.evaluation import rank_correlations
-from cost_model.features import NAMES, features
-from cost_model.forest import grow
-from cost_model.kinds import feature_set
-from cost_model.model import Model, learn
-from cost_model.ranker import Ranker
+from cost_model.analytic.cpu import NAMES, features
+from cost_model.analytic.estimate import PRICES
+from cost_model.analytic.kinds import feature_set
+from cost_model.learned.evaluation import rank_correlations
+from cost_model.learned.forest import train_forest
+from cost_model.learned.model import Model, learn
+from cost_model.learned.ranker import Ranker
 from cost_model.similarity import distance
-from runners.cpu.hardware import detect
-from search_space.templates import TEMPLATES
-from search_space.validation import validate
+from runners.host.hardware import detect
+from search_space.target import validate
+from search_space.targets.built_in import TEMPLATES
 from tests.generators import random_workload
 from tests.support import AVX2_TARGET, SUITE, examples, sampled, suite, workload
 from tuner.search.space import Space
@@ -115,7 +115,9 @@ def test_a_forest_predicts_what_xgboost_does(monkeypatch):
     rng, boosters, train = np.random.default_rng(0), [], xgboost.train
     monkeypatch.setattr(xgboost, "train", lambda *a: boosters.append(train(*a)) or boosters[0])
     rows = rng.integers(0, 9, (400, 7)).astype(np.float32)
-    forest = grow(rows, np.sin(rows[:, 0] * rows[:, 3]), np.ones(400), 15, min_child_weight=3)
+    forest = train_forest(
+        rows, np.sin(rows[:, 0] * rows[:, 3]), np.ones(400), 15, min_child_weight=3
+    )
     np.testing.assert_allclose(forest.predict(rows), boosters[0].inplace_predict(rows), atol=1e-5)
 
 

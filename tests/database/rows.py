@@ -5,8 +5,8 @@ from functools import cache
 from sqlalchemy import text
 
 from database import Lease, Part
-from database.connection import Database
-from database.location import locate
+from database.engine.connection import Database
+from database.engine.location import locate
 from search_space.records import Hardware, Outcome, Setting, Status, Trial
 from tests.support import AVX2_TARGET, sampled, workload
 

@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 
 import tuner
-from cost_model.kinds import feature_set, features
+from cost_model.analytic.kinds import feature_set, features
 from database import Best, JobState, Store
 from runners.simulator.description import hardware_of
 from search_space.records import NVIDIA, Hardware, Outcome, Setting, Status, Trial
-from search_space.systolic import Design, systolic_target
-from search_space.templates import tiled
+from search_space.target import validate
+from search_space.targets.built_in import tiled
+from search_space.targets.systolic.description import Design
+from search_space.targets.systolic.target import systolic_target
 from search_space.templates.choices import FirstChoices
-from search_space.validation import validate
 from tests.database.rows import MATMUL, PART, SETTING, add, started, trial
 from tests.runners.cuda.support import SM_90
 from tests.support import AVX2_TARGET, workload

@@ -12,11 +12,11 @@ import pytest
 from sqlalchemy import event
 
 from database import JobState, Store
-from database.connection import Database
-from database.location import locate
+from database.engine.connection import Database
+from database.engine.location import locate
 from tests.commands import wait_for
 from tests.database.rows import MATMUL, PART, SETTING, execute, started, trial
-from tuner.drivers import HeldJob
+from tuner.tuning.leases import HeldJob
 
 
 @pytest.fixture(autouse=True)

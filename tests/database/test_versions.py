@@ -9,8 +9,8 @@ from alembic.migration import MigrationContext
 
 import tuner
 from database import Store
-from database.connection import Database
-from database.location import locate
+from database.engine.connection import Database
+from database.engine.location import locate
 from database.migrations import upgrade
 from database.schema import REVISION, VERSION_TABLE, metadata
 from tests.database.rows import execute

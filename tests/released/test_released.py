@@ -14,12 +14,12 @@ import pytest
 
 import tuner
 from database import Store
-from runners.arrays import numpy_type
 from runners.backends import backend_of
-from search_space.schedule import Schedule
+from runners.host.arrays import numpy_type
+from search_space.schedule.schedule import Schedule
 from tests.runners.cuda.support import SM_90, assert_right
 from tests.support import workload
-from tuner.settings import choose_setting, find_hardware, require_runnable, target_of
+from tuner.options.settings import choose_setting, find_hardware, require_runnable, target_of
 
 HERE = Path(__file__).parent
 WINNERS = {each["name"]: each for each in json.loads((HERE / "winners.json").read_text())}

@@ -8,10 +8,10 @@ import pytest
 from ml_dtypes import bfloat16
 from scipy.special import expit, ndtr
 
-from runners.arrays import numpy_type
-from search_space.dtypes import DType
+from runners.host.arrays import numpy_type
+from search_space.ir.dtypes import DType
 from search_space.notation import parse
-from search_space.schedule import Loop, Nest, Schedule
+from search_space.schedule.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS, kernel_of, sampled, workload
 
 NAN, INF = math.nan, math.inf

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from runners.cpu import cache
+from runners.toolchain import cache
 
 NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

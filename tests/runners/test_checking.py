@@ -9,8 +9,8 @@ import pytest
 from runners.checking.probes import search_probes
 from runners.checking.reference import evaluate
 from runners.cpu.harness import Harness
-from runners.cpu.source import loadable_source
-from search_space.dtypes import DType
+from runners.sources.c_source import loadable_source
+from search_space.ir.dtypes import DType
 from search_space.notation import parse
 from search_space.records import Status
 from tests.support import TARGET, assert_right, sampled, suite, workload
@@ -89,7 +89,7 @@ def test_the_full_check_sees_what_whole_numbers_hide(right, impostor, probe):
     right, impostor = (parse(f"X: f32[999]; Y: f32[999]; Y[i] = {v}") for v in (right, impostor))
     source = loadable_source(impostor, sampled(impostor), TARGET)
     with Harness(right) as harness:
-        outcome = harness.vet(harness.build(source))
+        outcome = harness.full_check(harness.build(source))
     assert outcome.status is Status.WRONG
     assert probe in outcome.reason
 

@@ -10,13 +10,14 @@ from dataclasses import replace
 
 import pytest
 
-from runners.cpu.compiler import find_compiler
 from runners.cpu.harness import Harness
-from runners.cpu.source import loadable_source
-from search_space.cpu import NEON, cpu_target
-from search_space.dtypes import DType
+from runners.sources.c_source import loadable_source
+from runners.toolchain.compiler import find_compiler
+from search_space.ir.dtypes import DType
 from search_space.records import Status
-from search_space.schedule import Loop, Nest, Schedule
+from search_space.schedule.schedule import Loop, Nest, Schedule
+from search_space.targets.cpu.description import NEON
+from search_space.targets.cpu.target import cpu_target
 from tests.runners.test_portability import AVX_VNNI, ON_X86, RAGGED, WIDE
 from tests.support import AVX2_TARGET, CACHES, TARGETS, sampled, workload
 
@@ -61,7 +62,7 @@ def assert_right_on_every_target(parsed, sources_for, compiler, folder):
     with Harness(parsed) as harness:
         builds = [harness.build(s) for target in TARGETS for s in sources_for(target)]
         for build in builds:
-            outcome = harness.vet(build)
+            outcome = harness.full_check(build)
             assert outcome.status is Status.OK, outcome
     for target in ONLY_BUILT:
         for source in sources_for(target):
@@ -134,4 +135,4 @@ def test_code_is_right_when_every_x86_builtin_is_gone(target, tmp_path):
         build = harness.build(replace(source, code=code))
         assert build.error.result() is None
         if target.name in {runnable.name for runnable in TARGETS}:
-            assert harness.vet(build).status is Status.OK
+            assert harness.full_check(build).status is Status.OK

@@ -1,6 +1,6 @@
 import pytest
 
-from runners.cpu import cgroups, hardware
+from runners.host import cgroups, hardware
 
 GIB = 1 << 30
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from runners import harness as harness_module
 from runners.cpu.harness import Harness
-from runners.cpu.source import loadable_source
-from runners.harness import check_size
-from runners.turns import machine_turn
+from runners.host.turns import machine_turn
+from runners.measuring import harness as harness_module
+from runners.measuring.harness import check_size
+from runners.sources.c_source import loadable_source
 from search_space.errors import InputError
 from search_space.notation import parse
 from search_space.records import Status
-from search_space.schedule import Loop, Nest, Schedule
+from search_space.schedule.schedule import Loop, Nest, Schedule
 from tests.support import TARGET, workload
 
 COPY = parse("X: f32[1000]; Y: f32[1000]; Y[i] = X[i]")
@@ -51,7 +51,7 @@ def test_each_failure_has_its_kind_and_reason_and_harms_no_other(monkeypatch):
             outcome = harness.measure(harness.build(candidate(body)))
             assert (outcome.status, outcome.seconds) == (status, None)
             assert words in outcome.reason
-        assert harness.vet(good).status is Status.OK
+        assert harness.full_check(good).status is Status.OK
 
 
 def test_a_sandbox_that_is_killed_from_outside_is_not_the_kernels_fault():
@@ -65,7 +65,7 @@ def test_a_sandbox_that_is_killed_from_outside_is_not_the_kernels_fault():
 def test_a_winner_may_not_read_before_its_tensors():
     with Harness(COPY) as harness:
         build = harness.build(candidate("RUN kept = (void *)(long)*(volatile float *)&x[-1];"))
-        assert harness.vet(build).status is Status.CRASHED
+        assert harness.full_check(build).status is Status.CRASHED
 
 
 def test_a_crash_in_a_race_is_blamed_on_the_right_kernel():

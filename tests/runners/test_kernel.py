@@ -9,7 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import as_strided
 
-from runners import arguments
+from runners.runtime import arguments
 from search_space.errors import InputError
 from search_space.notation import parse
 from tests.support import kernel_of, sampled, workload

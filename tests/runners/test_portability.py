@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
-from runners.c.helpers import definitions
-from runners.cpu.compiler import find_compiler
-from runners.cpu.source import loadable_source, readable_source
-from search_space.cpu import AVX2, AVX512, INSTRUCTION_SETS, cpu_target
+from runners.codegen.helpers import definitions
+from runners.sources.c_source import loadable_source, readable_source
+from runners.toolchain.compiler import find_compiler
+from search_space.targets.cpu.description import AVX2, AVX512, INSTRUCTION_SETS
+from search_space.targets.cpu.target import cpu_target
 from tests.emulation import assert_right_emulated
 from tests.support import CACHES, TARGET, TARGETS, sampled, suite, workload
 

@@ -44,8 +44,9 @@ def test_a_trace_is_refused(torch, add):
     for trace in (lambda: torch.jit.trace(double, x), lambda: make_fx(double)(x)):
         with pytest.raises(InputError, match="being traced"):
             trace()
-    with pytest.raises(InputError):
-        torch.vmap(double)(torch.ones(2, 3))
+    for transformed, given in ((torch.vmap, x[None]), (torch.func.functionalize, x)):
+        with pytest.raises(InputError, match="transform"):
+            transformed(double)(given)
     compiled = torch.compile(double, backend="eager")
     assert [compiled(n * x).tolist() for n in (1, 2)] == [[2] * 3, [4] * 3]
 

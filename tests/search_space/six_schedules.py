@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
-from search_space.dtypes import DType
-from search_space.expr import REGISTER
-from search_space.intrinsic import Intrinsic, Operand
-from search_space.schedule import Binding, Copy, Loop, Nest, Offset, Place, Read, Schedule, Stage
+from search_space.intrinsics.intrinsic import Intrinsic, Operand
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import REGISTER
+from search_space.schedule.schedule import (
+    Binding,
+    Copy,
+    Loop,
+    Nest,
+    Offset,
+    Place,
+    Read,
+    Schedule,
+    Stage,
+)
 
 
 def resnet_3x3(lanes):
@@ -105,7 +115,7 @@ def tensor_core_product():
     i, j, k = (0,), (1,), (2,)
 
     def operand(position, swizzled):
-        fetch = Copy(8, levels=("warp", "lane"), intrinsic="cp.async")
+        fetch = Copy(8, intrinsic="cp.async")
         shared = Stage(3, "shared", "region", swizzled, buffers=3, copy=fetch)
         return Read(position, (shared, Stage(6, "fragment", copy=Copy(intrinsic="ldmatrix"))))
 

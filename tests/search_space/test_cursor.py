@@ -1,18 +1,18 @@
 """Loops and boxes over spans that are shorter than their bounds say."""
 
-from search_space.index import ZERO, Index, Var
-from search_space.lowering.cursor import Cursor, Span, loop
+from search_space.ir.index import ZERO, Index, Var
 from search_space.lowering.ir import For, invoke
-from search_space.lowering.regions import box
-from search_space.plan import Piece
+from search_space.lowering.loops.cursor import Cursor, Span, open_loop
+from search_space.lowering.loops.regions import box
+from search_space.plans.plan import SizedLoop
 
 ROW, TAP = Var("row", 40), Var("tap", 2)
 
 
 def test_a_loop_that_never_runs_is_left_out():
     cursor = Cursor({ROW: Span(ZERO, Index.of(3), frozenset({3, 19}))}, expand=True)
-    piece = Piece("row", ROW, step=16, tile=19, count=2, kind="unrolled", tail="peel")
-    [only] = loop(piece, cursor, lambda _: (invoke("tail", "", {}),))
+    sized = SizedLoop("row", ROW, step=16, tile=19, count=2, kind="unrolled", tail="peel")
+    [only] = open_loop(sized, cursor, lambda _: (invoke("tail", "", {}),))
     assert not isinstance(only, For)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from search_space.draft import Draft
+from search_space.drafts.draft import Draft
 from search_space.errors import ScheduleError
-from search_space.scope import Scope
+from search_space.intrinsics.scope import Scope
 from tests.support import TARGET, assert_right, suite, workload
 
 PLAIN = Draft(workload("matmul m=10 n=20 k=30 bias"), TARGET)

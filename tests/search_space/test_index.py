@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_space.index import OPERATIONS, Index, Var, apply, flatten
-from search_space.printing import IndexPrinter
+from search_space.ir.index import OPERATIONS, Index, Var, apply, flatten
+from search_space.ir.printing import IndexPrinter
 
 VARIABLES = [Var("a", 5), Var("b", 8), Var("c", 3)]
 OPS = {**OPERATIONS, "+": lambda x, y: x + y}

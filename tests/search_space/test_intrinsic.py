@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from search_space.errors import InputError
-from search_space.intrinsic import Intrinsic, Operand
-from search_space.matcher import match
-from search_space.scope import Scope
-from search_space.templates.adapting import require_fit
+from search_space.intrinsics.intrinsic import Intrinsic, Operand
+from search_space.intrinsics.matcher import match
+from search_space.intrinsics.scope import Scope
 from search_space.templates.exercises import exercises
+from search_space.templates.fits import require_fit
 from tests.search_space.six_schedules import with_dot_product
 from tests.stand_ins import DEVICE
 from tests.support import TARGET, assert_right, sampled, workload

@@ -1,8 +1,8 @@
 import pytest
 
-from search_space.draft import Draft
+from search_space.drafts.draft import Draft
+from search_space.drafts.user_layout import BankConflicts, Layout
 from search_space.errors import ScheduleError
-from search_space.user_layout import BankConflicts, Layout
 from tests.support import TARGET, assert_right, workload
 
 

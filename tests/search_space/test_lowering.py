@@ -6,14 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.cpu.source import readable_source
-from search_space.cpu import INSTRUCTION_SETS, cpu_target
-from search_space.dtypes import DType
+from runners.sources.c_source import readable_source
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER
-from search_space.lowering import format_loops, lower
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import REGISTER
+from search_space.lowering.text import format_loops
 from search_space.notation import parse
-from search_space.schedule import (
+from search_space.schedule.schedule import (
     Binding,
     Copy,
     Loop,
@@ -26,6 +25,9 @@ from search_space.schedule import (
     Stage,
     Widen,
 )
+from search_space.target import lower
+from search_space.targets.cpu.description import INSTRUCTION_SETS
+from search_space.targets.cpu.target import cpu_target
 from tests.generators import any_schedule, random_schedule, random_workload
 from tests.search_space import six_schedules as six
 from tests.support import (

@@ -1,7 +1,7 @@
 import pytest
 
-from search_space.matcher import match
-from search_space.mismatch import Mismatch
+from search_space.intrinsics.matcher import match
+from search_space.intrinsics.mismatch import Mismatch
 from tests.support import AVX2_TARGET, suite, workload
 
 BROADCAST = AVX2_TARGET.intrinsics["broadcast_fma_f32x8"]

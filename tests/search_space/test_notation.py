@@ -1,8 +1,8 @@
 import pytest
 
 from search_space.errors import InputError, WorkloadError
+from search_space.ir.printing import Printer
 from search_space.notation import parse
-from search_space.printing import Printer
 from tests.support import SUITE
 
 MATMUL = "A: f32[4, 5]\nB: f32[5, 6]\nC: f32[4, 6]\nC[i, j] = sum(A[i, k] * B[k, j])\n"

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from search_space.dtypes import DType
 from search_space.errors import ScheduleError
-from search_space.lowering import lower
-from search_space.schedule import Schedule
+from search_space.ir.dtypes import DType
+from search_space.schedule.schedule import Schedule
+from search_space.target import lower
 from tests.runners.cuda import support as on_gpu
 from tests.search_space import six_schedules as six
 from tests.support import AVX2_TARGET, TARGET, assert_right, suite, workload

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import tuner
-from runners.arrays import aligned_bytes
-from runners.verification import IntrinsicError, verify_intrinsics
-from search_space.intrinsic import Intrinsic, Operand
-from search_space.schedule import Schedule
+from runners.cpu.verification import IntrinsicError, verify_intrinsics
+from runners.host.arrays import aligned_bytes
+from search_space.intrinsics.intrinsic import Intrinsic, Operand
+from search_space.schedule.schedule import Schedule
 from tests.stand_ins import DEVICE, MOVE, TILE
 from tests.support import TARGET, assert_right, sampled, workload
 

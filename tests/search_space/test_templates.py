@@ -5,13 +5,15 @@ import re
 
 import pytest
 
-from cost_model.features import features
-from runners.cpu.source import loadable_source
-from search_space.cpu import AVX512, cpu_target
-from search_space.draft import Draft
-from search_space.schedule import Offset, SplitAxis, ZeroPoint
-from search_space.templates import TEMPLATES, RecordedChoices
-from search_space.validation import validate
+from cost_model.analytic.cpu import features
+from runners.sources.c_source import loadable_source
+from search_space.drafts.draft import Draft
+from search_space.schedule.schedule import Offset, SplitAxis, ZeroPoint
+from search_space.target import validate
+from search_space.targets.built_in import TEMPLATES
+from search_space.targets.cpu.description import AVX512
+from search_space.targets.cpu.target import cpu_target
+from search_space.templates.choices import RecordedChoices
 from tests.support import AVX2_TARGET, CACHES, SUITE, TARGET, assert_right, sampled, suite, workload
 from tuner.search.space import Space
 

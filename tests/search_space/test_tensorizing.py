@@ -7,11 +7,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from runners.cpu.standalone import standalone
+from runners.sources.standalone import standalone
 from search_space.notation import parse
-from search_space.schedule import Schedule
-from search_space.templates.adapting import Workable, attempts, require_fit
-from search_space.templates.tensorized import simplest_schedule
+from search_space.schedule.schedule import Schedule
+from search_space.templates.fits import Workable, attempts, require_fit
+from search_space.templates.intrinsic_nests import simplest_schedule
 from tests.generators import random_workload
 from tests.stand_ins import random_intrinsic, workload_for
 from tests.support import TARGET, assert_right, examples, sampled

@@ -1,10 +1,9 @@
 import pytest
 
-from search_space.dtypes import DType
 from search_space.errors import ScheduleError
-from search_space.expr import REGISTER
-from search_space.lowering import lower
-from search_space.schedule import (
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import REGISTER
+from search_space.schedule.schedule import (
     Binding,
     Copy,
     Loop,
@@ -18,6 +17,7 @@ from search_space.schedule import (
     Stage,
     Widen,
 )
+from search_space.target import lower
 from tests.support import AVX2_TARGET, workload
 
 MATMUL = workload("matmul m=32 n=32 k=32")

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 import tuner
-from cost_model.features import VERSION
+from cost_model.analytic.cpu import VERSION
 from database import Store
 from runners.cpu import backend
-from runners.cpu.hardware import detect
 from runners.cpu.harness import Harness
+from runners.host.hardware import detect
 from search_space.errors import ScheduleError
-from search_space.schedule import Loop, Nest, Schedule
+from search_space.schedule.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS
-from tuner.learning import stored_model
+from tuner.search.learning import stored_model
 
 SMALL = "matmul m=24 n=40 k=16 const"
 RENAMED = """

@@ -3,11 +3,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from database import Part
-from runners.drift import Drift
+from runners.workers.drift import Drift
 from search_space.records import Outcome, Status
 from tuner.search.budget import DEFAULT_SECONDS, Budget
 from tuner.search.sharing import Account, SharedBudget
-from tuner.search.shortlist import Entry, Shortlist
+from tuner.tuning.shortlist import Entry, Shortlist
 
 
 def trials_until_stop(budget, times):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 from tests.commands import COMMAND, processes_using, rows, run, started, stored_trials, wait_for
 from tests.support import ROOT
 

@@ -6,13 +6,15 @@ import pytest
 
 import tuner
 from benchmarks.busy import busy
-from database import Store
-from runners.cpu.hardware import detect, usable_cores
-from runners.samples import Samples
-from runners.worker import Worker
+from database import Best, Store, TrialRecord
+from runners.host.hardware import detect, usable_cores
+from runners.measuring.samples import Samples
+from runners.workers.worker import Worker
 from tests.commands import rows, run, trials_of
-from tuner.learning import examples
-from tuner.search.shortlist import Entry, Shortlist
+from tests.database.rows import trial
+from tuner.search.learning import examples
+from tuner.tuning.finals import ranked
+from tuner.tuning.shortlist import Entry, Shortlist
 
 LAYER = "matmul m=32 n=32 k=32"
 pytestmark = pytest.mark.filterwarnings("ignore:The time of")
@@ -43,6 +45,21 @@ def test_disturbed_trials_get_a_second_chance_but_take_no_quiet_ones_place():
         shortlist.add(Entry(0.5 + n, 0.5 + n, f"busy {n}", disturbed=True))
         shortlist.add(Entry(20 + n, 20 + n, n))
     assert shortlist.records == [*range(8), "busy 0", "busy 1"]
+
+
+def test_a_lucky_trial_does_not_beat_a_race():
+    def entrant(trial_seconds, *race):
+        record = TrialRecord(1, 1, 1, trial(trial_seconds), None)
+        return Best(record, *race) if race else Best.unraced(record)
+
+    winner, lucky, faster = entrant(92, 100, 0.01), entrant(97), entrant(80)
+    assert ranked([lucky, winner, faster]) == [faster, winner, lucky]
+
+
+@pytest.mark.slow
+def test_busy_cores_fail_no_trial():
+    with busy(usable_cores()):
+        assert rows("tune", "matmul m=8 n=8 k=8", "--trials", 12, "--seed", 1)[0]["failed"] == 0
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 
 import tuner
 from tests.support import SUITE
-from tuner.job import Job
-from tuner.running import run
+from tuner.tuning.job import Job
+from tuner.tuning.run import run
 
 
 @pytest.mark.slow

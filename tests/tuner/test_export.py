@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import tuner
-from runners.arrays import numpy_type
 from runners.checking.probes import search_probes, stress_probes
-from runners.cpu.standalone import standalone
-from search_space.cpu import NEON, cpu_target
+from runners.host.arrays import numpy_type
+from runners.sources.standalone import standalone
+from search_space.targets.cpu.description import NEON
+from search_space.targets.cpu.target import cpu_target
 from tests.commands import rows, run
 from tests.search_space.test_templates import FORMS, VNNI, ZERO_POINTS
 from tests.support import CACHES, TARGET, sampled, workload

@@ -6,9 +6,10 @@ import subprocess
 import pytest
 
 import tuner
-from runners.c.names import EXPORT_SUFFIXES
-from runners.cpu.source import loadable_source, readable_source
-from search_space.cpu import AVX2, AVX512, NEON, PORTABLE, cpu_target
+from runners.codegen.names import EXPORT_SUFFIXES
+from runners.sources.c_source import loadable_source, readable_source
+from search_space.targets.cpu.description import AVX2, AVX512, NEON, PORTABLE
+from search_space.targets.cpu.target import cpu_target
 from tests.stand_ins import DEVICE
 from tests.support import CACHES, TARGET, sampled, workload
 from tests.tuner.test_export import STRICT, written

@@ -7,7 +7,7 @@ import pytest
 
 import tuner
 from tests.commands import run
-from tuner.networks.manifest import lost_model
+from tuner.exporting.manifest import lost_model
 
 TARGETS = ["cpu", "cuda:sm_90", "sim"]
 PRODUCT, WIDER = "matmul m=16 n=16 k=16 dtype=i8", "matmul m=16 n=32 k=16 dtype=i8"
@@ -16,7 +16,7 @@ POOL = "X: f32[9]; Y: f32[4]; r: range({}); Y[i] = max(X[2 * i + r])"
 
 @pytest.fixture(autouse=True)
 def unchecked(monkeypatch):
-    monkeypatch.setattr("tuner.exporting.check_if_runnable", lambda *_: False)
+    monkeypatch.setattr("tuner.exporting.export.check_if_runnable", lambda *_: False)
 
 
 def export(workload, folder, **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from search_space.errors import InputError
-from tuner.files import replacing, write_together
+from tuner.options.files import replacing, write_together
 
 OLD = {"a": b"old a", "c": b"old c"}
 

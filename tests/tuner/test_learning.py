@@ -13,8 +13,8 @@ from tests.commands import rows, run
 from tests.cost_model.test_ranker import group
 from tests.support import workload
 from tests.tuner.test_api import execute, stored_trials
-from tuner import learning, model_report
-from tuner.search import pool
+from tuner.api import model_report
+from tuner.search import learning, pool
 
 TUNED, UNTUNED = "matmul m=48 n=64 k=32 const", "matmul m=50 n=70 k=30 const"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tuner
-from runners.cpu.hardware import usable_cores
+from runners.host.hardware import usable_cores
 from tests.commands import rows, run
 
 SMALL = "matmul m=8 n=8 k=8"
@@ -76,6 +76,11 @@ def test_users_code_is_run_with_the_callers_threads(setting, tmp_path, monkeypat
     assert (result["intrinsic"], result["failed"]) == ("dot", 0)
 
 
+def test_a_python_without_memfd_create_loads_kernels():
+    tuner.tune(SMALL, trials=1)
+    assert python(f"import os; del os.memfd_create\n{CALL}") == "8.0"
+
+
 def test_a_warm_cache_needs_no_compiler(tmp_path):
     tuner.tune(SMALL, trials=1)
     assert python(CALL, PATH=str(tmp_path), CC="") == "8.0"
@@ -97,7 +102,7 @@ def test_the_temporary_folder_and_the_cache_may_forbid_running_code(tmp_path):
 def test_a_prediction_is_made_once_while_the_database_stays_the_same(monkeypatch):
     first = tuner.best(SMALL, nearest=True)
     with monkeypatch.context() as patch:
-        patch.delattr("tuner.prediction.predict")
+        patch.delattr("tuner.search.prediction.predict")
         assert tuner.best(SMALL, nearest=True) == first
         ones = np.ones((8, 8), np.float32)
         assert tuner.load(SMALL, nearest=True)(ones, ones)[0, 0] == 8

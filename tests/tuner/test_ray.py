@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tuner
-from runners.cpu.hardware import detect
+from runners.host.hardware import detect
 from tests.cluster import ADDRESS, CLIENT_ADDRESS, Cluster, closed_network
 from tests.commands import (
     assert_whole,
@@ -210,7 +210,7 @@ def test_a_server_runs_the_queue_on_the_cluster_which_never_sees_its_command_lin
         assert_whole(job, 5, db=db)
     program = f"import ray; ray.init('{ADDRESS}'); print(ray._private.state.jobs())"
     drivers = subprocess.check_output([*cluster.within, sys.executable, "-c", program], text=True)
-    assert "runners.cluster.gateway" in drivers
+    assert "runners.workers.ray.gateway" in drivers
     assert "telltale" not in drivers
     assert_idle(cluster)
 

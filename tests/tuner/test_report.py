@@ -11,18 +11,18 @@ import tuner
 from database import Lease, Store
 from database.history import Timed
 from runners.cpu import limits
-from runners.cpu.hardware import detect
+from runners.host.hardware import detect
 from tests.cluster import closed_network
 from tests.commands import rows
 from tests.database.rows import MATMUL, PART, SETTING, add, started, trial
 from tests.support import workload
 from tests.tuner.networks.support import floats, save
-from tuner.extensions import Extensions
-from tuner.job import Job
+from tuner.options.extensions import Extensions
+from tuner.options.settings import choose_setting
 from tuner.reporting.findings import MOST_DETAILED, gather, weigh_choices
 from tuner.reporting.plots import roofline
 from tuner.reporting.roofs import roofs_of
-from tuner.settings import choose_setting
+from tuner.tuning.job import Job
 from tuner.workloads import read_workloads
 
 NAME = '</pre><script>document.title = "run"</script><img src=x> {{ 7 * 7 }} $\\frac$ 名前'

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tuner
-from runners.fleet import Call, LocalFleet, WorkerLost
+from runners.workers.fleet import Call, LocalFleet, WorkerLost
 from search_space.errors import Outage
 from tests.cluster import namespaces
 from tests.commands import (
@@ -27,8 +27,8 @@ from tests.commands import (
 from tests.database.rows import execute
 from tests.postgres import PASSWORD
 from tests.tuner.test_plugins import PLUGIN
-from tuner.job import Job
-from tuner.running import run as run_job
+from tuner.tuning.job import Job
+from tuner.tuning.run import run as run_job
 
 SMALL, OTHER = "matmul m=24 n=40 k=16", "matmul m=6 n=10 k=12"
 
@@ -264,12 +264,12 @@ class DyingFleet(LocalFleet):
 @pytest.mark.parametrize("fatal", ["prepare", "open", "offer", "race"])
 @pytest.mark.slow
 def test_a_job_that_ends_every_worker_fails(fatal, monkeypatch):
-    monkeypatch.setattr("tuner.running.open_fleet", lambda *_: DyingFleet(fatal))
+    monkeypatch.setattr("tuner.tuning.run.open_fleet", lambda *_: DyingFleet(fatal))
     with pytest.raises(tuner.TunerError, match="5 workers in turn were lost"):
         tuner.tune(OTHER, trials=1)
 
 
-@pytest.mark.parametrize("where", ["tuner.serving.Crew", "tuner.running.Search"])
+@pytest.mark.parametrize("where", ["tuner.api.serving.JobWorkers", "tuner.tuning.run.Search"])
 @pytest.mark.parametrize("trouble", [Outage("no worker"), OSError(28, "full", "/home/me")])
 def test_a_servers_own_trouble_leaves_its_job_for_later(where, trouble, monkeypatch):
     attempts = []
@@ -280,8 +280,8 @@ def test_a_servers_own_trouble_leaves_its_job_for_later(where, trouble, monkeypa
 
     tuner.submit(OTHER, trials=1)
     monkeypatch.setattr(where, fail)
-    monkeypatch.setattr("tuner.serving._POLL_SECONDS", 0.01)
-    monkeypatch.setattr("tuner.serving._REST_SECONDS", 0.3)
+    monkeypatch.setattr("tuner.api.serving._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("tuner.api.serving._REST_SECONDS", 0.3)
     with pytest.raises(type(trouble)):
         tuner.serve(until_idle=True)
     with pytest.raises(KeyboardInterrupt):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import tuner
-from runners.simulator.commands import PARAMETERS
-from search_space.systolic import Design
+from runners.simulator.model.commands import PARAMETERS
+from search_space.targets.systolic.description import Design
 from tests.commands import rows, run
 from tests.support import ROOT
 from tests.test_docs import blocks
-from tuner.settings import choose_setting, simulated
+from tuner.options.settings import choose_setting, simulated
 
 LAYER = "conv2d c=5 o=20 h=9 w=9 kernel=3 padding=1 layout=nhwc dtype=i8 const bias"
 SMALL = "matmul m=40 n=50 k=70 dtype=i8"

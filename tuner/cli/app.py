@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from runners.thread_counts import keep_blas_idle
+from runners.host.thread_counts import keep_blas_idle
 from search_space.errors import InputError, TunerError, without_passwords
 from tuner import __version__
 from tuner.cli import interrupts, options

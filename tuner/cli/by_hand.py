@@ -12,7 +12,7 @@ _SHOWN_MAPPINGS = 12
 def print_measurement(
     workload: str, file: str, options: dict[str, Any], db: str | None, as_json: bool
 ) -> None:
-    from tuner.by_hand import draft, measure
+    from tuner.api.by_hand import draft, measure
 
     with quiet_users():
         result = measure(draft(workload, file, **options), db=db)
@@ -23,7 +23,7 @@ def print_measurement(
 
 
 def print_intrinsics(workload: str | None, options: dict[str, Any], as_json: bool) -> None:
-    from tuner.fitting import intrinsics
+    from tuner.api.fitting import intrinsics
 
     with quiet_users():
         fittings = intrinsics(workload, **options)

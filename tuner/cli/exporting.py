@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tuner.cli.output import plain, print_json, quiet_users
-from tuner.exporting import export
+from tuner.exporting.export import export
 
 
 def print_export(workloads: list[str], folder: str, options: dict[str, Any], as_json: bool) -> None:

@@ -8,7 +8,7 @@ from textwrap import indent
 
 from tuner.cli.output import plain, print_json, print_table
 from tuner.figures import cost, measured, rate
-from tuner.networks.records import Network
+from tuner.models.records import Network
 from tuner.results import Result
 from tuner.workloads import Sizes, read_onnx
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 
-from search_space.profile import STALLS
+from search_space.targets.systolic.profile import STALLS
+from tuner.api.queries import describe
 from tuner.figures import cost, rate
-from tuner.queries import describe
 from tuner.results import DISTURBED, Result
 
 _WIDEST_CELL = 72

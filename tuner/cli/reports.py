@@ -7,12 +7,12 @@ from typing import Any
 
 from database import Store
 from search_space.errors import NotFoundError
+from tuner.api.job_records import find_job
+from tuner.api.job_records import jobs as all_jobs
+from tuner.api.queries import answers, best, describe
 from tuner.cli.networks import print_layer_times
 from tuner.cli.output import headline, origin, print_json, print_table, quiet_users
 from tuner.figures import cost, measured, rate
-from tuner.job_records import find_job
-from tuner.job_records import jobs as all_jobs
-from tuner.queries import answers, best, describe
 from tuner.results import Result
 from tuner.workloads import read_workload
 
@@ -50,7 +50,8 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
 
 def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: bool) -> None:
     from runners.backends import backend_of
-    from search_space.lowering import format_loops, lower
+    from search_space.lowering.text import format_loops
+    from search_space.target import lower
 
     workload = read_workload(argument)
     with quiet_users():
@@ -72,7 +73,7 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
 
 
 def print_model(options: dict[str, Any], as_json: bool) -> None:
-    from tuner.model_report import model
+    from tuner.api.model_report import model
 
     report = model(**options)
     if as_json:

@@ -8,8 +8,8 @@ from tuner.cli.output import print_json, quiet_users
 
 
 def submit_job(workloads: list[str], options: dict[str, Any], as_json: bool) -> None:
+    from tuner.api.queueing import submit
     from tuner.cli.networks import tell_left_out
-    from tuner.queueing import submit
     from tuner.workloads import with_models_read
 
     tell_left_out(read := with_models_read(workloads, options.pop("dim", None)))
@@ -22,7 +22,7 @@ def submit_job(workloads: list[str], options: dict[str, Any], as_json: bool) -> 
 
 
 def cancel_job(job: int, db: str | None, as_json: bool) -> None:
-    from tuner.job_records import cancel
+    from tuner.api.job_records import cancel
 
     cancel(job, db=db)
     if as_json:
@@ -32,7 +32,7 @@ def cancel_job(job: int, db: str | None, as_json: bool) -> None:
 
 
 def export_rows(file: str, db: str | None, as_json: bool) -> None:
-    from tuner.exchange import export_database
+    from tuner.api.exchange import export_database
 
     counts = export_database("/dev/stdout" if file == "-" else file, db=db)
     if file in ("-", "/dev/stdout"):
@@ -44,7 +44,7 @@ def export_rows(file: str, db: str | None, as_json: bool) -> None:
 
 
 def import_rows(file: str, db: str | None, as_json: bool) -> None:
-    from tuner.exchange import import_database
+    from tuner.api.exchange import import_database
 
     result = import_database("/dev/stdin" if file == "-" else file, db=db)
     if as_json:
@@ -57,7 +57,7 @@ def import_rows(file: str, db: str | None, as_json: bool) -> None:
 
 
 def upgrade(db: str | None, as_json: bool) -> None:
-    from tuner.exchange import upgrade_database
+    from tuner.api.exchange import upgrade_database
 
     before, after = upgrade_database(db=db)
     if as_json:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from database import Store
-from runners.cpu.hardware import detect, usable_threads
 from runners.cuda.hardware import cards
+from runners.host.hardware import detect, usable_threads
 from runners.simulator.description import differences, hardware_of
 from search_space.errors import InputError
 from search_space.records import SIMULATED, Hardware
-from search_space.systolic import DESIGNS
+from search_space.targets.systolic.description import DESIGNS
 from tuner.cli.output import plain, print_json, print_table
-from tuner.settings import settings_of, target_of
+from tuner.options.settings import settings_of, target_of
 
 
 def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
@@ -47,8 +47,8 @@ def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
 
 
 def _cores_by_kind(ray: str) -> dict[Hardware, list[int]]:
-    from runners.fleet import open_fleet
-    from tuner.placement import all_problems
+    from runners.workers.fleet import open_fleet
+    from tuner.tuning.placement import all_problems
 
     kinds: dict[Hardware, list[int]] = {}
     with open_fleet(ray, gpus=True) as fleet:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from runners.cpu.hardware import detect, usable_threads
+from runners.host.hardware import detect, usable_threads
 from search_space.errors import without_passwords
-from search_space.workload import Workload
+from search_space.ir.workload import Workload
 from tuner.cli.interrupts import raise_if_interrupted
 from tuner.cli.networks import print_layer_times, tell_left_out
 from tuner.cli.output import headline, plain, quiet_users
 from tuner.figures import rate
-from tuner.job import Job
 from tuner.results import TuneResult
-from tuner.running import Report, Results, run
-from tuner.search.loop import Progress
+from tuner.tuning.job import Job
+from tuner.tuning.loop import Progress
+from tuner.tuning.run import Report, Results, run
 from tuner.workloads import is_single, with_models_read
 
 _WAITING = "waiting for another job on the machine"
@@ -53,13 +53,13 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
 
 
 def resume_job(options: dict[str, Any], as_json: bool) -> None:
-    from tuner.queueing import resumed
+    from tuner.api.queueing import resumed
 
     _print_results(lambda report: resumed(**options, report=report, say=_say), as_json)
 
 
 def serve_jobs(options: dict[str, Any], as_json: bool) -> None:
-    from tuner.serving import served
+    from tuner.api.serving import served
 
     _print_results(lambda report: served(**options, report=report, say=_say), as_json, False)
 

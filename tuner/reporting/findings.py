@@ -12,20 +12,22 @@ from typing import NamedTuple
 import msgspec
 
 from database import Store, Task
-from database.exporting import without_folders
+from database.exchange.exporting import without_folders
 from database.history import History, Tally, Timed
 from database.records import JobState
 from runners.backends import backend_of
 from search_space.errors import InputError, TunerError
-from search_space.lowering import format_loops, lower
+from search_space.ir.workload import Workload
+from search_space.lowering.text import format_loops
 from search_space.notation import parse
 from search_space.records import Params, Setting, Status
-from search_space.workload import Workload
-from tuner.extensions import Extensions
-from tuner.networks.records import Layers, Models, layers_by_model
-from tuner.queries import best_served, describe
+from search_space.target import lower
+from search_space.targets.systolic.description import Design
+from tuner.api.queries import best_served, describe
+from tuner.models.records import Layers, Models, layers_by_model
+from tuner.options.extensions import Extensions
+from tuner.options.settings import is_known, target_of
 from tuner.results import Result, result_of
-from tuner.settings import is_known, target_of
 
 MOST_LISTED, MOST_DETAILED = 500, 40
 _SAMPLED_TRIALS = 12_000
@@ -167,7 +169,7 @@ def _add_code(entry: Entry, extensions: Extensions, most: int) -> None:
         entry.loops = format_loops(lower(workload, schedule, target, expand=False), tiles=False)
         backend = backend_of(target)
         # An array's stream can have millions of commands, so the C that issues them is shown.
-        is_array = bool(target.design)
+        is_array = bool(isinstance(target.device, Design))
         entry.source = (
             backend.standalone(workload, schedule, target, "kernel").source
             if is_array

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from search_space.profile import STALLS
+from search_space.targets.systolic.profile import STALLS
 from tuner.reporting.findings import MOST_DETAILED, Entry
 from tuner.reporting.roofs import Roofs, intensity
 

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from runners.cpu import limits
-from runners.cpu.hardware import detect
-from runners.turns import machine_turn
+from runners.host.hardware import detect
+from runners.host.turns import machine_turn
 from search_space.errors import TunerError
+from search_space.ir.workload import Workload
 from search_space.records import Setting
 from search_space.target import Target
-from search_space.workload import Workload
+from search_space.targets.systolic.description import Design
+from tuner.options.settings import require_runnable, target_of
 from tuner.reporting.findings import Entry
-from tuner.settings import require_runnable, target_of
 
 _MEMORY_OVER_CACHE = 4
 _MOST_STREAMED = 256 << 20
@@ -46,7 +47,7 @@ def _rates(entries: Sequence[Entry], target: Target) -> dict[str, float]:
 
 
 def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
-    if design := (target := target_of(setting)).design:
+    if isinstance(design := (target := target_of(setting)).device, Design):
         clock, cells = design.host.clock_ghz, design.array.rows * design.array.columns
         limit = {"the array": 2 * cells * clock}, {"the DMA": design.dma.bytes_per_cycle * clock}
         return Roofs(*limit, "The roofs are the description's.")

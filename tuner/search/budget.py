@@ -27,7 +27,7 @@ class Budget:
     done: int = 0
     failed: int = 0
     best: float | None = None
-    vet_seconds: float = 0.0
+    check_seconds: float = 0.0
     started: float = field(default_factory=time.monotonic)
     _last_gain: tuple[int, float] = (0, math.inf)
 
@@ -48,7 +48,7 @@ class Budget:
     def seconds_left(self) -> float:
         """For trials. The final race and the winner's full check come out of the budget too."""
         race = max(self.race_seconds, _RACE_RUNS * min(self.done, FINALISTS) * (self.best or 0))
-        return self.time_limit - self.elapsed - race - self.vet_seconds
+        return self.time_limit - self.elapsed - race - self.check_seconds
 
     @property
     def trials_left(self) -> float:

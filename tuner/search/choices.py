@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from search_space.templates import Choices
+from search_space.templates.choices import Choices
 
 _PLAIN = {bool, int, float, str, type(None)}
 

@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from cost_model.ranker import Ranker
+from cost_model.learned.ranker import Ranker
 from search_space.records import Params
-from search_space.schedule import Schedule
+from search_space.schedule.schedule import Schedule
 from tuner.search.space import Point, Space
 
 _SIZE = 400

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from search_space.errors import ScheduleError
 from search_space.records import Trial
-from search_space.schedule import Schedule
-from search_space.templates import baseline
+from search_space.schedule.schedule import Schedule
+from search_space.targets.built_in import baseline
 from search_space.templates.choices import EveryChoice, RecordedChoices
 from tuner.search.pool import Pool
 from tuner.search.space import Point, Space

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from database import Part
-from search_space.workload import Workload
+from search_space.ir.workload import Workload
 from tuner.search.budget import EXHAUSTED, Budget
 
 _OPENING_SHARE = 0.4

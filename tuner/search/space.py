@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cost_model.kinds import Features, features
+from cost_model.analytic.kinds import Features, features
 from runners.backends import Source, backend_of
-from runners.plugins import users_error
+from runners.toolchain.plugins import users_error
 from search_space.errors import InputError, ScheduleError
+from search_space.ir.workload import Workload
 from search_space.records import Params
-from search_space.schedule import Schedule
-from search_space.target import Target
-from search_space.templates import TEMPLATES, Choices, RecordedChoices, Template
-from search_space.validation import validate
-from search_space.workload import Workload
+from search_space.schedule.schedule import Schedule
+from search_space.target import Target, validate
+from search_space.targets.built_in import TEMPLATES
+from search_space.templates.choices import Choices, RecordedChoices, Template
 from tuner.search.choices import SteadyChoices
 
 

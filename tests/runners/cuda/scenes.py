@@ -13,11 +13,11 @@ import pytest
 from cuda.bindings import driver
 
 import tuner
-from runners.arrays import numpy_type
 from runners.cuda.device import LEGACY_STREAM, Device, GpuTensor, current_index
 from runners.cuda.hardware import cards
 from runners.cuda.harness import Harness
 from runners.cuda.source import source_of
+from runners.host.arrays import numpy_type
 from search_space.errors import Outage
 from search_space.records import Status
 from tests.runners.cuda.support import SM_80, default, sampled
@@ -179,7 +179,7 @@ def only_a_kernels_own_faults_last():
         os.environ["STAND_IN_ERROR"] = "2"
         assert harness.measure(build).status is Status.OUT_OF_MEMORY
         os.environ["STAND_IN_ERROR"] = "214"
-        for call in (harness.measure, harness.vet, lambda one: harness.race([one], 0.01)):
+        for call in (harness.measure, harness.full_check, lambda one: harness.race([one], 0.01)):
             with pytest.raises(Outage, match="ECC_UNCORRECTABLE"):
                 call(build)
 
@@ -250,7 +250,7 @@ def many_schedules_are_right():
         schedules = (sampled(parsed, seed, SM_80.requiring(intrinsic)) for seed in range(6))
         with Harness(parsed, 6, cards()[0]) as harness:
             for build in [harness.build(source_of(parsed, s, SM_80)) for s in schedules]:
-                assert not (reason := harness.vet(build).reason), f"{text}: {reason}"
+                assert not (reason := harness.full_check(build).reason), f"{text}: {reason}"
 
 
 def cached_kernels_run():

@@ -1,11 +1,12 @@
 """Exported CUDA files, run on the host between guard pages and held to the full check."""
 
 from runners.cpu.harness import Harness
-from runners.cpu.source import Source
 from runners.cuda.source import source_of, standalone
-from search_space.cuda import USUAL_GPUS, cuda_target
+from runners.sources.c_source import CSource
 from search_space.records import Status
-from search_space.templates import tiled
+from search_space.targets.built_in import tiled
+from search_space.targets.cuda.description import USUAL_GPUS
+from search_space.targets.cuda.target import cuda_target
 from search_space.templates.choices import FirstChoices
 from tests.runners.cuda import on_host
 from tests.support import sample_template
@@ -30,14 +31,14 @@ def _emulated(parsed, schedule, edit):
         }}
         extern "C" void tuner_run(void **a, int) {{ k_run({", ".join(given)}, 0); }}
     """
-    return Source(code, (), made.signature)
+    return CSource(code, (), made.signature)
 
 
 def outcomes(parsed, schedules, edits=(str,)):
     """Of each schedule's source, after each edit."""
     with _OnHost(parsed) as harness:
         builds = [harness.build(_emulated(parsed, s, edit)) for s in schedules for edit in edits]
-        return [harness.vet(build) for build in builds]
+        return [harness.full_check(build) for build in builds]
 
 
 def assert_right(parsed, schedules):

@@ -9,13 +9,18 @@ from pathlib import Path
 import pytest
 
 import tuner
-from cost_model.gpu import NAMES, features
+from cost_model.analytic.gpu import NAMES, features
 from runners.cuda import compiler
 from runners.cuda.source import source_of, standalone
-from search_space.banks import BankConflicts
 from search_space.errors import ScheduleError
-from search_space.shared_tile import LAYOUTS, enumerated_tile, named_layout, shared_tile
-from search_space.validation import validate
+from search_space.schedule.banks import BankConflicts
+from search_space.target import validate
+from search_space.targets.cuda.shared_tile import (
+    LAYOUTS,
+    enumerated_tile,
+    named_layout,
+    shared_tile,
+)
 from tests.commands import rows, run
 from tests.runners.cuda.support import SM_80, SM_90, assert_right, default, sampled
 from tests.support import workload

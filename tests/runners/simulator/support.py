@@ -1,14 +1,16 @@
 import numpy as np
 
-from runners.simulator.accesses import Hazards
-from runners.simulator.commands import PARAMETERS, Stream, Table
+from runners.simulator.model.accesses import Hazards
+from runners.simulator.model.commands import PARAMETERS, Stream, Table
+from runners.simulator.model.timing import profile
+from runners.simulator.model.unrolling import unroll
 from runners.simulator.source import source_of
-from runners.simulator.timing import profile
-from runners.simulator.unrolling import unroll
-from search_space.dtypes import DType
-from search_space.expr import Tensor
-from search_space.systolic import Design, systolic_target
-from search_space.templates import TEMPLATES, RecordedChoices
+from search_space.ir.dtypes import DType
+from search_space.ir.expr import Tensor
+from search_space.targets.built_in import TEMPLATES
+from search_space.targets.systolic.description import Design
+from search_space.targets.systolic.target import systolic_target
+from search_space.templates.choices import RecordedChoices
 from tests.support import workload
 
 GEMMINI = Design()

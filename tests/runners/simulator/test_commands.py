@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from runners.simulator.accesses import Hazards
-from runners.simulator.commands import CommandError
-from runners.simulator.functional import Simulator
-from search_space.systolic import Design, Dma, Host, Queues
+from runners.simulator.model.accesses import Hazards
+from runners.simulator.model.commands import CommandError
+from runners.simulator.model.functional import Simulator
+from search_space.targets.systolic.description import Design, Dma, Host, Queues
 from tests.runners.simulator.support import (
     SUMS,
     X,

@@ -12,11 +12,13 @@ from benchmarks.published import RTL_CYCLES
 from runners.simulator.bench import Bench
 from runners.simulator.source import source_of
 from search_space.errors import ScheduleError
-from search_space.profile import STALLS
 from search_space.records import Status
-from search_space.systolic import Array, Design, Dma, Memories, Queues, Types, systolic_target
-from search_space.templates import TEMPLATES, RecordedChoices
-from search_space.templates.systolic import StockTiles, stock_tiles
+from search_space.targets.built_in import TEMPLATES
+from search_space.targets.systolic.description import Array, Design, Dma, Memories, Queues, Types
+from search_space.targets.systolic.profile import STALLS
+from search_space.targets.systolic.target import systolic_target
+from search_space.targets.systolic.template import StockTiles, stock_tiles
+from search_space.templates.choices import RecordedChoices
 from tests.runners.simulator.support import GEMMINI, counted, stream_of
 from tests.support import examples, workload
 
@@ -38,7 +40,7 @@ def assert_right(text, design=GEMMINI, seeds=range(3)):
         counts = outcome.details
         assert counts["cycles"] == counts["streaming"] + sum(counts[name] for name in STALLS)
         assert counts["multiply_adds"] == sum(s.points for s in parsed.statements if s.reduction)
-    assert bench.vet(program).status is Status.OK, (text, design, schedule)
+    assert bench.full_check(program).status is Status.OK, (text, design, schedule)
 
 
 def random_design(rng):

@@ -1,0 +1,1 @@
+"""Estimates from a schedule's value alone, and the features that they give."""

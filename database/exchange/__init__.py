@@ -1,0 +1,1 @@
+"""Results as JSON Lines, to move them between databases."""

@@ -1,0 +1,1 @@
+"""This machine: its processor, its limits, its memory and its processes."""

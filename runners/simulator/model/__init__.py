@@ -1,0 +1,1 @@
+"""A stream of commands: what it computes, and how long it takes."""

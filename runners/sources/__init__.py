@@ -1,0 +1,1 @@
+"""Whole C files: the one that is loaded, the one that is shown, and exports."""

@@ -1,0 +1,1 @@
+"""The C compiler, the cache of its builds, and users' plugins and libraries."""

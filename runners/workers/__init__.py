@@ -1,0 +1,1 @@
+"""Workers, which measure candidates, and the fleets that hold them."""

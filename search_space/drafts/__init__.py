@@ -1,0 +1,1 @@
+"""Schedules that users write, one checked step at a time."""

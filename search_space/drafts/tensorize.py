@@ -1,0 +1,87 @@
+"""The `tensorize` step: finds the binding under which given loops can go to an intrinsic."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from search_space.errors import ScheduleError
+from search_space.intrinsics.intrinsic import Intrinsic
+from search_space.intrinsics.matcher import match
+from search_space.intrinsics.mismatch import Mismatch
+from search_space.intrinsics.scope import is_device
+from search_space.plans.intrinsic_rules import not_innermost
+from search_space.plans.plan import Plan
+from search_space.schedule.schedule import Binding, Nest
+
+
+def tensorize(
+    plan: Plan, intrinsic: Intrinsic, chosen: Sequence[int], check: Callable[[Nest], object]
+) -> Nest:
+    """The plan's nest with the loops at `chosen`, or else its innermost, bound to the intrinsic.
+
+    Of the mappings that there are, it takes the first that `check` does not refuse.
+    """
+    statement, sized_loops, loops = plan.statement, plan.loops, plan.nest.loops
+    if isinstance(anywhere := match(statement, intrinsic), Mismatch):
+        raise anywhere
+    needed = sum(axis.extent > 1 for axis in intrinsic.statement.axes)
+    # Loops over whole axes of extent 1 change nothing, so they need not be named or moved.
+    real = [
+        n
+        for n, loop in enumerate(sized_loops)
+        if loop.axis.extent > 1 or loop.tile > 1 or n in chosen
+    ]
+    chosen = sorted(set(chosen)) or real[max(0, len(real) - needed) :]
+    names = [sized_loops[n].name for n in chosen]
+    groups = tuple(loops[n].axes for n in chosen)
+    if chosen != real[len(real) - len(chosen) :]:
+        raise not_innermost(intrinsic, names, sized_loops)
+    found = match(statement, intrinsic, groups)
+    bindings = (
+        []
+        if isinstance(found, Mismatch)
+        else [b for b in found if sorted(filter(None, b.axes)) == sorted(groups)]
+    )
+    if not bindings:
+        if isinstance(found, Mismatch) and found.kind == "window":
+            raise found
+        usual = [
+            "".join(statement.axes[n].name for n in group) for group in anywhere[0].axes if group
+        ]
+        raise Mismatch(
+            intrinsic,
+            f"the loops {', '.join(names)}",
+            f"one innermost loop over each of {', '.join(usual)}",
+            f"loops over {', '.join(sized_loops[n].axis.name for n in chosen)}",
+            "split those axes, and reorder so that their inner pieces come last",
+        )
+
+    refusals: list[ScheduleError] = []
+    for binding in bindings:
+        nest = _bound(plan, intrinsic, binding, chosen)
+        try:
+            check(nest)
+        except ScheduleError as refusal:
+            refusals.append(refusal)
+        else:
+            return nest
+    # A mapping whose extents agree is the one that was meant.
+    raise min(
+        refusals, key=lambda refusal: isinstance(refusal, Mismatch) and refusal.kind == "extents"
+    )
+
+
+def _bound(plan: Plan, intrinsic: Intrinsic, binding: Binding, chosen: Sequence[int]) -> Nest:
+    nest = plan.nest
+    roles = zip(intrinsic.statement.axes, binding.axes, strict=True)
+    lanes = next((group for role, group in roles if role is intrinsic.lane_axis), None)
+    outer = [loop for n, loop in enumerate(nest.loops) if n not in chosen]
+    inner = [
+        replace(nest.loops[n], kind="vectorized") if nest.loops[n].axes == lanes else nest.loops[n]
+        for n in chosen
+    ]
+    takes_addend = len(plan.statement.term_reads) in binding.operands
+    in_device = is_device(intrinsic.needs(intrinsic.statement.output).scope_name)
+    staged_addend = any(read.operand == len(plan.statement.term_reads) for read in nest.reads)
+    preload = takes_addend or staged_addend or (nest.preload and not in_device)
+    return replace(nest, loops=(*outer, *inner), intrinsic=binding, preload=preload)

@@ -1,0 +1,1 @@
+"""Instructions and routines: their records, their memories, and matching them to statements."""

@@ -1,0 +1,1 @@
+"""The computation: element types, indices, expressions and workloads, and their text."""

@@ -1,0 +1,1 @@
+"""Opening loops, and what is touched inside them."""

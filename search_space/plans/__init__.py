@@ -1,0 +1,1 @@
+"""A schedule read against its workload and target, and the rules that it must keep."""

@@ -1,0 +1,1 @@
+"""The schedule: an immutable value, with its rewrites and layouts."""

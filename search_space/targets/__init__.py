@@ -1,0 +1,1 @@
+"""The kinds of target. Each owns its description, rules, template and lowering."""

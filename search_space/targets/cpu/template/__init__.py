@@ -1,0 +1,1 @@
+"""The schedules that a search tries on a CPU."""

@@ -1,0 +1,1 @@
+"""What a GPU adds to lowering: threads, shared memory and fragments."""

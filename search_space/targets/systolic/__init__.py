@@ -1,0 +1,1 @@
+"""Systolic arrays with scratchpads and a DMA engine."""

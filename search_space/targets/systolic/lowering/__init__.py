@@ -1,0 +1,1 @@
+"""What an array adds to lowering: moves by DMA."""

@@ -1,0 +1,1 @@
+"""The public functions that query, load, queue and exchange results."""

@@ -1,0 +1,1 @@
+"""Kernels as files that build without this project."""

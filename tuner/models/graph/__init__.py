@@ -1,0 +1,1 @@
+"""A model's file, its nodes and its constants."""

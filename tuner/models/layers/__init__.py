@@ -1,0 +1,1 @@
+"""A product and the nodes that follow it, written in the notation."""

@@ -1,1 +1,0 @@
-"""ONNX models as workloads. All but `records` and `manifest` need the `onnx` extra."""

@@ -1,0 +1,1 @@
+"""A running job: its workers, its lease and its search loop."""

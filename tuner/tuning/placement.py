@@ -1,0 +1,71 @@
+"""Which of a fleet's kinds of hardware a job runs on, and with how many threads."""
+
+from collections import defaultdict
+
+from runners.host.hardware import detect
+from runners.workers.fleet import Fleet, WorkerHandle
+from runners.workers.worker import Machine
+from search_space.errors import InputError
+from search_space.records import SIMULATED, Hardware, Setting
+from tuner.options.settings import choose_setting, require_runnable
+from tuner.tuning.job import Job
+
+
+def serves(machine: Machine, setting: Setting) -> bool:
+    if setting.hardware.kind == SIMULATED:
+        return machine.hardware.kind == "cpu"
+    return (
+        not machine.cannot_build
+        and machine.hardware == setting.hardware
+        and machine.cores >= setting.threads
+    )
+
+
+def all_problems(fleet: Fleet) -> list[str]:
+    """Why some nodes cannot build kernels."""
+    unable = (link for link in fleet.links if link.machine.cannot_build)
+    return [*fleet.problems, *(f"{link.name}: {link.machine.cannot_build}" for link in unable)]
+
+
+def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
+    """The setting, and the workers that serve it. Among several kinds, this machine's is first."""
+    target, threads, hardware = job.target, job.threads, job.hardware
+    if job.simulated and fleet.links:
+        setting = choose_setting(job.simulated, target, threads)
+        return setting, [link for link in fleet.links if serves(link.machine, setting)]
+    kinds: dict[Hardware, list[WorkerHandle]] = defaultdict(list)
+    for link in (link for link in fleet.links if link.machine.hardware.kind == job.kind):
+        if not link.machine.cannot_build:
+            kinds[link.machine.hardware].append(link)
+        elif not fleet.is_remote:
+            raise InputError(link.machine.cannot_build)
+    problems = "".join(f"\n  {problem}" for problem in all_problems(fleet)) * fleet.is_remote
+    if not kinds:
+        if not fleet.is_remote:
+            raise InputError(f"{fleet.problems[0]} Tune where there is one, by --ray or the queue.")
+        lacking = "GPU" if job.kind == "cuda" else "node with a CPU"
+        raise InputError(f"{fleet.name} has no {lacking} that can run a worker.{problems}")
+    if hardware not in (None, *(names := [kind.name for kind in kinds])):
+        hint = f"It has {', '.join(names)}."
+        hint += " Reach other machines with --ray, or by the queue." * (not fleet.is_remote)
+        raise InputError(f"{fleet.name} has no hardware '{hardware}'. {hint}{problems}")
+    able, refusals = {}, []
+    for kind in (kind for kind in kinds if hardware in (None, kind.name)):
+        cores = [link.machine.cores for link in kinds[kind]]
+        setting = choose_setting(kind, target, threads or (min(cores) if job.kind == "cpu" else 1))
+        try:
+            require_runnable(setting, kind)
+            if setting.threads > max(cores):
+                found = f"{setting.threads} threads cannot be timed on the {max(cores)} core(s)"
+                raise InputError(f"{found} in reach, within any limit that is set on OpenMP.")
+            able[kind] = setting
+        except InputError as error:
+            refusals.append(f"\n  {kind.name}: {error}" if fleet.is_remote else str(error))
+    if not able:
+        lead = f"{fleet.name} cannot serve the job." * fleet.is_remote
+        raise InputError(f"{lead}{''.join(refusals)}{problems}")
+    if len(able) > 1 and detect() not in able:
+        listed = ", ".join(kind.name for kind in able)
+        raise InputError(f"{fleet.name} has several kinds: {listed}. Choose one with --hardware.")
+    setting = able.get(detect()) or next(iter(able.values()))
+    return setting, [link for link in fleet.links if serves(link.machine, setting)]
