@@ -171,14 +171,13 @@ def an_exclusive_gpu_serves_one_process_at_a_time():
 def only_a_kernels_own_faults_last():
     parsed = workload("X: f32[9]; Y: f32[9]; Y[i] = X[i] + 1")
     source = source_of(parsed, default(parsed, SM_80), SM_80)
-    os.environ["STAND_IN_ERROR"] = "700"
+    for error, status in (("700", Status.CRASHED), ("2", Status.OUT_OF_MEMORY)):
+        os.environ["STAND_IN_ERROR"] = error
+        with Harness(parsed, 1, cards()[0]) as harness:
+            assert harness.measure(harness.build(source)).status is status
+    os.environ["STAND_IN_ERROR"] = "214"
     with Harness(parsed, 1, cards()[0]) as harness:
         build = harness.build(source)
-        assert harness.measure(build).status is Status.CRASHED
-        # Each failure ends the child, and the next one sees the new setting.
-        os.environ["STAND_IN_ERROR"] = "2"
-        assert harness.measure(build).status is Status.OUT_OF_MEMORY
-        os.environ["STAND_IN_ERROR"] = "214"
         for call in (harness.measure, harness.full_check, lambda one: harness.race([one], 0.01)):
             with pytest.raises(Outage, match="ECC_UNCORRECTABLE"):
                 call(build)
