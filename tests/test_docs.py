@@ -39,7 +39,7 @@ def test_a_pages_programs_run(page, last, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["service", "simulator", "models"])
+@pytest.mark.parametrize("page", ["service", "designing_an_array", "models"])
 def test_a_guides_commands_run(page, tmp_path):
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     found = blocks(ROOT / f"docs/guide/{page}.md")

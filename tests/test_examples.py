@@ -1,4 +1,4 @@
-"""The five jobs in `examples/`: what users come to do, and the slips that they make on the way."""
+"""The jobs in `examples/`: what users come to do, and the slips that they make on the way."""
 
 import inspect
 import runpy
@@ -16,7 +16,7 @@ from tests.test_docs import blocks
 
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 JOBS = {path.stem: SimpleNamespace(**runpy.run_path(str(path))) for path in SCRIPTS}
-gemv, array, block = JOBS["gemv_routine"], JOBS["systolic_array"], JOBS["convolution_block"]
+gemv, array, block = JOBS["gemv_routine"], JOBS["accelerator_driver"], JOBS["convolution_block"]
 
 
 def refusal(attempt):
