@@ -38,7 +38,7 @@ _HEADER = """\
 {workload}
 //
 // Build {name}.c with GCC or Clang: {flags}
-// WorkerHandle with: {link}
+// Link with: {link}
 //
 // Tensors are row-major and compact, and outputs overlap nothing.{notes}
 
