@@ -1,4 +1,4 @@
-"""The small C library that calls and times kernels, and the loading of libraries."""
+"""Builds and loads the runtime: the small C library in `native/` that calls and times kernels."""
 
 import ctypes
 import itertools
@@ -44,8 +44,8 @@ def load_image(image: bytes) -> ctypes.CDLL:
 
 def runtime_image() -> bytes:
     """The runtime's build, which is in the cache afterwards."""
-    sources = (files(__package__).joinpath(name).read_text() for name in ("team.c", "fast_call.c"))
-    code = "\n".join([f"#define OBJECT_BYTES {object.__basicsize__}", *sources])
+    folder = files(__package__) / "native"
+    code = "\n".join((folder / name).read_text() for name in ("team.c", "fast_call.c"))
     if not (image := libraries.find(code, installed_compiler())):
         compiler = find_compiler()
         libraries.keep(code, image := _built(code, compiler), compiler)

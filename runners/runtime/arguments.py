@@ -14,9 +14,6 @@ from search_space.ir.expr import Tensor
 from search_space.ir.printing import type_text
 
 _DLPACK_UINT, _DLPACK_BFLOAT = 1, 4
-_DLPACK_TYPE_OFFSET = 20
-"""In a DLTensor, the type's code follows the data pointer, the device and the rank."""
-_DLPACK_VERSIONED_HEADER = 32
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -26,13 +23,33 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def type_code_of(capsule: object) -> ctypes.c_uint8:
-    """The byte of a DLPack capsule that says what kind of number its tensor holds."""
-    name = _capsule_name(capsule)
-    header = _DLPACK_VERSIONED_HEADER if b"versioned" in name else 0
-    return ctypes.c_uint8.from_address(
-        _capsule_pointer(capsule, name) + header + _DLPACK_TYPE_OFFSET
+class _DLTensor(ctypes.Structure):
+    """DLPack's `DLTensor`, as far as the code that says what kind of number it holds."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "ndim")),
+        ("type_code", ctypes.c_uint8),
     )
+
+
+class _DLManagedTensorVersioned(ctypes.Structure):
+    """What a capsule holds from DLPack 1.0 on. An older one starts with its `DLTensor`."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        *((name, ctypes.c_void_p) for name in ("manager_ctx", "deleter")),
+        ("flags", ctypes.c_uint64),
+        ("dl_tensor", _DLTensor),
+    )
+
+
+def tensor_in(capsule: object) -> Any:
+    """The `DLTensor` in a DLPack capsule, which its consumer owns and so may change."""
+    address = _capsule_pointer(capsule, name := _capsule_name(capsule))
+    if name == b"dltensor_versioned":
+        return _DLManagedTensorVersioned.from_address(address).dl_tensor
+    return _DLTensor.from_address(address)
 
 
 class _BitsOfBfloat:
@@ -43,8 +60,8 @@ class _BitsOfBfloat:
 
     def __dlpack__(self, **options: Any) -> object:
         capsule = self._tensor.__dlpack__(**options)
-        if (code := type_code_of(capsule)).value == _DLPACK_BFLOAT:
-            code.value, self.relabelled = _DLPACK_UINT, True
+        if (exported := tensor_in(capsule)).type_code == _DLPACK_BFLOAT:
+            exported.type_code, self.relabelled = _DLPACK_UINT, True
         return capsule
 
 

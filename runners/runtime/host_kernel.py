@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from runners.backends import Library
 from runners.codegen.memory import ALIGNMENT
-from runners.cpu.library import addresses
 from runners.host.arrays import Array, aligned_bytes, aligned_copy, numpy_type
 from runners.runtime.arguments import as_array
 from runners.runtime.kernel import Kernel
+from runners.runtime.library import Library, addresses
 from search_space.errors import InputError
 from search_space.ir.expr import Tensor
 from search_space.ir.workload import Workload
@@ -22,6 +21,8 @@ _NUMPY_ALIGNMENT = 16
 
 
 class HostKernel(Kernel):
+    """A kernel on arrays in main memory. `bound` holds the constants that `bind` has copied."""
+
     def __init__(
         self, workload: Workload, library: Library, bound: Mapping[Tensor, Array] | None = None
     ):
@@ -36,19 +37,14 @@ class HostKernel(Kernel):
         self._idle: list[tuple[Array, Array, int, int]] = []
         self._prepared: Array | None = None
         prepared_once = all(tensor in self._bound for tensor in workload.inputs if tensor.const)
-        self._first_memory = memory = self._take_memory()
-        fixed = [*self._fixed.values(), *memory[2:]]
-        free = [
-            (t, parameters.index(t), self._alignments[t])
-            for t in (*self._inputs, *workload.outputs)
-        ]
-        self._run_as_they_are = library.fast_call(
-            free, len(workload.outputs), fixed, not prepared_once
-        )
+        self._fast_memory = memory = self._take_memory()  # Kept for as long as the fast call is.
+        fixed = addresses([*self._fixed.values(), *memory[2:]])
+        free = {n: tensor for n, tensor in enumerate(parameters) if tensor not in self._bound}
+        self._fast_call = library.fast_call(workload, free, fixed, not prepared_once)
         self._new = [_maker(tensor, self._alignments[tensor]) for tensor in workload.outputs]
         if prepared_once:
             self._prepared = memory[0]
-            library.prepare(addresses(fixed))
+            library.prepare(fixed)
             for tensor, needed in zip(parameters, signature.read_by_run, strict=True):
                 if not needed:
                     self._bound.pop(tensor, None)
@@ -66,15 +62,15 @@ class HostKernel(Kernel):
                 self._given_outputs(inputs, out)
             new = self._new
             out = new[0]() if len(new) == 1 else tuple([make() for make in new])
-        if self._run_as_they_are(inputs, out):
+        if self._fast_call(inputs, out):
             return out
         results = self._given_outputs(inputs, out)
         arrays, targets = tuple(map(as_array, inputs, self._inputs)), self._outputs(results)
-        if not self._run_as_they_are(arrays, targets[0] if len(targets) == 1 else tuple(targets)):
-            self._run_carefully(arrays, targets)
+        if not self._fast_call(arrays, targets[0] if len(targets) == 1 else tuple(targets)):
+            self._run_with_copies(arrays, targets)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _run_carefully(self, inputs: tuple[Array, ...], targets: list[Array]) -> None:
+    def _run_with_copies(self, inputs: tuple[Array, ...], targets: list[Array]) -> None:
         """Copies whatever the fast call would not take, in memory that no other call is using."""
         places, alive, spans = dict(self._fixed), [], []
         for tensor, array in zip(self._inputs, inputs, strict=True):

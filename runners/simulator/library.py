@@ -1,13 +1,11 @@
 """A program that is called as a built kernel is, on raw addresses, and runs on the simulator."""
 
 import ctypes
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from runners.cpu.library import Addresses
 from runners.host.arrays import Array
+from runners.runtime import library
 from runners.simulator.model.accesses import Hazards
 from runners.simulator.model.functional import Simulator
 from runners.simulator.model.unrolling import copy_constants, unroll
@@ -16,22 +14,21 @@ from search_space.ir.expr import Tensor
 from search_space.targets.systolic.description import Design
 
 
-class Library:
+class Library(library.Library):
+    """A program for the systolic array, unrolled into commands that the simulator carries out."""
+
     def __init__(self, source: ArraySource, design: Design):
         self.signature, self._source = source.signature, source
         self._stream = unroll(source.program, design)
         self._simulator = Simulator(Hazards(self._stream))
 
-    def fast_call(self, *_: object) -> Callable[[tuple[object, ...], Any], bool]:
-        return lambda inputs, out: False
-
-    def prepare(self, arguments: Addresses) -> None:
+    def prepare(self, arguments: library.Addresses) -> None:
         copy_constants(self._source.program, self._memory(arguments))
 
-    def run(self, arguments: Addresses) -> None:
+    def run(self, arguments: library.Addresses) -> None:
         self._simulator.run(list(self._memory(arguments).values()))
 
-    def _memory(self, arguments: Addresses) -> dict[Tensor, Array]:
+    def _memory(self, arguments: library.Addresses) -> dict[Tensor, Array]:
         program, (*given, prepared, scratch) = self._source.program, (a or 0 for a in arguments)
         places = dict(zip(program.inputs + program.outputs, given, strict=True))
         for tensor, offset in self._source.memory.offsets.items():

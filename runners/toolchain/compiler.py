@@ -66,7 +66,7 @@ class Compiler:
     def build_runtime(self, code: str, library: Path) -> None:
         """Builds the runtime, which also proves that the compiler has all that kernels need."""
         try:
-            self._run(["-O1", "-fno-strict-aliasing", "-fopenmp", "-pthread"], code, library)
+            self._run(["-O1", "-fopenmp", "-pthread"], code, library)
         except BuildError as error:
             message = f"'{shlex.join(self.command)}' cannot build a library with OpenMP: {error}"
             raise InputError(f"{message}\n{_INSTALL}") from None

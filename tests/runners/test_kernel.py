@@ -36,7 +36,7 @@ class Exported:
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__(**options)
         if self.type_code is not None:
-            arguments.type_code_of(capsule).value = self.type_code
+            arguments.tensor_in(capsule).type_code = self.type_code
         return capsule
 
 
@@ -63,12 +63,29 @@ def test_any_strides_and_alignment_give_the_right_result(kernel):
         assert np.array_equal(out, Y)
 
 
-def test_arrays_that_were_pickled_or_exported_need_no_careful_call(kernel, monkeypatch):
-    monkeypatch.delattr(type(kernel), "_run_carefully")
+def test_arrays_that_were_pickled_or_exported_need_no_copies(kernel, monkeypatch):
+    monkeypatch.delattr(type(kernel), "_run_with_copies")
     assert np.array_equal(kernel(Exported(X), W, BIAS), Y)
     monkeypatch.setattr(kernel, "_given_outputs", None)
     x, out = pickle.loads(pickle.dumps((X, 0 * Y)))
     assert np.array_equal(kernel(x, W, BIAS, out=out), Y)
+
+
+def test_bf16_arrays_take_the_fast_call(tmp_path, monkeypatch):
+    double = kernel_of(parse("X: bf16[3]; Y: bf16[3]; Y[i] = bf16(X[i] * 2)"), tmp_path)
+    monkeypatch.setattr(double, "_given_outputs", None)
+    assert double(np.array([1, 2, 3], bfloat16)).tolist() == [2, 4, 6]
+
+
+def test_an_array_that_changes_between_calls_is_checked_again(kernel):
+    x, out = X.copy(), Y.copy()
+    kernel(x, W, BIAS, out=out)
+    out.flags.writeable = False
+    with pytest.raises(InputError, match="read-only"):
+        kernel(x, W, BIAS, out=out)
+    x.resize(96, 24, refcheck=False)
+    with pytest.raises(InputError, match="declared f32"):
+        kernel(x, W, BIAS)
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f4").newbyteorder(), np.int32])
