@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 Result = TypeVar("Result")
 
@@ -17,18 +17,20 @@ class DeferredInterrupts:
 
     It stands in for Python's handlers. A signal mask would not do: the kernel would give the signal
     to another thread, and Python would still run the handler in the main one.
+    With `fatal_too`, it also holds back signals that have no handler, and would end the process.
     """
 
-    def __init__(self) -> None:
-        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+    def __init__(self, *, fatal_too: bool = False):
+        self._fatal_too, self._handlers = fatal_too, dict[int, Any]()
         self._pending: list[int] = []
         self._raised: BaseException | None = None
         self._is_open = self._is_allowing = False
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if callable(handler := signal.getsignal(number)):
+            for number in (*_SIGNALS, signal.SIGHUP) if self._fatal_too else _SIGNALS:
+                handler = signal.getsignal(number)
+                if callable(handler) or (self._fatal_too and handler is signal.SIG_DFL):
                     self._handlers[number] = handler
                     signal.signal(number, self._receive)
         self._is_open = True
@@ -66,7 +68,11 @@ class DeferredInterrupts:
             self._pending.append(number)
             return
         try:
-            self._handlers[number](number, frame)
+            if callable(handler := self._handlers[number]):
+                handler(number, frame)
+            else:
+                signal.signal(number, handler)
+                signal.raise_signal(number)
         except BaseException as error:
             self._raised = error
             raise

@@ -4,6 +4,8 @@ import os
 import random
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -52,6 +54,22 @@ def locked(db):
 
 def states(db):
     return [state for (state,) in execute(db, "SELECT state FROM jobs ORDER BY id")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(("fatal_too", "printed"), [(True, b"inside\n"), (False, b"")])
+def test_a_fatal_signal_waits_for_the_block_only_on_request(number, fatal_too, printed):
+    script = f"""if True:
+        import signal
+        from database.engine.interrupts import DeferredInterrupts
+        signal.signal({number}, signal.SIG_DFL)
+        with DeferredInterrupts(fatal_too={fatal_too}):
+            signal.raise_signal({number})
+            print("inside", flush=True)
+        print("after", flush=True)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stdout) == (-number, printed)
 
 
 @pytest.mark.parametrize("count", [40, pytest.param(2000, marks=pytest.mark.slow)])
