@@ -16,6 +16,8 @@ FOLDER = "tensor_tuner.bundled"
 
 
 class BundleXgboost(BuildHookInterface):
+    """Adds the files of the installed `xgboost-cpu` to the wheel."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         try:

@@ -13,6 +13,8 @@ from search_space.records import Params
 
 
 class Tally(NamedTuple):
+    """How many of a task's trials ended in one way, and the id of the last."""
+
     task: int
     status: str
     reason: str | None
@@ -21,6 +23,8 @@ class Tally(NamedTuple):
 
 
 class Timed(NamedTuple):
+    """A trial that passed: its time, and what its schedule was like."""
+
     seconds: float
     params: Params
     features: list[float]
@@ -28,6 +32,8 @@ class Timed(NamedTuple):
 
 
 class History:
+    """The queries that a report makes of a store."""
+
     def __init__(self, store: Store):
         self.database = store.database
 
@@ -40,14 +46,13 @@ class History:
 
     @reads
     def times(self, db: Connection, task: Task) -> list[float | None]:
-        """Oldest first."""
+        """The seconds of each of a task's trials, oldest first. A failure has None."""
         query = select(trials.c.seconds).filter_by(task=task.id).order_by(trials.c.created)
         return list(db.scalars(query))
 
     @reads
     def timed(self, db: Connection, task: Task, count: int) -> list[Timed]:
-        """The newest that passed, and were not disturbed."""
-        query = select(*trials.c[Timed._fields]).filter_by(task=task.id)
-        query = query.where(~IS_DISTURBED)
+        """A task's newest trials that passed, and were not disturbed."""
+        query = select(*trials.c[Timed._fields]).filter_by(task=task.id).where(~IS_DISTURBED)
         query = query.where(trials.c.seconds.is_not(None)).order_by(trials.c.created.desc())
         return [Timed._make(row) for row in db.execute(query.limit(count))]

@@ -44,7 +44,7 @@ class Queue:
         options: Mapping[str, Any],
         held_by: tuple[str, float] | None = None,
     ) -> int:
-        """A job that waits for a server; or one that a driver holds for so long, by its `uid`."""
+        """Adds a job that waits for a server, or that is `held_by` a driver for so many seconds."""
         names = [part.name for part in workloads]
         values = {"uid": uid, "workloads": names, "options": dict(options), "started": now()}
         values |= {"state": JobState.QUEUED, "driver": "", "submitted": not held_by}
@@ -77,7 +77,7 @@ class Queue:
             free &= jobs.c.expires < clock(db)
         taken = update(jobs).where(jobs.c.id == job.id, free | (jobs.c.holder == lease.token))
         taken = taken.values(state=JobState.RUNNING, holder=lease.token, driver=driver)
-        taken = taken.values(expires=clock(db) + lease.seconds, lapses=job.lapses + lapsed)
+        taken = taken.values(expires=clock(db) + lease.seconds, lapses=job.lapses + int(lapsed))
         if not db.execute(taken.values(options=options, ended=None, reason=None)).rowcount:
             return False
         if not lapsed:
@@ -112,7 +112,7 @@ class Queue:
             self._abandon(token, state)
 
     def _abandon(self, token: str, state: JobState) -> None:
-        """A write that has to wait goes on in the background. If that fails, the lease lapses."""
+        """Ends a lease, in the background if it must wait. If that fails, the lease lapses."""
 
         def release() -> None:
             with suppress(TunerError):
@@ -135,7 +135,7 @@ class Queue:
 
     @writes
     def cancel(self, db: Connection, job: int) -> bool:
-        """False if it had ended. Its driver may still store the trial that it is on."""
+        """Cancels a job, or gives False if it had ended. Its driver may still store one trial."""
         ongoing = jobs.c.state.not_in([JobState.DONE, JobState.FAILED])
         statement = update(jobs).where(jobs.c.id == job, ongoing)
         return bool(db.execute(statement.values(state=JobState.CANCELLED, ended=now())).rowcount)
@@ -158,24 +158,20 @@ class Queue:
 
 
 def extend(db: Connection, lease: Lease, **changes: object) -> JobState:
-    """Comes first in every write to a job: its row stays locked against a takeover until commit."""
-    statement = (
-        update(jobs).where(_held(lease)).values(expires=clock(db) + lease.seconds, **changes)
-    )
+    """Extends a lease. Every write to a job starts so, which locks its row against a takeover."""
+    held = update(jobs).filter_by(id=lease.job, holder=lease.token)
+    statement = held.values(expires=clock(db) + lease.seconds, **changes)
     if not db.execute(statement).rowcount:
         raise JobEnded(f"Job {lease.job} has been taken over by another driver.")
     return JobState(db.execute(_STATE, {"job": lease.job}).scalar_one())
 
 
 def advance(db: Connection, lease: Lease, part: Part) -> JobState:
+    """Extends a lease, and saves what has been spent on one of the job's workloads."""
     state = extend(db, lease, lapses=0)
     spent = {name: getattr(part, name) for name in ("trials", "failed", "seconds", "stopped")}
     db.execute(_SAVE_PART, spent | {"of": lease.job, "at": part.position})
     return state
-
-
-def _held(lease: Lease) -> ColumnElement[bool]:
-    return (jobs.c.id == lease.job) & (jobs.c.holder == lease.token)
 
 
 def _jobs(db: Connection, *conditions: ColumnElement[bool]) -> list[JobRecord]:

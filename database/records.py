@@ -1,4 +1,4 @@
-"""What queries return. Rows never leave this package."""
+"""The records that queries return. Rows never leave this package."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,11 +9,13 @@ from search_space.records import Setting, Trial
 
 
 def now() -> datetime:
-    """As times are stored: in UTC, with no zone."""
+    """The time as it is stored: in UTC, with no zone."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
 class JobState(StrEnum):
+    """Where a job is in its life."""
+
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
@@ -24,7 +26,7 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True)
 class JobRecord:
-    """`driver` identifies the last process to run the job. `lease_left` is in seconds."""
+    """A stored job. `driver` is the last process to run it, and `lease_left` is in seconds."""
 
     id: int
     state: JobState
@@ -76,6 +78,8 @@ class Task:
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """A stored trial, with the ids of its job and its task."""
+
     id: int
     job: int
     task: int
@@ -97,7 +101,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """`data` is JSON. The model has seen the trials up to `last_trial`."""
+    """A cost model as JSON. It has seen the trials up to `last_trial`."""
 
     data: bytes | str
     last_trial: int

@@ -64,7 +64,7 @@ def _any(variant: str) -> bool:
 
 
 class Store:
-    """`name` says where it is, with no password. `found_revision` is None if it was new."""
+    """An open database. `name` shows no password, and `found_revision` is None if it was new."""
 
     def __init__(self, location: Location, *, writable: bool = False, upgrade: bool = False):
         self.database = database = Database(locate(location))
@@ -97,13 +97,12 @@ class Store:
         add_hardware(db, setting.hardware)
         values = task_values(workload, setting)
         db.execute(upserting(db, tasks, TASK_IDENTITY, **values))
-        number = task_number(db, values)
-        return Task(number, workload.key, workload.name, workload.text, setting)
+        return Task(task_number(db, values), workload.key, workload.name, workload.text, setting)
 
     def add_trial(
         self, lease: Lease, part: Part, task: Task, trial: Trial
     ) -> tuple[TrialRecord, JobState]:
-        """`part` has the trial counted already. The state tells whether to go on."""
+        """Stores a trial that `part` has counted already. The job's state says whether to go on."""
         created = now()
         number, state = self._add_trial(lease, part, task, trial, created)
         return TrialRecord(number, lease.job, task.id, trial, created.replace(tzinfo=UTC)), state
@@ -141,7 +140,7 @@ class Store:
 
     @writes
     def set_best(self, db: Connection, lease: Lease, best: Best) -> None:
-        """A quiet time also replaces that of a trial which was disturbed."""
+        """Stores a race's winner. An undisturbed time also replaces its trial's disturbed one."""
         extend(db, lease)
         if not best.disturbed:
             disturbed = update(trials).where(trials.c.id == best.record.id, IS_DISTURBED)
@@ -200,19 +199,22 @@ class Store:
 
     @reads
     def winners(self, db: Connection, task: Task, serves: Serves = _any) -> list[Best]:
-        """One for each variant that is served: fastest first, and the disturbed last."""
+        """The winner of each variant that is served: fastest first, and the disturbed last."""
         columns = winners.c.seconds.label("median"), winners.c.spread
         query = select(trials, *columns).join(winners, winners.c.trial == trials.c.id)
         query = query.where(winners.c.task == task.id).order_by(IS_DISTURBED, winners.c.seconds)
-        rows = db.execute(query)
-        served = ((_trial(row), row) for row in rows if serves(row.variant))
-        return [_winner(record, row) for record, row in served if record]
+        found = []
+        for row in db.execute(query):
+            if serves(row.variant) and (record := _trial(row)):
+                spread = row.spread if math.isfinite(row.spread) else None
+                found.append(Best(record, row.median, spread, record.trial.outcome.disturbed))
+        return found
 
     @reads
     def fastest(
         self, db: Connection, task: Task, count: int, serves: Serves = _any
     ) -> list[TrialRecord]:
-        """The disturbed come last. It reads the first few of each variant from an index."""
+        """A task's fastest trials, the disturbed last. It reads a few of each variant by index."""
         passed = select(trials).where(trials.c.task == task.id, trials.c.seconds.is_not(None))
         passed = passed.order_by(trials.c.seconds).limit(count)
         variants, found = list(filter(serves, _variants(db, task))), list[Row[Any]]()
@@ -231,12 +233,12 @@ class Store:
 
     @reads
     def newest(self, db: Connection, task: Task, count: int) -> list[TrialRecord]:
-        """Oldest first."""
+        """A task's latest trials, oldest first."""
         return _readable(db.execute(_newest(select(trials), task, count)).all()[::-1])
 
     @reads
     def samples(self, db: Connection, task: Task, count: int) -> list[Sample]:
-        """Of the newest trials that were not disturbed."""
+        """Training samples from a task's newest trials that were not disturbed."""
         columns = (trials.c[field.name] for field in fields(Sample))
         rows = db.execute(_newest(select(*columns).where(~IS_DISTURBED), task, count)).all()
         return [Sample(tuple(features), *rest) for features, *rest in reversed(rows)]
@@ -250,14 +252,14 @@ class Store:
 
     @reads
     def trial_counts(self, db: Connection, machine: Hardware) -> dict[int, int]:
-        """By task, the most recently tuned first."""
+        """The number of trials of each task, the most recently tuned first."""
         query = select(trials.c.task, func.count()).where(_on(machine)).group_by(trials.c.task)
         rows = db.execute(query.order_by(func.max(trials.c.created).desc()))
         return {task: count for task, count in rows}  # noqa: C416 (they are not pairs)
 
     @reads
     def trials_after(self, db: Connection, machine: Hardware, trial: int) -> tuple[int, int]:
-        """How many the hardware has after this one, and the last one's number."""
+        """How many trials the hardware has after this one, and the last one's id."""
         query = select(func.count(), func.max(trials.c.id)).where(_on(machine), trials.c.id > trial)
         count, last = db.execute(query).one()
         return count, last or trial
@@ -334,18 +336,13 @@ def _readable(rows: Sequence[Row[Any]]) -> list[TrialRecord]:
     return [record for row in rows if (record := _trial(row))]
 
 
-def _winner(record: TrialRecord, row: Row[Any]) -> Best:
-    spread = row.spread if math.isfinite(row.spread) else None
-    return Best(record, row.median, spread, record.trial.outcome.disturbed)
-
-
 def _task(row: Row[Any]) -> Task:
     setting = Setting(msgspec.convert(row.description, Hardware), row.target, row.threads)
     return Task(row.id, row.workload_key, row.name, row.text, setting)
 
 
 def _trial(row: Row[Any]) -> TrialRecord | None:
-    """None if only a later release can read its schedule."""
+    """A row as a trial, or None if only a later release can read its schedule."""
     try:
         schedule = Schedule.from_json(row.schedule)
     except ScheduleError:

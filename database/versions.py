@@ -22,7 +22,7 @@ _READ_VERSION = text(f"SELECT version_num FROM {VERSION_TABLE}")
 
 
 def open_for_reading(database: Database) -> None:
-    """Changes nothing: a missing database reads as an empty one, an older file through a copy."""
+    """Opens a database and changes nothing. A missing one reads as empty, an old file by a copy."""
     is_missing = database.file and not database.file.exists()
     if database.file and not is_missing and not wal_files.can_write_all(database.file):
         database.use_read_only(ReadOnlyFile(database.file))
@@ -34,7 +34,7 @@ def open_for_reading(database: Database) -> None:
 
 
 def open_for_writing(database: Database, *, upgrade_server: bool = False) -> str | None:
-    """Gives the schema that it had, which is None for a new database."""
+    """Opens a database and updates its schema. Gives the revision that it had, or None if new."""
     if database.file:
         _make_writable(database.file)
     revision = _revision(database)
@@ -96,7 +96,7 @@ def _revision(database: Database) -> str | None:
 
 
 def _checked_revision(database: Database, db: Connection) -> str | None:
-    """None for a database with no tables."""
+    """The schema's revision, or None if there are no tables. Raises if it is not usable."""
     if not (tables := inspect(db).get_table_names()):
         return None
     if VERSION_TABLE not in tables:

@@ -56,7 +56,7 @@ class Database:
         self._read_only: ReadOnlyFile | None = None
 
     def close(self) -> None:
-        """A file is let go of. A server's connection is kept for the next query."""
+        """Closes a file's connections. A server's are kept for the next query."""
         if self.file:
             with DeferredInterrupts():
                 self.engine.dispose()
@@ -89,7 +89,7 @@ class Database:
 
     @contextmanager
     def transaction(self, kind: str | None) -> Iterator[Connection]:
-        """One try, for a long read that cannot be repeated. Writes go through `run`."""
+        """A transaction that is tried once, for a long read. Writes go through `run`."""
         if self._read_only:
             self.use_scratch(copy=True)
         with self.engine.connect() as connection, _begun(connection, kind):
@@ -97,6 +97,7 @@ class Database:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
+        """Turns the drivers' exceptions into errors that are fit to be shown."""
         try:
             yield
         except msgspec.DecodeError as error:
@@ -111,7 +112,7 @@ class Database:
             raise kind(f"The database {self.name} cannot be used: {cause}.") from None
 
     def _on_file(self, work: Callable[[Connection], Result], kind: str | None) -> Result:
-        """No try waits for long, so an interrupt can wait for its end."""
+        """One try on SQLite. None waits for long, so an interrupt can wait for its end."""
         with DeferredInterrupts():
             try:
                 with self.engine.connect() as connection:
@@ -132,7 +133,7 @@ class Database:
             raise _FileChanged
 
     def _on_server(self, work: Callable[[Connection], Result], kind: str | None) -> Result:
-        """Any step may wait. An interrupt drops the connection, and so the server rolls back."""
+        """One try on PostgreSQL. An interrupt drops the connection, so the server rolls back."""
         with (
             DeferredInterrupts() as interrupts,
             interrupts.allowing(self.engine.connect) as connection,
@@ -190,6 +191,8 @@ def is_busy(error: Exception) -> bool:
 
 
 class _HasDatabase(Protocol):
+    """What `reads` and `writes` need of a method's owner."""
+
     database: Database
 
 
@@ -199,7 +202,7 @@ Owner = TypeVar("Owner", bound=_HasDatabase)
 def reads(
     method: Callable[Concatenate[Owner, Connection, Arguments], Result], kind: str | None = None
 ) -> Callable[Concatenate[Owner, Arguments], Result]:
-    """Hands a method a connection, as its first argument."""
+    """A decorator that hands a method a connection, as its first argument."""
 
     @wraps(method)
     def run(self: Owner, /, *given: Arguments.args, **named: Arguments.kwargs) -> Result:
@@ -211,5 +214,5 @@ def reads(
 def writes(
     method: Callable[Concatenate[Owner, Connection, Arguments], Result],
 ) -> Callable[Concatenate[Owner, Arguments], Result]:
-    """The same in a transaction. Doing it twice must come to the same as doing it once."""
+    """Like `reads`, in a write transaction. The method may be retried, so must be idempotent."""
     return reads(method, "writing")

@@ -77,7 +77,7 @@ def dialect_of(connection: Connection) -> Dialect:
 
 
 def clock(connection: Connection) -> ColumnElement[float]:
-    """Leases go by this, so that machines' own clocks need not agree."""
+    """The database's time in seconds. Leases go by it, so machines' clocks need not agree."""
     return literal_column(dialect_of(connection).clock, Double)
 
 
@@ -90,6 +90,7 @@ def inserting(connection: Connection, table: Table) -> "Insert":
 def upserting(
     connection: Connection, table: Table, key: Iterable[str], **values: object
 ) -> "Insert":
+    """An insert that updates the row instead, if one has the same `key`."""
     key = list(key)
     changed = {name: value for name, value in values.items() if name not in key}
     statement = inserting(connection, table).values(values)
@@ -97,7 +98,7 @@ def upserting(
 
 
 def engine_for(url: URL) -> Engine:
-    """Kept for the process, with its compiled statements. Its driver begins no transactions."""
+    """The engine for a URL, kept with its compiled statements. It begins no transactions itself."""
     # A URL is hashed as UTF-8, which a file's name need not be.
     key = os.fsencode(url.database or "") if url.drivername == "sqlite" else url
     engine = _engines[key] = _engines.pop(key) if key in _engines else _new_engine(url)

@@ -17,7 +17,7 @@ _MISTYPED_SERVER = re.compile(r"(?i)^\W*postgres[\w+]*:|\b(password|dbname) *=")
 
 
 def locate(location: Location) -> URL:
-    """Without a location: `TUNER_DB`, or a file in the user's data folder."""
+    """The URL of a location. The default is `TUNER_DB`, or a file in the user's data folder."""
     if location is None:
         default = platformdirs.user_data_path("tensor-tuner") / "tuning.db"
         location = os.environ.get("TUNER_DB") or default

@@ -4,22 +4,18 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from database.engine.dialects import connect, private_copy
 from database.engine.wal_files import INDEX, JOURNAL, LOG, beside
 
-
-class _Stamp(NamedTuple):
-    inode: int
-    size: int
-    changed: int
+_Stamp = tuple[int, int, int]
+"""A file's inode, size and time of change."""
 
 
 class ReadOnlyFile:
-    """Connects in the way that the files beside the database allow.
+    """A read-only SQLite file, opened in the way that the files beside it allow.
 
     With a log and its index, SQLite's own locks keep a reader safe from a writer. Otherwise there
     is nothing to lock, and what was read counts only if the files have not changed since.
@@ -62,13 +58,10 @@ class ReadOnlyFile:
                 return private_copy(connection)
 
     def _stamps(self) -> dict[str, _Stamp]:
-        """By suffix, of the files that hold data."""
+        """The stamps of the files that hold data, by suffix."""
         stamps = {}
         for suffix in ("", LOG, JOURNAL):
-            try:
-                status = beside(self._file, suffix).stat()
-            except FileNotFoundError:
-                continue
-            if status.st_size:
-                stamps[suffix] = _Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
+            with suppress(FileNotFoundError):
+                if (status := beside(self._file, suffix).stat()).st_size:
+                    stamps[suffix] = status.st_ino, status.st_size, status.st_ctime_ns
         return stamps

@@ -17,7 +17,7 @@ _reclaiming = threading.Lock()
 
 
 def beside(file: Path, suffix: str) -> Path:
-    """SQLite follows symbolic links before it adds a suffix."""
+    """The path of one of SQLite's own files. It follows symbolic links before adding a suffix."""
     return Path(os.path.realpath(file) + suffix)
 
 

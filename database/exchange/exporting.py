@@ -27,7 +27,7 @@ _FOLDERS = re.compile(r"(?<![\w/)\]])/(?:[^/\n:'`\"]+/)+")
 
 
 def write_lines(store: Store, file: BinaryIO) -> Counter[str]:
-    """Of one moment, however much is being written. Gives the number of lines of each kind."""
+    """Writes a snapshot of the database. Gives the number of lines of each kind."""
     counts: Counter[str] = Counter()
     encoder = msgspec.json.Encoder()
     with store.database.errors(), store.database.transaction("snapshot") as db:

@@ -43,7 +43,7 @@ _FEATURES = msgspec.json.Decoder(list[float | bool | None])
 
 @dataclass
 class Imported:
-    """Trials that were `added` or `known`. `problems` names the first of the `refused` lines."""
+    """What an import did: trials `added` or `known`, lines `refused`, and the first `problems`."""
 
     added: int = 0
     known: int = 0
@@ -79,6 +79,8 @@ def _check_version(header: Header) -> None:
 
 
 class Importer:
+    """Merges the lines of exports into a store, in batches."""
+
     def __init__(self, store: Store):
         self.database, self._result = store.database, Imported()
         self._tasks: dict[int, int] = {}
@@ -87,7 +89,7 @@ class Importer:
         self._may_end = False
 
     def merge(self, lines: Iterator[tuple[int, bytes]]) -> Imported:
-        """A line that cannot be used is left out, and the rest are kept."""
+        """Stores the lines. One that cannot be used is left out, and the rest are kept."""
         size = self._number = 0
         for self._number, text in lines:
             try:
@@ -131,9 +133,8 @@ class Importer:
                 if not line.hardware.name.isprintable() or len(line.hardware.name) > MAX_KEY:
                     raise InputError("its hardware has no usable name")
                 workload = parse(line.text, "its workload", line.name)
-                return line, task_values(
-                    workload, Setting(line.hardware, line.target, line.threads)
-                )
+                setting = Setting(line.hardware, line.target, line.threads)
+                return line, task_values(workload, setting)
             case JobLine():
                 ended = line.ended and _stored(line.ended)
                 return msgspec.structs.replace(line, started=_stored(line.started), ended=ended)
@@ -165,7 +166,7 @@ class Importer:
 
     @writes
     def _add_job(self, db: Connection, line: JobLine) -> int:
-        """As history: no server runs it."""
+        """Stores a job as history: no server runs it."""
         is_open = line.state in (JobState.QUEUED, JobState.RUNNING)
         ending = {"state": JobState.INTERRUPTED if is_open else line.state, "ended": line.ended}
         values = {"uid": line.uid, "workloads": line.workloads, "options": line.options}
@@ -194,7 +195,7 @@ class Importer:
 
 
 def _set_winner(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -> None:
-    """A trial that was here already has had its chance to race this database's winner."""
+    """Makes a trial the winner if it is new and faster. An old one has had its chance to race."""
     key = {"task": row["task"], "variant": row["variant"]}
     standing = select(IS_DISTURBED, winners.c.seconds).select_from(trials.join(winners))
     current = db.execute(standing.where(*(winners.c[n] == v for n, v in key.items()))).first()
@@ -203,9 +204,8 @@ def _set_winner(db: Connection, row: dict[str, Any], race: Race, is_new: bool) -
     if not row["reason"]:  # It may have been timed in quiet since an earlier export.
         disturbed = update(trials).where(trials.c.id == db.scalar(passed), IS_DISTURBED)
         is_new |= bool(db.execute(disturbed.values(seconds=row["seconds"], reason=None)).rowcount)
-    wins = current is None or (
-        is_new and (bool(row["reason"]), figures["seconds"]) < tuple(current)
-    )
+    rank = bool(row["reason"]), figures["seconds"]
+    wins = current is None or (is_new and rank < tuple(current))
     if wins and (trial := db.scalar(passed)):
         db.execute(upserting(db, winners, key, **key, trial=trial, **figures))
 

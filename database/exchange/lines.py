@@ -21,14 +21,18 @@ Time = Annotated[datetime, Meta(tz=True)]
 
 
 class Tagged(msgspec.Struct, tag_field="kind", omit_defaults=True):
-    pass
+    """A line of an export, whose field `kind` says which it is."""
 
 
 class Header(Tagged, tag="tensor-tuner"):
+    """The first line."""
+
     version: int
 
 
 class TaskLine(Tagged, tag="task"):
+    """A workload in one setting."""
+
     task: int
     name: str
     text: str
@@ -38,6 +42,8 @@ class TaskLine(Tagged, tag="task"):
 
 
 class JobLine(Tagged, tag="job"):
+    """A job that has trials."""
+
     job: int
     uid: Key
     state: JobState
@@ -78,7 +84,7 @@ class TrialLine(Tagged, tag="trial"):
 
 
 class End(Tagged, tag="end"):
-    """Without it, the file was cut short."""
+    """The last line. Without it, the file was cut short."""
 
 
 Line = Header | TaskLine | JobLine | TrialLine | End

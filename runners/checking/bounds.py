@@ -1,9 +1,10 @@
-"""Arithmetic on the ranges of values that a right kernel may produce.
+"""Interval arithmetic on the ranges of values that a right kernel may produce.
 
 Rounding never reorders two values, so an operation on a range's ends, done in the kernel's own
 type, gives the ends of the result. Only sums and library functions make ranges wider.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -22,7 +23,7 @@ _GELU_FLAT_FROM = 6
 
 @dataclass(frozen=True)
 class Bounds:
-    """Each value is in `[low, high]`, or is NaN if those are; where `unknown`, anything goes."""
+    """An interval `[low, high]` for each element; NaN if they are, and anything if `unknown`."""
 
     low: Array
     high: Array
@@ -37,12 +38,12 @@ class Bounds:
         return self.low is self.high
 
     def map(self, rising: Callable[[Array], Array]) -> "Bounds":
-        """Through a function that never decreases."""
+        """The bounds after a function that never decreases."""
         low = rising(self.low)
         return Bounds(low, low if self.exact else rising(self.high), self.unknown)
 
     def take(self, selection: Callable[[Array], Array]) -> "Bounds":
-        """Through a function that only picks or rearranges elements."""
+        """The bounds after a function that only picks or rearranges elements."""
         if not self.unknown.any():
             return Bounds(self.low, self.high).map(selection)
         picked = self.map(selection)
@@ -62,7 +63,7 @@ class Bounds:
 
 
 def held_as(dtype: DType) -> np.dtype[Any]:
-    """Narrow values are held in the type that they widen to."""
+    """The NumPy type in which the reference holds values: narrow ones are widened."""
     return numpy_type(dtype.compute)
 
 
@@ -108,6 +109,7 @@ _BASIC: dict[str, Callable[..., Array]] = {
 
 
 def apply(op: str, args: list[Bounds]) -> Bounds:
+    """The bounds of an operation of the notation, from those of its arguments."""
     first, dtype = args[0], args[0].low.dtype
     unknown = reduce(np.logical_or, (arg.unknown for arg in args))
     if op in _LIBRARY:
@@ -131,10 +133,7 @@ def apply(op: str, args: list[Bounds]) -> Bounds:
     if op == "*" and dtype.kind == "f":
         for a, b in (args, args[::-1]):  # No corner shows that 0 times infinity is possible.
             unknown = unknown | ((a.low < 0) & (a.high > 0) & (np.isinf(b.low) | np.isinf(b.high)))
-    if len(args) == 1:
-        corners = [function(x) for x in ends[0]]
-    else:
-        corners = [function(x, y) for x in ends[0] for y in ends[1]]
+    corners = [function(*corner) for corner in itertools.product(*ends)]
     result_bounds = _span(corners, unknown)
     if dtype.kind == "i":
         wrapped = result_bounds.map(lambda end: end.astype(np.int32))

@@ -20,7 +20,7 @@ Arrays = dict[Tensor, Array]
 
 @dataclass(frozen=True)
 class Probe:
-    """`arrays` holds the inputs, and the old contents of outputs that are read."""
+    """One test case. `arrays` holds the inputs, and the old contents of outputs that are read."""
 
     description: str
     workload: Workload
@@ -32,7 +32,7 @@ class Probe:
         return replace(self, description=f"{self.description}, {circumstance}")
 
     def fill(self, arrays: Arrays) -> None:
-        """With the inputs, and in each other element, a value that the check would reject."""
+        """Fills a kernel's arrays with the inputs, and elsewhere with values that would fail."""
         for tensor, array in arrays.items():
             array[...] = self.arrays[tensor] if tensor in self.arrays else self._poison(tensor)
 
@@ -46,7 +46,7 @@ class Probe:
         return np.where(nan, 0, np.nan) if nan.any() else np.asarray(np.nan)
 
     def harm(self, arrays: Arrays, margins_are_intact: bool) -> Outcome | None:
-        """What a kernel has changed that it should have left alone."""
+        """The failure, if a kernel has changed memory that it should have left alone."""
         for tensor in self.workload.inputs:
             bits = f"u{tensor.dtype.size}"
             if not np.array_equal(arrays[tensor].view(bits), self.arrays[tensor].view(bits)):
@@ -56,11 +56,9 @@ class Probe:
         return None
 
     def fault(self, outputs: Arrays) -> Outcome | None:
-        """What is wrong with a kernel's outputs, if anything."""
+        """The failure, if a kernel's outputs are wrong."""
         for tensor, expected in self.expected.items():
-            found = np.asarray(outputs[tensor][expected.window]).astype(
-                held_as(tensor.dtype), copy=False
-            )
+            found = np.asarray(outputs[tensor][expected.window], held_as(tensor.dtype))
             if not (wrong := expected.bounds.rejects(found)).any():
                 continue
             at = np.unravel_index(wrong.argmax(), wrong.shape)
@@ -74,12 +72,8 @@ class Probe:
             small = sum(array.nbytes for array in self.arrays.values()) < _SENT_BYTES
             inputs: dict[str, object] = {t.name: array for t, array in self.arrays.items() if small}
             statement = self.workload.statements[self.workload.producers[tensor]]
-            return Outcome(
-                Status.WRONG,
-                reason=reason,
-                witness=self._witness(statement, element),
-                inputs=inputs,
-            )
+            witness = self._witness(statement, element)
+            return Outcome(Status.WRONG, reason=reason, witness=witness, inputs=inputs)
         return None
 
     def _witness(self, statement: Statement, element: list[int]) -> tuple[str, ...]:
@@ -92,9 +86,9 @@ class Probe:
         point, lines = grid({axis: ranges[axis] for axis in statement.axes}), []
         for read in statement.reads:
             if read.tensor in self.arrays and not read.fill:
-                values = np.ravel(
-                    self.arrays[read.tensor][tuple(i.evaluate(point) for i in read.indices)]
-                )
+                at = tuple(index.evaluate(point) for index in read.indices)
+                values = np.ravel(self.arrays[read.tensor][at])
                 shown = " ".join(f"{float(value):.9g}" for value in values[:_SHOWN_VALUES])
-                lines.append(f"{show(read)} = {shown}{' ...' * (values.size > _SHOWN_VALUES)}")
+                more = " ..." if values.size > _SHOWN_VALUES else ""
+                lines.append(f"{show(read)} = {shown}{more}")
         return tuple(lines)

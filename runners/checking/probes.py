@@ -1,4 +1,4 @@
-"""Inputs on which a wrong kernel shows, each with the outputs that a right one may give."""
+"""Choosing test inputs on which a wrong kernel's outputs differ from a right one's."""
 
 import itertools
 import math
@@ -40,10 +40,9 @@ def _whole(
 ) -> Array:
     """Whole numbers other than 0, up to `most`. Floats are scaled by a power of two."""
     least_held, most_held = (-most, most) if tensor.dtype.is_float else tensor.dtype.limits
-    choices = np.arange(max(-most * signed, least_held), min(most, most_held) + 1)
-    table = (choices[choices != 0] * (scale if tensor.dtype.is_float else 1)).astype(
-        numpy_type(tensor.dtype)
-    )
+    choices = np.arange(max(-most if signed else 0, least_held), min(most, most_held) + 1)
+    scaled = choices[choices != 0] * (scale if tensor.dtype.is_float else 1)
+    table = scaled.astype(numpy_type(tensor.dtype))
     values = np.asarray(table[rng.integers(len(table), size=tensor.shape, dtype=np.uint16)])
     if density < 1:
         values[rng.random(tensor.shape, np.float32) > density] = 0
@@ -95,7 +94,7 @@ def _visibility(
 
 
 def search_probes(workload: Workload) -> list[Probe]:
-    """What every candidate faces: the few inputs that between them show each mistake best."""
+    """The probes for every candidate: the few inputs that between them show each mistake best."""
     mistakes: list[Dropped | None] = [None]
     for number, statement in enumerate(workload.statements):
         if statement.reduction and statement.reduction.op == "sum":
@@ -103,21 +102,19 @@ def search_probes(workload: Workload) -> list[Probe]:
     best: dict[Dropped | None, tuple[float, int]] = dict.fromkeys(mistakes, (-1.0, 0))
     drawn: dict[int, Arrays] = {}
     # The cost of judging inputs is bounded by looking at fewer outputs, and then at fewer inputs.
-    sampled = max(1, min(_SAMPLED_OUTPUTS, _SAMPLED_POINTS // _longest_reduction(workload)))
+    terms = _longest_reduction(workload)
+    sampled = max(1, min(_SAMPLED_OUTPUTS, _SAMPLED_POINTS // terms))
     cost = sum(
-        s.points if workload.consumers[n] else min(s.points, sampled * _longest_reduction(workload))
+        s.points if workload.consumers[n] else min(s.points, sampled * terms)
         for n, s in enumerate(workload.statements)
     )
-    candidates = itertools.islice(
-        _candidates(workload), _LEAST_CANDIDATES + _CHOOSING_POINTS // cost
-    )
-    for number, make in enumerate(candidates):
+    tries = _LEAST_CANDIDATES + _CHOOSING_POINTS // cost
+    for number, make in enumerate(itertools.islice(_candidates(workload), tries)):
         if not (hidden := [mistake for mistake in mistakes if best[mistake][0] < _SHOWS_ENOUGH]):
             break
         drawn[number] = make()
-        for mistake, share in zip(
-            hidden, _visibility(workload, drawn[number], hidden, sampled), strict=True
-        ):
+        shares = _visibility(workload, drawn[number], hidden, sampled)
+        for mistake, share in zip(hidden, shares, strict=True):
             if share > best[mistake][0]:
                 best[mistake] = share, number
         drawn = {used: drawn[used] for used in sorted({used for _, used in best.values()})}
@@ -143,14 +140,14 @@ def _candidates(workload: Workload) -> Iterator[Callable[[], Arrays]]:
         yield partial(_with_peaks, workload, (127, 255, 3)[seed % 3], 32767, [False, True], seed)
 
 
-def _with_peaks(workload: Workload, usual: int, peak: int, ends: list[bool], seed: int) -> Arrays:
-    """Inputs up to `usual`, but near `peak` in each reduction's first term (False) or last."""
-    arrays, rng = _draw(workload, partial(_whole, usual), seed), np.random.default_rng(seed)
+def _with_peaks(workload: Workload, most: int, peak: int, ends: list[bool], seed: int) -> Arrays:
+    """Inputs up to `most`, but near `peak` in each reduction's first term (False) or last."""
+    arrays, rng = _draw(workload, partial(_whole, most), seed), np.random.default_rng(seed)
     for statement, last in itertools.product(workload.statements, ends):
         if not (reduction := statement.reduction):
             continue
         point = grid({axis: range(axis.extent) for axis in statement.spatial})
-        point |= {axis: np.asarray((axis.extent - 1) * last) for axis in reduction.axes}
+        point |= {axis: np.asarray(axis.extent - 1 if last else 0) for axis in reduction.axes}
         for read in loads(reduction.term):
             if read.tensor in arrays and read.indices:
                 limits = zip(read.indices, read.tensor.shape, strict=True)
@@ -189,21 +186,16 @@ def _non_finite(tensor: Tensor, rng: np.random.Generator) -> Array:
 
 
 def stress_probes(workload: Workload) -> Iterator[Probe]:
-    """What a winner faces besides."""
+    """The further probes for a winner: random, negative, extreme and non-finite values."""
     kinds = {tensor.dtype.is_float for tensor in workload.inputs + workload.updated}
     nodes = (node for statement in workload.statements for node in walk(statement.value))
-    curved = any(isinstance(node, Call) and node.op in TRANSCENDENTAL for node in nodes)
+    is_nonlinear = any(isinstance(node, Call) and node.op in TRANSCENDENTAL for node in nodes)
     draws: dict[str, Draw] = {"random values": _real, "negative values": _negative}
-    if False in kinds or curved or workload.quantised:
+    if False in kinds or is_nonlinear or workload.quantised:
         draws["extreme values"] = _largest
     if True in kinds:
         draws["NaN and infinity"] = _non_finite
-    terms = _longest_reduction(workload)
+    most_outputs = max(1, _STRESS_POINTS // _longest_reduction(workload))
     for seed, (name, draw) in enumerate(draws.items()):
         arrays = _draw(workload, draw, seed)
-        yield Probe(
-            name,
-            workload,
-            arrays,
-            evaluate(workload, arrays, most_outputs=max(1, _STRESS_POINTS // terms)),
-        )
+        yield Probe(name, workload, arrays, evaluate(workload, arrays, most_outputs=most_outputs))

@@ -1,4 +1,4 @@
-"""A workload evaluated by NumPy, block by block so that memory stays bounded."""
+"""The reference: a workload evaluated by NumPy, block by block so that memory stays bounded."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ Block = Mapping[Var, range]
 
 @dataclass(frozen=True)
 class Expected:
-    """What the part `window` of an output may hold."""
+    """The values that the part `window` of an output may hold."""
 
     window: tuple[slice, ...]
     bounds: Bounds
@@ -88,7 +88,7 @@ def _blocks(ranges: Block, sizes: Mapping[Var, int]) -> Iterator[Block]:
 
 
 class _Evaluator:
-    """Values have an array axis for each axis of the block, of length 1 where they ignore it."""
+    """Evaluates a statement. A value has each axis of the block, of length 1 if it ignores it."""
 
     def __init__(self, statement: Statement, known: Mapping[Tensor, Bounds], skip: Dropped | None):
         self.statement, self.known, self.skip = statement, known, skip
@@ -110,9 +110,8 @@ class _Evaluator:
         unknown: Array | np.bool = np.False_
         for block in _blocks(window, self.sizes):
             part = self.value(self.statement.value, block)
-            at = tuple(
-                slice(r.start - window[a].start, r.stop - window[a].start) for a, r in block.items()
-            )
+            offsets = (block[axis].start - window[axis].start for axis in block)
+            at = tuple(slice(n, n + len(r)) for n, r in zip(offsets, block.values(), strict=True))
             if high is low and not part.exact:
                 high = low.copy()
             low[at] = part.low
@@ -162,9 +161,7 @@ class _Evaluator:
         points = grid(block)
         ones = np.zeros([1] * len(block), np.int64)
         wanted = [index.evaluate(points) + ones for index in load.indices]
-        inside = [
-            np.clip(w, 0, extent - 1) for w, extent in zip(wanted, load.tensor.shape, strict=True)
-        ]
+        inside = [np.clip(w, 0, n - 1) for w, n in zip(wanted, load.tensor.shape, strict=True)]
         found = self.known[load.tensor].take(lambda array: np.asarray(array[tuple(inside)]))
         found = found.map(lambda end: end.astype(held, copy=False))
         if not load.fill:
@@ -174,9 +171,8 @@ class _Evaluator:
             real = real & (want == have)
         fill = self.value(load.fill, block).low
         padded = found.map(lambda end: np.where(real, end, fill))
-        return Bounds(
-            padded.low, padded.high, padded.unknown & real if found.unknown.any() else np.False_
-        )
+        unknown = padded.unknown & real if found.unknown.any() else np.False_
+        return Bounds(padded.low, padded.high, unknown)
 
     def _sum(self, reduction: Reduce, block: Block) -> Bounds:
         total = Sum(held_as(reduction.dtype), math.prod(axis.extent for axis in reduction.axes))
@@ -196,7 +192,7 @@ class _Evaluator:
     def _without_dropped(self, terms: Bounds, block: Block) -> Bounds:
         if not self.skip:
             return terms
-        dropped = {axis: (axis.extent - 1) * self.skip.last for axis in self.reduced}
+        dropped = {axis: axis.extent - 1 if self.skip.last else 0 for axis in self.reduced}
         if any(position not in block[axis] for axis, position in dropped.items()):
             return terms
         kept, points = np.False_, grid(block)

@@ -57,7 +57,7 @@ def contract(left: Array, right: Array, reduced: tuple[int, ...]) -> Array:
 
 @dataclass
 class Sum:
-    """Gathers blocks of terms, whose last axes are reduced, in `dtype`: i32, f32 or f64.
+    """A running sum in `dtype` (i32, f32 or f64) of blocks of terms, over their last axes.
 
     `magnitude` is at least the sum of the terms' sizes, and every term is a multiple of `unit`.
     """
@@ -94,7 +94,7 @@ class Sum:
             self.unit = min(self.unit, quantum(terms.low) if terms.exact else 0)
 
     def add_products(self, left: Bounds, right: Bounds, reduced: tuple[int, ...]) -> None:
-        """For exact factors, without making each term."""
+        """Adds the products of exact factors, without making each term."""
         a, b = left.low, right.low
         most = _largest(a) * _largest(b)
         if self.dtype.kind == "i":
@@ -113,7 +113,7 @@ class Sum:
         self.low, self.high = self.low + total, self.high + total
 
     def add_uncertain_products(self, left: Bounds, right: Bounds, reduced: tuple[int, ...]) -> None:
-        """For factors that are ranges, each taken as a centre and a radius."""
+        """Adds the products of ranges, each taken as a centre and a radius."""
         ends = [factor.map(lambda end: end.astype(np.float64)) for factor in (left, right)]
         centres = [(factor.low + factor.high) / 2 for factor in ends]
         sizes = [np.maximum(abs(factor.low), abs(factor.high)) for factor in ends]
@@ -125,9 +125,8 @@ class Sum:
         self.magnitude, self.unit = self.magnitude + size, 0
         doubts = [np.broadcast_to(f.unknown, f.low.shape).astype(np.float32) for f in (left, right)]
         doubtful = contract(doubts[0] + 1, doubts[1] + 1, reduced) > math.prod(reduced)
-        self.unknown = (
-            self.unknown | doubtful | ~(size < (2**50 if self.dtype.kind == "i" else np.inf))
-        )
+        largest = 2**50 if self.dtype.kind == "i" else np.inf
+        self.unknown = self.unknown | doubtful | ~(size < largest)
 
     def bounds(self, addend: Bounds | None) -> Bounds:
         """The sum's range. A kernel may start from the `addend`, so its size counts too."""

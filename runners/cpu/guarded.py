@@ -13,7 +13,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Guarded:
-    """`size` bytes that end at a guard page, or with `at_start`, begin at one.
+    """A block of `size` bytes that ends at a guard page, or with `at_start`, begins at one.
 
     What is left of the page on the other side is a margin that must stay as it is. `misaligned`
     bytes begin `alignment` past a guard page, so they have that alignment and no more.
@@ -30,9 +30,8 @@ class Guarded:
             mapping.madvise(mmap.MADV_HUGEPAGE)
         memory = np.frombuffer(mapping, np.uint8)
         for guard in (0, page + usable):
-            if _libc.mprotect(
-                ctypes.c_void_p(memory.ctypes.data + guard), ctypes.c_size_t(page), 0
-            ):
+            address = ctypes.c_void_p(memory.ctypes.data + guard)
+            if _libc.mprotect(address, ctypes.c_size_t(page), 0):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
         start = page + lead
         if not (at_start or misaligned):

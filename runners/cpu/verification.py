@@ -1,4 +1,4 @@
-"""Holds a user's intrinsic to its pattern before it is first used."""
+"""Checks that a user's intrinsic computes what its pattern says, before it is first used."""
 
 from collections.abc import Iterable
 from typing import Any

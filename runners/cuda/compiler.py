@@ -1,4 +1,4 @@
-"""NVRTC, which needs no GPU."""
+"""Compiling CUDA source with NVRTC, which needs no GPU."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def compiled(code: str, architecture: str) -> bytes:
 
 
 class Compiler:
-    """It lives in a sandbox, one for each core: in one process, builds would take turns."""
+    """NVRTC as a sandbox runs it. Each core has its own: in one process, builds take turns."""
 
     def __init__(self, architecture: str):
         self._architecture = architecture
@@ -31,7 +31,7 @@ class Compiler:
         return 0.0
 
     def build(self, code: str, path: Path) -> str | None:
-        """What went wrong, if anything did."""
+        """Compiles to a cubin file. Gives the compiler's errors, or None if it succeeds."""
         try:
             cubin = compiled(code, self._architecture)
         except Exception as error:  # cuda-core's own kinds are private.

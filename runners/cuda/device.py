@@ -21,7 +21,7 @@ from search_space.targets.cuda.description import Gpu
 LEGACY_STREAM = 1
 """CUDA's default stream, by the number that DLPack gives it too."""
 UNORDERED = -1
-"""DLPack's word for a taker that needs no ordering."""
+"""The stream number by which a DLPack consumer asks for no synchronisation."""
 _MOST_CAPTURED = 100
 
 Stream = Any
@@ -62,17 +62,19 @@ def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def current_index() -> int | None:
-    """Of the GPU that this thread is using, if it is."""
+    """The index of the GPU that this thread is using, if it is using one."""
     status, index = driver.cuCtxGetDevice()
     return int(index) if status == driver.CUresult.CUDA_SUCCESS else None
 
 
 class Device:
+    """One GPU, by its index: its memory, streams, launches and timers."""
+
     def __init__(self, index: int):
         self.index, self._of_thread = index, threading.local()
 
     def current(self) -> Any:
-        """Made current for this thread, unless it is already."""
+        """The cuda-core device, made current for this thread."""
         if not (known := getattr(self._of_thread, "known", None)):
             device = core.Device(self.index)
             try:
@@ -88,7 +90,7 @@ class Device:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Afterwards, the caller's own GPU is current again."""
+        """Makes this GPU current for a block, and then restores the caller's."""
         [before] = _checked(driver.cuCtxGetCurrent())
         try:
             self.current()
@@ -131,7 +133,7 @@ class Device:
         _checked(driver.cuMemcpyDtoDAsync(to, address, size, stream.handle))
 
     def view(self, tensor: object, stream: int) -> Any:
-        """Of a DLPack tensor, whose maker's work is ordered before the stream's."""
+        """A view of a DLPack tensor, whose producer's work is ordered before the stream's."""
         return StridedMemoryView.from_dlpack(tensor, stream)
 
     def load(self, cubin: bytes, *phases: Sequence[Launch]) -> list[Launcher]:
@@ -144,9 +146,8 @@ class Device:
             for each in launches:
                 kernel, size = module.get_kernel(each.kernel), each.shared_bytes
                 _checked(driver.cuKernelSetAttribute(most_shared, size, kernel.handle, self.index))
-                ready.append(
-                    (core.LaunchConfig(each.blocks, block=each.threads, shmem_size=size), kernel)
-                )
+                configuration = core.LaunchConfig(each.blocks, block=each.threads, shmem_size=size)
+                ready.append((configuration, kernel))
 
             def launch(stream: Stream, addresses: Sequence[int], _: object = module) -> None:
                 for configuration, kernel in ready:
@@ -157,7 +158,7 @@ class Device:
         return list(map(launcher, phases))
 
     def timer(self, work: Callable[[Stream], None], stream: Stream) -> Callable[[int], float]:
-        """Mean seconds of up to so many calls, between events. A graph keeps Python out of them."""
+        """A function that gives the mean seconds of up to so many calls, run as a CUDA graph."""
 
         @cache
         def graph(calls: int) -> Any:
@@ -183,7 +184,7 @@ class Device:
 
 
 class GpuTensor:
-    """A result, for DLPack. Its taker's stream waits until it is `written`, which is an event."""
+    """A result on the GPU, exported by DLPack. Its consumer waits for the event `written`."""
 
     def __init__(self, device: Device, buffer: Any, tensor: Tensor):
         self.shape, self.dtype = tensor.shape, numpy_type(tensor.dtype)

@@ -1,13 +1,10 @@
 """A tuned GPU kernel as a Python function on DLPack tensors."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +13,7 @@ from runners.cuda.source import CudaSource
 from runners.host.arrays import numpy_type
 from runners.runtime.arguments import as_array
 from runners.runtime.kernel import Kernel
-from runners.runtime.pytorch import resolved
+from runners.runtime.pytorch import resolved, torch_of
 from search_space.errors import InputError
 from search_space.ir.expr import Tensor
 from search_space.ir.printing import type_text
@@ -26,23 +23,15 @@ _DLPACK_CUDA = (2, 13)
 """DLPack's kinds of device for a GPU's own and for managed memory."""
 
 
-@dataclass(frozen=True)
-class _Placed:
-    """A tensor on the GPU. `owner` keeps it alive."""
+class _Memory(NamedTuple):
+    """A block of the GPU's memory. `owner` keeps it alive."""
 
-    address: int
-    owner: object
-
-
-_NOWHERE = _Placed(0, None)
-
-
-def _placed_in(buffer: Any) -> _Placed:
-    return _Placed(int(buffer.handle), buffer)
+    address: int = 0
+    owner: object = None
 
 
 class GpuKernel(Kernel):
-    """It queues its work on `stream=`, by default the caller's, and returns at once.
+    """A kernel on a GPU. A call queues work on `stream=`, by default the caller's, and returns.
 
     Tensors in main memory are copied, which waits for the stream. If all are, so are the results.
     It takes a context only when it is first used: until then, a child process may need the GPU.
@@ -53,24 +42,24 @@ class GpuKernel(Kernel):
         self._launchers = cache(lambda: device.load(cubin, source.prepare, source.run))
         self._parameters, self._inputs = workload.inputs + workload.outputs, list(workload.inputs)
         self._alignments = dict(zip(self._parameters, source.signature.alignments, strict=True))
-        self._held: dict[Tensor, _Placed] = {}
-        self._prepared_once: _Placed | None = None
+        self._bound: dict[Tensor, _Memory] = {}
+        self._prepared_once: _Memory | None = None
 
     def _with_constants(self, constants: Mapping[Tensor, object]) -> Kernel:
         bound = object.__new__(GpuKernel)
-        vars(bound).update(vars(self), _held=dict(self._held))
+        vars(bound).update(vars(self), _bound=dict(self._bound))
         bound._inputs = [tensor for tensor in self._inputs if tensor not in constants]
         with self._device.borrowed(), ExitStack() as temporaries:
             handle = _stream_handle(None, list(constants.values()), self._device)
             stream = self._device.stream(handle)
             for tensor, value in constants.items():
-                given = self._placed(tensor, value, handle, stream, temporaries)
-                bound._held[tensor] = copy = self._lasting_memory(tensor.nbytes, stream)
+                given = self._on_device(tensor, value, handle, stream, temporaries)
+                bound._bound[tensor] = copy = self._lasting_memory(tensor.nbytes, stream)
                 self._device.copy(copy.address, given.address, tensor.nbytes, stream)
             if not any(tensor.const for tensor in bound._inputs):
                 size = self._source.signature.prepared_bytes
                 bound._prepared_once = self._lasting_memory(size, stream)
-                self._prepare(bound._prepared_once, bound._held, stream)
+                self._prepare(bound._prepared_once, bound._bound, stream)
             stream.sync()
         return bound
 
@@ -86,30 +75,27 @@ class GpuKernel(Kernel):
         outputs, on_gpu = self._workload.outputs, list(filter(_is_on_gpu, (*inputs, *given)))
         queue = self._device.stream(handle := _stream_handle(stream, on_gpu, self._device))
         results = given or [self._new_output(tensor, on_gpu, queue) for tensor in outputs]
-        places, off_their_stream = dict(self._held), []
+        places, off_their_stream = dict(self._bound), []
+        on_torchs_stream = stream is None and on_gpu and torch_of(on_gpu[0])
         for tensor, value in zip((*self._inputs, *outputs), (*inputs, *results), strict=True):
-            is_ordered = stream is None and _torch(on_gpu) and _torch([value])
-            taker = UNORDERED if is_ordered else handle
-            places[tensor] = self._placed(tensor, value, taker, queue, temporaries)
-            if not is_ordered and _is_on_gpu(value) and _torch([value]):
+            is_ordered = on_torchs_stream and torch_of(value)
+            consumer = UNORDERED if is_ordered else handle
+            places[tensor] = self._on_device(tensor, value, consumer, queue, temporaries)
+            if not is_ordered and _is_on_gpu(value) and torch_of(value):
                 off_their_stream.append(value)
         for tensor in outputs:
             start = places[tensor].address
             for other, placed in places.items():
                 if other is not tensor and -tensor.nbytes < start - placed.address < other.nbytes:
-                    raise InputError(
-                        f"The tensor given for '{tensor.name}' overlaps '{other.name}'."
-                    )
+                    raise _refusal(tensor, f"overlaps '{other.name}'")
         signature, prepared = self._source.signature, self._prepared_once
         if not prepared:
             prepared = self._temporary_memory(signature.prepared_bytes, queue, temporaries)
             self._prepare(prepared, places, queue)
         scratch = self._temporary_memory(signature.scratch_bytes, queue, temporaries)
         _, run = self._launchers()
-        run(
-            queue,
-            [*(places[t].address for t in self._parameters), prepared.address, scratch.address],
-        )
+        addresses = [places[tensor].address for tensor in self._parameters]
+        run(queue, [*addresses, prepared.address, scratch.address])
         self._defer_reuse(off_their_stream, stream, queue)
         for tensor, result in zip(outputs, results, strict=True):
             if isinstance(result, GpuTensor):
@@ -122,7 +108,7 @@ class GpuKernel(Kernel):
 
     def _defer_reuse(self, tensors: Sequence[Any], stream: Any, queue: Stream) -> None:
         """Keeps PyTorch from reusing these tensors' memory before the queued work is done."""
-        if not (torch := _torch(tensors)):
+        if not (tensors and (torch := torch_of(tensors[0]))):
             return
         if not isinstance(stream, torch.cuda.Stream):
             # PyTorch uses the stream when it frees them, and only its own are sure to exist then.
@@ -131,37 +117,37 @@ class GpuKernel(Kernel):
         for tensor in tensors:
             tensor.record_stream(stream)
 
-    def _prepare(self, prepared: _Placed, places: Mapping[Tensor, _Placed], stream: Stream) -> None:
+    def _prepare(self, prepared: _Memory, places: Mapping[Tensor, _Memory], stream: Stream) -> None:
         addresses = [places[t].address if t in places else 0 for t in self._parameters]
         prepare, _ = self._launchers()
         prepare(stream, [*addresses, prepared.address, 0])
 
-    def _lasting_memory(self, size: int, stream: Stream) -> _Placed:
-        return _placed_in(self._device.allocate_lasting(size, stream)) if size else _NOWHERE
+    def _lasting_memory(self, size: int, stream: Stream) -> _Memory:
+        buffer: Any = self._device.allocate_lasting(size, stream) if size else None
+        return _Memory(int(buffer.handle), buffer) if size else _Memory()
 
-    def _temporary_memory(self, size: int, stream: Stream, temporaries: ExitStack) -> _Placed:
+    def _temporary_memory(self, size: int, stream: Stream, temporaries: ExitStack) -> _Memory:
         if not size:
-            return _NOWHERE
-        return _placed_in(temporaries.enter_context(self._device.allocate(size, stream)))
+            return _Memory()
+        buffer = temporaries.enter_context(self._device.allocate(size, stream))
+        return _Memory(int(buffer.handle), buffer)
 
     def _new_output(self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream) -> Any:
-        """Of the inputs' kind, if that is NumPy's or PyTorch's."""
+        """A new output tensor: of the inputs' kind, if that is NumPy's or PyTorch's."""
         dtype = numpy_type(tensor.dtype)
         if not on_gpu:
             return np.empty(tensor.shape, dtype)
-        if torch := _torch(on_gpu):
+        if torch := torch_of(on_gpu[0]):
             return on_gpu[0].new_empty(tensor.shape, dtype=getattr(torch, dtype.name))
         return GpuTensor(self._device, self._device.allocate_lasting(tensor.nbytes, stream), tensor)
 
-    def _placed(
+    def _on_device(
         self, tensor: Tensor, value: object, handle: int, stream: Stream, temporaries: ExitStack
-    ) -> _Placed:
+    ) -> _Memory:
         is_output = tensor in self._workload.outputs
         if not _is_on_gpu(value):
             array = as_array(value, tensor, is_output=is_output)
             placed = self._temporary_memory(tensor.nbytes, stream, temporaries)
-            if is_output and not array.flags.writeable:
-                raise InputError(f"The array given for '{tensor.name}' is read-only.")
             if not is_output or tensor in self._workload.updated:
                 self._device.upload(placed.address, np.ascontiguousarray(array), stream)
             return placed
@@ -172,8 +158,8 @@ class GpuKernel(Kernel):
         except (BufferError, RuntimeError, ValueError) as error:
             raise InputError(f"'{tensor.name}' cannot be read through DLPack: {error}") from None
         if problem := self._problem(tensor, view, is_output):
-            raise InputError(f"The tensor given for '{tensor.name}' {problem}.")
-        return _Placed(view.ptr, view)
+            raise _refusal(tensor, problem)
+        return _Memory(view.ptr, view)
 
     def _problem(self, tensor: Tensor, view: Any, is_output: bool) -> str | None:
         if view.dtype != numpy_type(tensor.dtype) or view.shape != tensor.shape:
@@ -190,22 +176,20 @@ class GpuKernel(Kernel):
         return "is read-only" if is_output and view.readonly else None
 
 
+def _refusal(tensor: Tensor, problem: str) -> InputError:
+    return InputError(f"The tensor given for '{tensor.name}' {problem}.")
+
+
 def _is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
-def _torch(tensors: Sequence[object]) -> Any:
-    """The module, if the first tensor is PyTorch's."""
-    torch = sys.modules.get("torch")
-    return torch if torch and tensors and isinstance(tensors[0], torch.Tensor) else None
-
-
 def _stream_handle(stream: Any, tensors: Sequence[object], device: Device) -> int:
-    """DLPack has no word for a caller's current stream, so only PyTorch's and CuPy's are known."""
-    tensors = [tensor for tensor in tensors if _is_on_gpu(tensor)]
-    if stream is None and (torch := _torch(tensors)):
+    """The number of the stream to use. The default is PyTorch's or CuPy's current one."""
+    first = next(filter(_is_on_gpu, tensors), None)
+    if stream is None and (torch := torch_of(first)):
         stream = torch.cuda.current_stream(device.index).cuda_stream
-    elif stream is None and tensors and type(tensors[0]).__module__.partition(".")[0] == "cupy":
+    elif stream is None and type(first).__module__.partition(".")[0] == "cupy":
         stream = sys.modules["cupy"].cuda.get_current_stream().ptr
     elif hasattr(stream, "__cuda_stream__"):
         stream = stream.__cuda_stream__()[1]

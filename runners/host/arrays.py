@@ -22,7 +22,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 
 def aligned_bytes(size: int, alignment: int = 4096) -> Array:
-    """Zeroed, so that lanes which are read and never used hold no slow subnormals."""
+    """Aligned memory. It is zeroed, so that unused vector lanes hold no slow subnormals."""
     memory = np.zeros(size + alignment, np.uint8)
     start = -memory.ctypes.data % alignment
     return memory[start : start + size]

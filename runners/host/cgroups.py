@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
+_OCTAL = re.compile(r"\\(\d{3})")
 
 
 def core_quotas() -> Iterator[int]:
@@ -20,7 +21,7 @@ def core_quotas() -> Iterator[int]:
 
 
 def memory_limits() -> Iterator[int]:
-    """Each group's, in bytes."""
+    """Each group's limit on memory, in bytes."""
     for folder in _folders("memory"):
         words = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
         yield from (int(word) for word in words if word.isdigit())
@@ -40,13 +41,9 @@ def _folders(controller: str) -> Iterator[Path]:
         key = "" if " - cgroup2 " in line else controller
         if key in groups and key in ("", *fields[-1].split(",")):
             # A container mounts only its own part of the tree.
-            top, mount = (re.sub(r"\\(\d{3})", _unescaped, field) for field in fields[3:5])
+            top, mount = (_OCTAL.sub(lambda m: chr(int(m[1], 8)), path) for path in fields[3:5])
             below = groups[key].relative_to(top) if groups[key].is_relative_to(top) else Path()
             yield from (Path(mount, part) for part in (below, *below.parents))
-
-
-def _unescaped(octal: re.Match[str]) -> str:
-    return chr(int(octal[1], 8))
 
 
 def _words(path: Path) -> list[str]:

@@ -1,19 +1,17 @@
-"""Child processes: those that run our code, never the user's main module, and one that tidies."""
+"""Starting child processes that run our code, and temporary folders that outlive no process."""
 
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from runners.host.hardware import allowed_processors
 
-_NOWHERE = subprocess.DEVNULL
-
 
 def import_path() -> list[str]:
-    """Our own root goes first, so that a user's own `runners` cannot stand in for ours."""
+    """A child's `sys.path`. Our root is first, so that a user's `runners` cannot replace ours."""
     return [str(Path(__file__).parents[2]), *filter(None, sys.path)]
 
 
@@ -23,16 +21,16 @@ def start_child(
     descriptors: Sequence[int],
     environment: Mapping[str, str],
     folder: Path | None = None,
-) -> subprocess.Popen[bytes]:
+) -> Popen[bytes]:
     """Runs the module's `serve`, in a session of its own: a terminal's Ctrl-C does not reach it."""
     path = f"sys.path[:] = sys.argv[{len(arguments) + 1}:]"
     unpin = f"os.sched_setaffinity(0, {allowed_processors()})"
     code = f"import os, sys; {path}; {unpin}; from {module} import serve; serve()"
-    return subprocess.Popen(
+    return Popen(
         [sys.executable, "-c", code, *map(str, arguments), *import_path()],
-        stdin=_NOWHERE,
-        stdout=_NOWHERE,
-        stderr=_NOWHERE,
+        stdin=DEVNULL,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
         pass_fds=descriptors,
         env=environment,
         cwd=folder,
@@ -42,15 +40,15 @@ def start_child(
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """It is removed even if this process and its children are killed, as Ray kills an actor's."""
+    """A folder that is removed even if this process is killed, as Ray kills an actor's."""
     with tempfile.TemporaryDirectory(prefix="tensor-tuner-", ignore_cleanup_errors=True) as folder:
         # A compiler may still be writing there at the first try.
         script = '(read word; [ "$word" ] || rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }); :'
         command = ["/bin/sh", "-c", script, folder]
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=_NOWHERE, stderr=_NOWHERE, start_new_session=True
-        ) as janitor:
+        with Popen(
+            command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+        ) as remover:
             try:
                 yield Path(folder)
             finally:
-                janitor.communicate(b"done\n")
+                remover.communicate(b"done\n")

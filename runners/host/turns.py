@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.01
 
 @contextmanager
 def _lock_file(name: str) -> Iterator[int]:
-    """Read-only and empty, so that all of the machine's users can share it safely."""
+    """Opens a lock file. It is read-only and empty, so that all users can share it safely."""
     path, flags = Path(tempfile.gettempdir(), f"tensor-tuner.{name}"), os.O_RDONLY | os.O_NOFOLLOW
     flags |= os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT)
     descriptor = os.open(path, flags, 0o444)
@@ -32,7 +32,7 @@ def machine_turn(
     on_wait: Callable[[], None] = lambda: None,
     device: str | None = None,
 ) -> Iterator[bool]:
-    """Holds the machine. Gives False if another job kept it for too long.
+    """Holds the machine's lock. Gives False if another job kept it for too long.
 
     Jobs that time on a `device` hold that, and share the processor among themselves.
     """
@@ -42,21 +42,18 @@ def machine_turn(
         while True:
             try:
                 fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+                return True
             except BlockingIOError:
                 if time.monotonic() > end:
                     return False
                 on_wait()
                 time.sleep(_POLL_SECONDS)
-            else:
-                return True
 
     with ExitStack() as stack:
         held = True
-        locks = (
-            [(f"{device}.", fcntl.LOCK_EX), ("", fcntl.LOCK_SH)]
-            if device
-            else [("", fcntl.LOCK_EX)]
-        )
+        locks = [("", fcntl.LOCK_EX)]
+        if device:
+            locks = [(f"{device}.", fcntl.LOCK_EX), ("", fcntl.LOCK_SH)]
         for prefix, kind in locks:
             turn = stack.enter_context(_lock_file(f"{prefix}turn"))
             # Whoever is next holds the queue, so a job whose turn just ended cannot go again first.

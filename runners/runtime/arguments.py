@@ -73,6 +73,8 @@ def as_array(value: object, tensor: Tensor, *, is_output: bool = False) -> Array
             f"'{tensor.name}' is declared {type_text(tensor)}, but the array given has type "
             f"{array.dtype} and shape {list(array.shape)}."
         )
+    if is_output and not array.flags.writeable:
+        raise InputError(f"The array given for '{tensor.name}' is read-only.")
     return array
 
 

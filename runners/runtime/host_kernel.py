@@ -1,6 +1,4 @@
-"""A kernel whose tensors are in main memory."""
-
-from __future__ import annotations
+"""Calling a built kernel on arrays in main memory, with a copy only where one is needed."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -41,7 +39,7 @@ class HostKernel(Kernel):
         fixed = addresses([*self._fixed.values(), *memory[2:]])
         free = {n: tensor for n, tensor in enumerate(parameters) if tensor not in self._bound}
         self._fast_call = library.fast_call(workload, free, fixed, not prepared_once)
-        self._new = [_maker(tensor, self._alignments[tensor]) for tensor in workload.outputs]
+        self._new = [_allocator(tensor, self._alignments[tensor]) for tensor in workload.outputs]
         if prepared_once:
             self._prepared = memory[0]
             library.prepare(fixed)
@@ -71,7 +69,7 @@ class HostKernel(Kernel):
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run_with_copies(self, inputs: tuple[Array, ...], targets: list[Array]) -> None:
-        """Copies whatever the fast call would not take, in memory that no other call is using."""
+        """The slow path: copies arrays that are strided, misaligned or overlap an input."""
         places, alive, spans = dict(self._fixed), [], []
         for tensor, array in zip(self._inputs, inputs, strict=True):
             address = array.ctypes.data
@@ -82,14 +80,14 @@ class HostKernel(Kernel):
             alive.append(array)
             spans.append((address, address + array.nbytes))
 
-        detours = []
+        copies = []
         for tensor, target in zip(self._workload.outputs, targets, strict=True):
             address = target.ctypes.data
             end = address + target.nbytes
             overlaps = any(address < stop and start < end for start, stop in spans)
             if overlaps or not target.flags.c_contiguous or address % self._alignments[tensor]:
-                detours.append((target, aligned_copy(target, self._alignments[tensor])))
-                address = detours[-1][1].ctypes.data
+                copies.append((target, aligned_copy(target, self._alignments[tensor])))
+                address = copies[-1][1].ctypes.data
             places[tensor] = address
 
         memory = self._take_memory()
@@ -98,7 +96,7 @@ class HostKernel(Kernel):
             self._library.prepare(arguments)
         self._library.run(arguments)
         self._idle.append(memory)
-        for target, written in detours:
+        for target, written in copies:
             target[...] = written
 
     def _outputs(self, given: list[Any]) -> list[Array]:
@@ -106,8 +104,6 @@ class HostKernel(Kernel):
         pairs = zip(given, outputs, strict=True)
         arrays = [as_array(value, tensor, is_output=True) for value, tensor in pairs]
         for n, (array, tensor) in enumerate(zip(arrays, outputs, strict=True)):
-            if not array.flags.writeable:
-                raise InputError(f"The array given for '{tensor.name}' is read-only.")
             if _overlaps_itself(array):
                 raise InputError(f"The array given for '{tensor.name}' overlaps itself.")
             if any(np.shares_memory(array, other) for other in arrays[:n]):
@@ -126,8 +122,8 @@ class HostKernel(Kernel):
             return prepared, scratch, prepared.ctypes.data, scratch.ctypes.data
 
 
-def _maker(tensor: Tensor, alignment: int) -> Callable[[], Array]:
-    """Makes new arrays for an output."""
+def _allocator(tensor: Tensor, alignment: int) -> Callable[[], Array]:
+    """A function that makes a new array for an output."""
     dtype = numpy_type(tensor.dtype)
     if alignment <= _NUMPY_ALIGNMENT:
         return partial(np.empty, tensor.shape, dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from search_space.errors import InputError, suggest
@@ -12,7 +12,7 @@ from search_space.ir.workload import Workload
 
 
 class Kernel(ABC):
-    """Call it with the inputs that are not bound, in declared order.
+    """A tuned kernel. Call it with the inputs that are not bound, in declared order.
 
     It returns the output, or a tuple of them in declared order. `out=` gives arrays to write into,
     and is required if their old contents are read. It may be called from several threads at once.
@@ -31,7 +31,7 @@ class Kernel(ABC):
         """A kernel that holds copies of these `const` inputs, packed once all of them are bound."""
         free = {tensor.name: tensor for tensor in self._inputs if tensor.const}
         for name in constants.keys() - free.keys():
-            hint = suggest(name, free, "Declare it as const[...] and tune again." * (not free))
+            hint = suggest(name, free, "" if free else "Declare it as const[...] and tune again.")
             raise InputError(f"'{name}' is not an unbound const input. {hint}")
         if not constants:
             return self
@@ -41,26 +41,23 @@ class Kernel(ABC):
         raise TypeError("A kernel cannot be pickled or copied. Call tuner.load in each process.")
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(t.name for t in ts) for ts in (self._inputs, self._workload.outputs)
-        )
+        inputs, outputs = _names(self._inputs), _names(self._workload.outputs)
         return f"<Kernel {self._workload.name}: ({inputs}) -> {outputs}>"
 
     def _given_outputs(self, inputs: tuple[object, ...], out: Any) -> list[Any]:
-        """Raises unless a call has as many tensors as it needs."""
+        """The arrays in `out`, as a list. Raises unless a call has as many tensors as it needs."""
         if len(inputs) != len(self._inputs):
-            wanted = f"{len(self._inputs)} input(s) ({', '.join(t.name for t in self._inputs)})"
+            wanted = f"{len(self._inputs)} input(s) ({_names(self._inputs)})"
             raise InputError(f"The kernel takes {wanted}, not {len(inputs)}.")
         if out is None:
             if updated := self._workload.updated:
                 raise InputError(f"The old '{updated[0].name}' is read, so pass it as out=.")
             return []
-        given, outputs = (
-            list(out) if isinstance(out, tuple | list) else [out],
-            self._workload.outputs,
-        )
-        if len(given) != len(outputs):
-            raise InputError(
-                f"out= takes an array for each of {', '.join(t.name for t in outputs)}."
-            )
+        given = list(out) if isinstance(out, tuple | list) else [out]
+        if len(given) != len(self._workload.outputs):
+            raise InputError(f"out= takes an array for each of {_names(self._workload.outputs)}.")
         return given
+
+
+def _names(tensors: Iterable[Tensor]) -> str:
+    return ", ".join(tensor.name for tensor in tensors)

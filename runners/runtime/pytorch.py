@@ -6,14 +6,19 @@ from typing import Any
 from search_space.errors import InputError
 
 
-def resolved(value: object, name: str, *, is_output: bool = False) -> object:
+def torch_of(value: object) -> Any:
+    """The `torch` module if `value` is one of its tensors, or else None."""
+    torch = sys.modules.get("torch")
+    return torch if torch and isinstance(value, torch.Tensor) else None
+
+
+def resolved(value: Any, name: str, *, is_output: bool = False) -> object:
     """`value`, or an equal tensor whose memory holds its elements as they are.
 
     Raises for a tensor that has no such form, and while PyTorch records operations, since it
     cannot see what a kernel does.
     """
-    torch: Any = sys.modules.get("torch")
-    if not (torch and isinstance(value, torch.Tensor)):
+    if not (torch := torch_of(value)):
         return value
     if torch.jit.is_tracing() or _is_making_graph():
         raise InputError(f"'{name}' is being traced, and a trace cannot record a kernel's call.")
@@ -33,6 +38,6 @@ def resolved(value: object, name: str, *, is_output: bool = False) -> object:
 
 
 def _is_making_graph() -> bool:
-    """As `make_fx` and `torch.export` do."""
+    """Whether `make_fx` or `torch.export` is recording operations."""
     tracer: Any = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return bool(tracer and tracer.get_proxy_mode())

@@ -21,7 +21,7 @@ _SEARCHING = ("-I", "-L", "-iquote", "-isystem")
 
 @dataclass(frozen=True)
 class PluginFiles:
-    """`files` go by their paths here, and relative paths start at `folder`.
+    """The contents of the files that intrinsics need, by path. Relative paths start at `folder`.
 
     `thread_counts` are the caller's settings for the libraries that the files may call.
     """
@@ -52,7 +52,7 @@ class PluginFiles:
             Path(self._root + self.folder).mkdir(parents=True, exist_ok=True)
 
     def relocated(self, source: CSource) -> CSource:
-        """With the unpacked files in place of the originals."""
+        """The source, with the unpacked files in place of the originals."""
         if not self.files or source.generated_only:
             return source
         code = re.sub(r'(#include ")(/[^"]*)', lambda m: m[1] + self._file(m[2]), source.code)
@@ -60,14 +60,15 @@ class PluginFiles:
         return replace(source, code=code, flags=flags, link=tuple(self._words(source.link)))
 
     def _words(self, words: Iterable[str]) -> Iterator[str]:
-        """A folder is searched among the shipped files, and then on this machine."""
+        """Options that search each folder among the unpacked files, and then on this machine."""
         given = iter(words)
         for word in given:
             word += next(given, "") if word in _SEARCHING else ""
             for flag in (*_SEARCHING, "-rpath="):
                 if word.startswith(flag):
                     yield flag + self._moved(word.removeprefix(flag))
-                    yield from ["-Xlinker"] * (flag == "-rpath=")
+                    if flag == "-rpath=":
+                        yield "-Xlinker"
             yield self._file(word)
 
     def _file(self, name: str) -> str:

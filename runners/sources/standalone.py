@@ -111,7 +111,7 @@ int {once} {{
 
 @dataclass(frozen=True)
 class Standalone:
-    """`shared` are further files, by name, that are the same for all of a target's kernels."""
+    """An exported kernel's files and flags. `shared` are those that a target's kernels all use."""
 
     header: str
     source: str
@@ -123,7 +123,7 @@ class Standalone:
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
-    """`name` is a C identifier: the files' stem, and the prefix of all that they define."""
+    """A kernel for export. `name` is its files' stem, and the prefix of all that they define."""
     functions = f"{name}_prepare_kernel", f"{name}_run_kernel"
     emitted = emit_for(workload, schedule, target, True, functions)
     flags, link = compiler_flags(schedule, target), link_flags(schedule, target)

@@ -1,4 +1,4 @@
-"""Built libraries, by an identity that names everything that went into them.
+"""The cache of built libraries, each under an identity that names all that went into it.
 
 Only this user's own files count. A file's name hashes its identity with its contents, so one that
 is damaged, or was moved from another identity's folder, is never used.
@@ -28,25 +28,25 @@ def checked_identity(workload: Workload, digest: str) -> object:
 
 
 def find(identity: object, builder: object = None) -> bytes | None:
-    """What that `builder`, such as a compiler, made; or without one, what any did."""
+    """The cached library that `builder`, such as a compiler, made; or without one, that any did."""
     folder = _folder(identity)
     with suppress(OSError):
         for path in folder.glob(f"{_digest(builder)}-*" if builder else "*-*"):
             content = _own_content(path)
-            if content and path.name.endswith(_seal(folder, content)):
+            if content and path.name.endswith(_checksum(folder, content)):
                 return content
     return None
 
 
 def keep(identity: object, content: bytes, builder: object = None) -> None:
-    """A cache that cannot be written only costs a build next time."""
+    """Stores a library if it can. A cache that cannot be written only costs a build next time."""
     folder = _folder(identity)
     with suppress(OSError):
-        write(folder / f"{_digest(builder)}-{_seal(folder, content)}", content)
+        write(folder / f"{_digest(builder)}-{_checksum(folder, content)}", content)
 
 
 def write(path: Path, content: bytes) -> None:
-    """Whole or not at all."""
+    """Writes a file atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(dir=path.parent)
     try:
@@ -90,7 +90,7 @@ def _is_safe_parent(status: os.stat_result) -> bool:
 
 
 def _own_content(path: Path) -> bytes | None:
-    """The file is judged once it is open, so that it cannot be swapped for another."""
+    """A file's contents, if it is this user's. It is judged once open, so cannot be swapped."""
     with suppress(OSError), os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and _is_own(status):
@@ -102,7 +102,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
 
 
-def _seal(folder: Path, content: bytes) -> str:
+def _checksum(folder: Path, content: bytes) -> str:
     return hashlib.sha256(folder.name.encode() + content).hexdigest()[:24]
 
 

@@ -15,6 +15,7 @@ from search_space.errors import InputError, Outage, TunerError
 
 _BUILD_SECONDS = 120
 _INSTALL = "Install gcc (on Debian or Ubuntu: apt-get install gcc), or name a compiler in CC."
+_ALWAYS = "-Werror=implicit-function-declaration -Wl,-Bsymbolic -shared -fPIC -pipe -lm"
 
 # Generated code is already unrolled and vectorised. With these, GCC makes inner loops as fast as
 # those of -O2 in 60% of the time. Plain -O1 would not do: it spills the accumulators.
@@ -34,6 +35,8 @@ class BuildError(TunerError):
 
 @dataclass(frozen=True)
 class Compiler:
+    """A C compiler: the command that runs it, and the first line of its `--version`."""
+
     command: tuple[str, ...]
     version: str
     is_gcc: bool
@@ -46,21 +49,19 @@ class Compiler:
         link: Sequence[str] = (),
         quick: bool = True,
     ) -> None:
-        """Only generated code is sure to lose nothing by a `quick` build."""
+        """Builds a shared library. A `quick` build optimises less, which suits generated code."""
         own = f"{_QUICK_GCC} {_QUICK_GCC_LINK}".split() if quick else []
         self._run([*flags, *(own if self.is_gcc else ()), "-x", "none", *link], code, library)
 
-    def preprocess(self, code: str, flags: Sequence[str]) -> bytes:
-        """The code with all that it includes. Errors are left for a build to report."""
-        command = [*self.command, *flags, "-E", "-P", "-x", "c", "-"]
+    def preprocess(self, code: str, flags: Sequence[str], *, marked: bool = False) -> bytes:
+        """The code with its includes, `marked` by file or not. A build will report any errors."""
+        command = [*self.command, *flags, "-E", *([] if marked else ["-P"]), "-x", "c", "-"]
         return subprocess.run(command, input=code.encode(), capture_output=True).stdout
 
     def included(self, code: str, flags: Sequence[str]) -> list[Path]:
         """The files that the code includes, less the system's."""
-        marked = subprocess.run(
-            [*self.command, *flags, "-E", "-x", "c", "-"], input=code.encode(), capture_output=True
-        )
-        names = re.findall(rb'^# 1 "([^<].*)" 1$', marked.stdout, re.MULTILINE)
+        marked = self.preprocess(code, flags, marked=True)
+        names = re.findall(rb'^# 1 "([^<].*)" 1$', marked, re.MULTILINE)
         return [Path(os.fsdecode(name)).absolute() for name in names]
 
     def build_runtime(self, code: str, library: Path) -> None:
@@ -72,17 +73,9 @@ class Compiler:
             raise InputError(f"{message}\n{_INSTALL}") from None
 
     def _run(self, flags: list[str], code: str, library: Path) -> None:
-        flags = [
-            *flags,
-            "-Werror=implicit-function-declaration",
-            "-Wl,-Bsymbolic",
-            "-shared",
-            "-fPIC",
-            "-pipe",
-        ]
         try:
             done = subprocess.run(
-                [*self.command, "-x", "c", "-", *flags, "-lm", "-o", str(library)],
+                [*self.command, "-x", "c", "-", *flags, *_ALWAYS.split(), "-o", str(library)],
                 input=code,
                 capture_output=True,
                 encoding="utf-8",
@@ -102,18 +95,17 @@ class Compiler:
 def _errors(output: str, code: str) -> str:
     """The compiler's first few complaints, each with the line of code that it is about."""
     lines, source = output.splitlines(), code.splitlines()
-    errors = [
-        line for line in lines if "error" in line and not line.startswith("collect2")
-    ] or lines
+    errors = [line for line in lines if "error" in line and not line.startswith("collect2")]
 
     def quoted(place: re.Match[str]) -> str:
         return f"in `{''.join(source[int(place[1]) - 1 : int(place[1])]).strip()[:160]}`:"
 
-    return "\n".join(re.sub(r"^<stdin>:(\d+):\d+:", quoted, line) for line in errors[:3])[:900]
+    shown = (errors or lines)[:3]
+    return "\n".join(re.sub(r"^<stdin>:(\d+):\d+:", quoted, line) for line in shown)[:900]
 
 
 def find_compiler() -> Compiler:
-    """The one named in `CC`, or else the first of `cc`, `gcc` and `clang`."""
+    """The compiler named in `CC`, or else the first found of `cc`, `gcc` and `clang`."""
     try:
         named = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:
@@ -126,7 +118,7 @@ def find_compiler() -> Compiler:
 
 
 def installed_compiler() -> Compiler | None:
-    """The same, or None if there is none."""
+    """The compiler that `find_compiler` gives, or None if there is none."""
     try:
         return find_compiler()
     except InputError:

@@ -14,7 +14,7 @@ _loaded: dict[str, bytes] = {}
 
 
 def link_words(intrinsic: Intrinsic, base: Path | None = None) -> list[str]:
-    """Its `link`, with `-L` joined to its folder and relative paths taken from `base`."""
+    """An intrinsic's `link` options, with `-L` joined to its folder and paths taken from `base`."""
     words, given = [], map(str, intrinsic.link)
     for word in given:
         word += next(given, "") if word in ("-L", "-l") else ""
@@ -25,7 +25,7 @@ def link_words(intrinsic: Intrinsic, base: Path | None = None) -> list[str]:
 
 
 def linker_options(intrinsics: Iterable[Intrinsic]) -> tuple[str, ...]:
-    """Shared libraries are found again where they lie."""
+    """The linker's options for these intrinsics, with an rpath for each shared library."""
     words = dict.fromkeys(word for intrinsic in intrinsics for word in link_words(intrinsic))
     named = (Path(word) for word in words if not word.startswith("-"))
     folders = [word[2:] for word in words if word.startswith("-L")]
@@ -41,9 +41,7 @@ def pinned(intrinsic: Intrinsic) -> Intrinsic:
         if not file.is_file():
             raise InputError(f"The intrinsic '{intrinsic.name}' links {file}, which is not a file.")
         contents.append(file.read_bytes())
-    contents += (
-        find_compiler().preprocess(text, intrinsic.flags) for text in _including(intrinsic)
-    )
+    contents += (find_compiler().preprocess(c, intrinsic.flags) for c in _including(intrinsic))
     revision = hashlib.sha256(b"\0".join(contents)).hexdigest() if contents else ""
     if (revision, words) == (intrinsic.revision, list(intrinsic.link)):
         return intrinsic
@@ -51,7 +49,7 @@ def pinned(intrinsic: Intrinsic) -> Intrinsic:
 
 
 def needed_files(intrinsic: Intrinsic) -> Iterator[Path]:
-    """What another machine lacks to build it. A shared library may go by a versioned name too."""
+    """The files that another machine needs to build an intrinsic, versioned libraries too."""
     yield from _files(intrinsic)
     for library in _shared_libraries([intrinsic]):
         yield from (f for f in library.parent.iterdir() if f.name.startswith(f"{library.name}."))
@@ -68,7 +66,7 @@ def _including(intrinsic: Intrinsic) -> list[str]:
 
 
 def note_loading(intrinsics: Iterable[Intrinsic]) -> None:
-    """Raises if this process would get an older library of the same name, as the loader would."""
+    """Records the shared libraries being loaded. Raises if an older one has the same name."""
     for file in _shared_libraries(intrinsics):
         contents = hashlib.sha256(file.read_bytes()).digest()
         if _loaded.setdefault(file.name, contents) != contents:
@@ -77,17 +75,14 @@ def note_loading(intrinsics: Iterable[Intrinsic]) -> None:
 
 
 def _files(intrinsic: Intrinsic) -> Iterator[Path]:
-    """Those that are named, and those that `-l` finds in a folder named by `-L`."""
+    """The files that an intrinsic links: those named, and those that `-l` finds through `-L`."""
     words = link_words(intrinsic)
     folders = [Path(word[2:]) for word in words if word.startswith("-L")]
     for word in words:
         if word.startswith("-l"):
-            names = (
-                [word[3:]]
-                if word.startswith("-l:")
-                else [f"lib{word[2:]}.{e}" for e in ("so", "a")]
-            )
-            yield from (f / name for f in folders for name in names if (f / name).is_file())
+            name = word[2:]
+            names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
+            yield from (f / each for f in folders for each in names if (f / each).is_file())
         elif not word.startswith("-"):
             yield Path(word)
 

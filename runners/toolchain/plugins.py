@@ -1,4 +1,4 @@
-"""Plugin files, and errors in users' own Python."""
+"""Loading users' plugin files, and reporting errors in their Python."""
 
 import importlib
 import itertools
@@ -39,7 +39,7 @@ def load_plugin(file: str | os.PathLike[str]) -> ModuleType:
 
 
 def _make_importable(folder: Path) -> None:
-    """Ahead only of other plugins' folders. What earlier plugins imported is forgotten."""
+    """Puts a folder on the path, ahead only of other plugins', and forgets what they imported."""
     while _siblings:
         sys.modules.pop(_siblings.pop(), None)
     importlib.invalidate_caches()

@@ -15,8 +15,8 @@ typedef void Function(void **arguments, int threads);
 #define WAKE_UP 30e-6     /* What a thread may wait to start on a core that is idle. */
 #define WATCHED 8e-3      /* The time in calls between two looks at the team. */
 #define CROWDED_SHARE 0.2 /* Of that time, the wait that shows the cores to be crowded. */
-#define SHORTEST_SPELL 0.03
-#define LONGEST_SPELL 1.0
+#define SHORTEST_BACKOFF 0.03
+#define LONGEST_BACKOFF 1.0
 #define SHORT_CALL 150e-6 /* Work that one thread finishes sooner than it could wake others. */
 
 static double now(clockid_t clock) {
@@ -65,11 +65,11 @@ double tuner_team_wait(int threads) {
 
 /* A thread that spins at a barrier for one that has lost its core wastes whole time slices.
    GCC's OpenMP and LLVM's both stop spinning while a process has more OpenMP threads than
-   processors, and GCC's has no other way to ask for that once it has loaded. So for a spell, a
-   second team sleeps beside the first. Spells double while the crowding lasts. */
+   processors, and GCC's has no other way to ask for that once it has loaded. So to back off, a
+   second team sleeps beside the first. Back-offs double while the crowding lasts. */
 int tuner_gives_way = 1;
-static int in_spell, spells;
-static double spell, spell_ended;
+static int in_backoff, backoffs;
+static double backoff, backoff_ended;
 
 static void *sleep_for(void *seconds) {
   usleep(1e6 * *(double *)seconds);
@@ -86,24 +86,25 @@ static int can_start(int count) {
   return started == count;
 }
 
-static void *hold_spell(void *threads) {
+static void *hold_backoff(void *threads) {
   int sleepers = omp_get_num_procs() - (long)threads + 2;
   if (sleepers < 2 || !can_start(sleepers)) sleepers = 1;
 #pragma omp parallel num_threads(sleepers)
-  sleep_for(&spell);
-  spell_ended = now(CLOCK_MONOTONIC);
-  __atomic_fetch_add(&spells, 1, __ATOMIC_RELAXED);
-  __atomic_store_n(&in_spell, 0, __ATOMIC_RELEASE);
+  sleep_for(&backoff);
+  backoff_ended = now(CLOCK_MONOTONIC);
+  __atomic_fetch_add(&backoffs, 1, __ATOMIC_RELAXED);
+  __atomic_store_n(&in_backoff, 0, __ATOMIC_RELEASE);
   return 0;
 }
 
-static void begin_spell(long threads) {
+static void begin_backoff(long threads) {
   pthread_t holder;
-  if (__atomic_exchange_n(&in_spell, 1, __ATOMIC_ACQUIRE)) return;
-  spell = now(CLOCK_MONOTONIC) - spell_ended < spell + SHORTEST_SPELL ? 2 * spell : SHORTEST_SPELL;
-  if (spell > LONGEST_SPELL) spell = LONGEST_SPELL;
-  if (pthread_create(&holder, 0, hold_spell, (void *)threads))
-    __atomic_store_n(&in_spell, 0, __ATOMIC_RELEASE);
+  if (__atomic_exchange_n(&in_backoff, 1, __ATOMIC_ACQUIRE)) return;
+  double since = now(CLOCK_MONOTONIC) - backoff_ended;
+  backoff = since < backoff + SHORTEST_BACKOFF ? 2 * backoff : SHORTEST_BACKOFF;
+  if (backoff > LONGEST_BACKOFF) backoff = LONGEST_BACKOFF;
+  if (pthread_create(&holder, 0, hold_backoff, (void *)threads))
+    __atomic_store_n(&in_backoff, 0, __ATOMIC_RELEASE);
   else
     pthread_detach(holder);
 }
@@ -112,18 +113,18 @@ static void begin_spell(long threads) {
 static void watch(int threads, double seconds) {
   static __thread double watched;
   if ((watched += seconds) < WATCHED) return;
-  if (tuner_team_wait(threads) > CROWDED_SHARE * watched) begin_spell(threads);
+  if (tuner_team_wait(threads) > CROWDED_SHARE * watched) begin_backoff(threads);
   watched = 0;
 }
 
 /* Calls a kernel's function. `quickest` is for its least time with the team, or 0 until known. */
 void tuner_call(Function *function, void **arguments, int threads, double *quickest) {
-  static __thread int spells_seen;
+  static __thread int backoffs_seen;
   if (threads == 1 || !tuner_gives_way) {
     function(arguments, threads);
-  } else if (!__atomic_load_n(&in_spell, __ATOMIC_RELAXED)) {
-    if (spells_seen != spells) { /* Waits during a spell say nothing of the time after it. */
-      spells_seen = spells;
+  } else if (!__atomic_load_n(&in_backoff, __ATOMIC_RELAXED)) {
+    if (backoffs_seen != backoffs) { /* Waits in a back-off say nothing of the time after. */
+      backoffs_seen = backoffs;
       tuner_team_wait(threads);
     }
     /* The coarse clock costs nanoseconds. Its ticks sample the calls that are shorter. */

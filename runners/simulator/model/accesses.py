@@ -17,7 +17,7 @@ _COLUMNS = ("use", "row", "skip", "rows", "length", "pitch", "since")
 
 
 def rectangles(stream: Stream) -> Table:
-    """One for each tile that a command touches: `length` bytes of `rows` rows, `pitch` apart, from
+    """A table of the tiles that commands touch: `length` bytes of `rows` rows, `pitch` apart, from
     `skip` bytes into the one at `row`. A stationary tile has been in use `since` its preload.
     """
     moves, products, design = stream.moves, stream.products, stream.design
@@ -45,7 +45,7 @@ def rectangles(stream: Stream) -> Table:
         (READ_B, products.b, k, n, products.b_transposed, b_width, design.input.size),
         (sums, products.c, m, n, 0, array.columns, design.sums.size),
     ]
-    for use, row, rows, columns, turned, width, size in uses:
+    for use, row, rows, columns, transposed, width, size in uses:
         is_held = use is READ_B and design.holds_weights
         parts.append(
             Table(
@@ -53,8 +53,8 @@ def rectangles(stream: Stream) -> Table:
                 since=products.held_at if is_held else products.at,
                 use=np.broadcast_to(use, m.shape),
                 row=row,
-                rows=np.where(turned, columns, rows),
-                length=np.where(turned, rows, columns) * size,
+                rows=np.where(transposed, columns, rows),
+                length=np.where(transposed, rows, columns) * size,
                 pitch=np.broadcast_to(width * size, m.shape),
             )
         )
@@ -63,9 +63,9 @@ def rectangles(stream: Stream) -> Table:
 
 @dataclass(frozen=True)
 class History:
-    """Memory cut into pieces that no access splits; and piece by piece, their accesses in order.
+    """The accesses in order to each segment of memory, which is cut so that none splits one.
 
-    `accesses` holds their numbers, and `opened` where each one's piece starts in that.
+    `accesses` holds their numbers, and `opened` where each one's segment starts in that.
     """
 
     accesses: Array
@@ -76,20 +76,20 @@ class History:
         cuts = np.unique(np.concatenate([starts, ends]))
         first = np.searchsorted(cuts, starts)
         owners, within = expanded(np.searchsorted(cuts, ends) - first)
-        loops = first[owners] + within
-        order = np.argsort(loops * (times.max(initial=0) + 1) + times[owners])
-        positions, opens = np.arange(len(order)), np.diff(loops[order], prepend=-1) != 0
+        segments = first[owners] + within
+        order = np.argsort(segments * (times.max(initial=0) + 1) + times[owners])
+        positions, opens = np.arange(len(order)), np.diff(segments[order], prepend=-1) != 0
         return History(owners[order], np.maximum.accumulate(np.where(opens, positions, 0)))
 
     def latest(self, counts: Array) -> Array:
-        """For each of `accesses`, the last one before it on its piece that `counts`, or -1."""
+        """For each of `accesses`, the last one before it on its segment that `counts`, or -1."""
         marked = np.where(counts[self.accesses], np.arange(len(self.accesses)), -1)
         before = np.concatenate([[-1], np.maximum.accumulate(marked)])[:-1]
         return np.where(before >= self.opened, self.accesses[before], -1)
 
 
 class Hazards:
-    """The hardware tracks whole rows."""
+    """The dependences between a stream's commands. The hardware tracks them by whole rows."""
 
     def __init__(self, stream: Stream):
         self.stream, self.rectangles = stream, rectangles(stream)

@@ -33,7 +33,7 @@ class CommandError(Exception):
 
 
 class Table:
-    """Columns of equal length, as attributes. `at` is each command's place in the stream."""
+    """Commands as columns of equal length, which are attributes. `at` is a place in the stream."""
 
     def __init__(self, **columns: Array):
         vars(self).update(columns)
@@ -49,7 +49,7 @@ class Table:
 
     @staticmethod
     def joined(tables: Sequence["Table"], names: Sequence[str], ordered: bool = True) -> "Table":
-        """In the stream's order. A column that one lacks is zero."""
+        """The tables as one, in the stream's order. A column that one lacks is zero."""
 
         def column(name: str) -> Array:
             parts = (vars(t)[name] if name in vars(t) else np.zeros(len(t), int) for t in tables)
@@ -61,7 +61,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Stream:
-    """`tensors` are what its addresses in main memory refer to. It may write only the `outputs`."""
+    """A program's commands. Its addresses refer to `tensors`, and it may write only `outputs`."""
 
     design: Design
     tensors: Sequence[Tensor]
@@ -73,7 +73,7 @@ class Stream:
 
     @cached_property
     def moves(self) -> Table:
-        """`kind` counts through `MOVES`. An element has `size` bytes; in memory, `far_size`."""
+        """All moves. `kind` indexes `MOVES`. An element has `size` bytes; in memory, `far_size`."""
         kinds = (
             Table(**vars(self.tables[name]), kind=np.full(len(self.tables[name]), kind))
             for kind, name in enumerate(MOVES)
@@ -81,9 +81,8 @@ class Stream:
         moves = Table.joined(list(kinds), (*PARAMETERS[MOVE_OUT], "kind"))
         design, are_sums = self.design, moves.tile >> ADDRESS_BITS == MEMORIES.index("accumulator")
         size = np.where(are_sums, design.sums.size, design.input.size)
-        return Table(
-            **vars(moves), size=size, far_size=np.where(moves.narrow, design.input.size, size)
-        )
+        far_size = np.where(moves.narrow, design.input.size, size)
+        return Table(**vars(moves), size=size, far_size=far_size)
 
     @cached_property
     def products(self) -> Table:
@@ -102,7 +101,7 @@ class Stream:
         return Table(**shared, **tiles, **sizes, n=held.columns, held_at=held.at)
 
     def lines(self) -> Iterator[str]:
-        """Each command, in order."""
+        """Each command as text, in order."""
         rows = {
             name: zip(*(vars(t)[p].tolist() for p in ("at", *PARAMETERS[name])), strict=True)
             for name, t in self.tables.items()

@@ -1,7 +1,8 @@
-"""What a legal stream computes. It knows commands, and nothing of workloads."""
+"""The functional simulator: what a stream of commands computes. It knows nothing of workloads."""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,7 +18,7 @@ _MOVE_FIELDS = "kind memory stride rows columns skip width narrow scale relu"
 
 
 class Simulator:
-    """Raises `CommandError` for a stream that is not legal. It may run from several threads."""
+    """Runs a stream, from any number of threads. An illegal one raises `CommandError`."""
 
     def __init__(self, hazards: Hazards):
         check(stream := hazards.stream, hazards.rectangles)
@@ -39,7 +40,7 @@ class Simulator:
         self._moves = list(zip(*(column.tolist() for column in columns), strict=True))
 
     def run(self, memory: Sequence[Array]) -> None:
-        """`memory` has the bytes of each of the stream's tensors."""
+        """Carries out the commands on `memory`, which has the bytes of each of the tensors."""
         design, done = self._design, 0
         state, types = _Memories(design), (numpy_type(design.input), numpy_type(design.sums))
         with np.errstate(all="ignore"):
@@ -53,24 +54,18 @@ class Simulator:
                 if MOVES[kind] == MOVE_ZEROS:
                     local[places] = 0
                     continue
-                far = _window(
-                    memory, address, types[are_sums and not narrow], rows, columns, stride
-                )
+                dtype = types[are_sums and not narrow]
+                far = _window(memory, address, dtype, rows, columns, stride)
                 if MOVES[kind] == MOVE_IN:
                     local[places] = far
                 elif narrow:
-                    bits = (
-                        np.array(~scale, "u4")
-                        if scale < 0
-                        else _window(memory, scale, np.dtype("u4"))
-                    )
-                    far[...] = _narrowed(local[places], bits.view(np.float32), relu, design)
+                    far[...] = _narrowed(local[places], _scale(memory, scale), relu, design)
                 else:
                     far[...] = local[places]
 
 
 class _Memories:
-    """Factors are held as floats in which a tile's products add up exactly."""
+    """The array's local memories. Factors are floats in which a tile's products add up exactly."""
 
     def __init__(self, design: Design):
         self._rows, self._columns = design.array.rows, design.array.columns
@@ -128,7 +123,7 @@ def _masked(tiles: Array, rows: Array, columns: Array) -> Array:
 
 
 def _element(design: Design, addresses: Array) -> Array:
-    """In the accumulator; or in the scratchpad, with the weights' own after it."""
+    """Addresses as elements of the accumulator, or of the scratchpad with the weights after it."""
     memory, offset = np.divmod(addresses, 1 << ADDRESS_BITS)
     operand = (offset + design.capacities[0] * (memory == WEIGHTS)) // design.input.size
     return np.where(memory == ACCUMULATOR, offset // design.sums.size, operand)
@@ -141,16 +136,17 @@ def _places(rows: int, columns: int, skip: int, width: int, step: int) -> Array:
 
 
 def _window(
-    memory: Sequence[Array],
-    address: int,
-    dtype: np.dtype[np.generic],
-    rows: int = 1,
-    columns: int = 1,
-    stride: int = 0,
+    memory: Sequence[Array], address: int, dtype: np.dtype[Any], rows: int, columns: int, pitch: int
 ) -> Array:
     number, offset = divmod(address, 1 << TENSOR_BITS)
-    strides = stride * dtype.itemsize, dtype.itemsize
+    strides = pitch * dtype.itemsize, dtype.itemsize
     return np.ndarray((rows, columns), dtype, memory[number], offset, strides)
+
+
+def _scale(memory: Sequence[Array], scale: int) -> Array:
+    if scale < 0:
+        return np.array(~scale, np.uint32).view(np.float32)
+    return _window(memory, scale, np.dtype(np.float32), 1, 1, 0)
 
 
 def _narrowed(sums: Array, scale: Array, relu: int, design: Design) -> Array:

@@ -1,4 +1,4 @@
-"""What a stream must never do. None of it depends on the data."""
+"""The rules that a stream of commands must obey. None of them depends on the data."""
 
 from typing import Any
 
@@ -47,10 +47,10 @@ def _sizes(stream: Stream) -> list[tuple[Array, Array, str]]:
     misfits = np.any([(size < 1) | (size > most) for size, most in limits], axis=0)
     most_rows = max(array.rows, array.columns)
     empty = (np.minimum(moves.rows, moves.columns) < 1) | (moves.skip < 0)
-    turned = {"a": products.a_transposed != 0, "b": products.b_transposed != 0}
-    forbidden = turned["a"] & turned["b"]
-    for operand in turned.keys() - set(stream.design.transposable):
-        forbidden |= turned[operand]
+    transposed = {"a": products.a_transposed != 0, "b": products.b_transposed != 0}
+    forbidden = transposed["a"] & transposed["b"]
+    for operand in transposed.keys() - set(stream.design.transposable):
+        forbidden |= transposed[operand]
     return [
         (misfits, products.at, "its tiles do not fit the array"),
         (forbidden, products.at, "the array cannot transpose that"),
@@ -63,9 +63,8 @@ def _places(stream: Stream, found: Table) -> list[tuple[Array, Array, str]]:
     capacity = np.array([*design.capacities, 0])[np.where((memory < 0) | (memory > 2), 3, memory)]
     overflows = offset + (found.rows - 1) * found.pitch + found.skip + found.length > capacity
     weights = WEIGHTS if design.capacities[WEIGHTS] else SCRATCHPAD
-    wanted = np.select(
-        [found.use == READ_A, found.use == READ_B], [SCRATCHPAD, weights], ACCUMULATOR
-    )
+    reads = [found.use == READ_A, found.use == READ_B]
+    wanted = np.select(reads, [SCRATCHPAD, weights], ACCUMULATOR)
     size = np.where(memory == ACCUMULATOR, design.sums.size, design.input.size)
 
     moves = stream.moves[stream.moves.kind != MOVES.index(MOVE_ZEROS)]
@@ -85,27 +84,20 @@ def _places(stream: Stream, found: Table) -> list[tuple[Array, Array, str]]:
 
 
 def _distinct(stream: Stream, found: Table) -> Table:
-    """Without the reads and additions that just repeat one since the last move or start."""
+    """The accesses, less the reads and additions that repeat one since the last move or start."""
     may_repeat = ~np.isin(found.use, (FILL, START, DRAIN))
-    spell = np.searchsorted(stream.moves.at, found.at)
+    phase = np.searchsorted(stream.moves.at, found.at)
     shape = (found.rows * 4096 + found.length) * 8 + found.use
-    order = np.lexsort((shape, found.row + (spell << 31)))
-    same = np.all(
-        [np.diff(key[order], prepend=-1) == 0 for key in (spell, found.row, shape)], axis=0
-    )
+    order = np.lexsort((shape, found.row + (phase << 31)))
+    same = np.all([np.diff(key[order], prepend=-1) == 0 for key in (phase, found.row, shape)], 0)
     return found[order[~(same & may_repeat[order])]]
 
 
 def _by_row(found: Table) -> Table:
-    """As ranges of `length` bytes from `row`: one for each row, unless those join."""
+    """The accesses as ranges of `length` bytes from `row`: one for each row, unless those join."""
     joined = found.length == found.pitch
     owners, row = expanded(np.where(joined, 1, found.rows))
     start = (found.row + found.skip)[owners] + row * found.pitch[owners]
     length = np.where(joined, found.rows * found.pitch, found.length)[owners]
-    return Table(
-        at=found.at[owners],
-        since=found.since[owners],
-        use=found.use[owners],
-        row=start,
-        length=length,
-    )
+    kept = Table(at=found.at, since=found.since, use=found.use)[owners]
+    return Table(**vars(kept), row=start, length=length)

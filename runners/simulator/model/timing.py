@@ -22,7 +22,7 @@ _MOVE_IN, _MOVE_OUT, _PRELOAD, _SLOT = range(4)
 
 @dataclass
 class _Queue:
-    """Each command `needs` so many of every queue's to be done. `done` starts with the call."""
+    """A queue's commands: how many of each queue's each one `needs`, and when each is `done`."""
 
     needs: list[list[int]]
     done: list[int]
@@ -30,6 +30,7 @@ class _Queue:
 
 
 def profile(hazards: Hazards) -> Profile:
+    """The cycles that a stream takes, and what they are spent on."""
     stream = hazards.stream
     design, moves, products = stream.design, stream.moves, stream.products
     is_store = moves.kind == MOVES.index(MOVE_OUT)
@@ -86,12 +87,12 @@ def _needs(hazards: Hazards, places: list[Array], own: int) -> list[list[int]]:
 def _dma_costs(stream: Stream) -> tuple[Array, Array, Array]:
     """For each move: how long it keeps the DMA, how long until it is done, and its bytes."""
     moves, dma = stream.moves, stream.design.dma
-    fetched = np.where(moves.stride == 0, 1, moves.rows) * (moves.kind != MOVES.index(MOVE_ZEROS))
+    is_zeros = moves.kind == MOVES.index(MOVE_ZEROS)
+    fetched = np.select([is_zeros, moves.stride == 0], [0, 1], moves.rows)
     owners, row = expanded(fetched)
     length = moves.columns * moves.far_size
-    start = (moves.memory % (1 << TENSOR_BITS))[owners] + row * (moves.stride * moves.far_size)[
-        owners
-    ]
+    first, pitch = moves.memory % (1 << TENSOR_BITS), moves.stride * moves.far_size
+    start = first[owners] + row * pitch[owners]
     end = start + length[owners] - 1
 
     def crossed(unit: int) -> Array:
@@ -105,11 +106,8 @@ def _dma_costs(stream: Stream) -> tuple[Array, Array, Array]:
     requests, beats = crossed(dma.request_bytes), crossed(dma.bytes_per_cycle)
     least = np.maximum(beats, local)
     lasts = np.maximum(least, in_flight(requests - dma.requests_in_flight))
-    return (
-        np.maximum(least, in_flight(requests)),
-        lasts + dma.latency_cycles * (requests > 0),
-        fetched * length,
-    )
+    latency = np.where(requests > 0, dma.latency_cycles, 0)
+    return np.maximum(least, in_flight(requests)), lasts + latency, fetched * length
 
 
 class _Array:
@@ -118,7 +116,7 @@ class _Array:
     def __init__(self, design: Design, queues: list[_Queue], lengths: list[int]):
         array = design.array
         self._overlaps, self.drain = array.overlap_preloads, array.rows + array.columns - 2
-        self._shift = array.rows * (self._overlaps or design.holds_weights)
+        self._shift = array.rows if self._overlaps or design.holds_weights else 0
         self._queues, self._commands = queues, zip(*queues[EXECUTE].needs, lengths, strict=True)
         self.done, self.stalls = queues[EXECUTE].done, [0] * 4
         self.free = self.done[0]
@@ -126,7 +124,7 @@ class _Array:
         self._state = self.free, self.free, _PRELOAD, self.free
 
     def advance(self) -> None:
-        """As far as the moves that have been timed allow."""
+        """Times commands, as far as the moves that have been timed allow."""
         loads, done, stores = (queue.done for queue in self._queues)
         loaded, stored, stalls, commands = len(loads), len(stores), self.stalls, self._commands
         (may_preload, held, held_cause, idle), free, command = self._state, self.free, self._next
@@ -158,7 +156,7 @@ class _Array:
 
 
 def _interleave(array: _Array, loads: _Queue, stores: _Queue) -> None:
-    """Loads and stores share the DMA, which takes whichever is ready first."""
+    """Times the loads and stores. They share the DMA, which takes whichever is ready first."""
     done, port = (loads.done, array.done, stores.done), 0
 
     def ready(queue: _Queue) -> int | None:
@@ -172,11 +170,8 @@ def _interleave(array: _Array, loads: _Queue, stores: _Queue) -> None:
     while True:
         array.advance()
         load, store = ready(loads), ready(stores)
-        queue, start = (
-            (stores, store)
-            if load is None or (store is not None and store < load)
-            else (loads, load)
-        )
+        store_first = load is None or (store is not None and store < load)
+        queue, start = (stores, store) if store_first else (loads, load)
         if start is None:
             return
         start, (busy, lasts) = max(start, port), (cost[len(queue.done) - 1] for cost in queue.costs)
