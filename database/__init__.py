@@ -1,6 +1,5 @@
 """The store of workloads, jobs and trials. It holds data only: no pickles and no code."""
 
-from database.engine.connection import DatabaseError
 from database.engine.location import Location
 from database.queue import JobEnded
 from database.records import Best, JobRecord, JobState, Lease, Part, Task, TrialRecord
@@ -8,7 +7,6 @@ from database.store import Store
 
 __all__ = [
     "Best",
-    "DatabaseError",
     "JobEnded",
     "JobRecord",
     "JobState",

@@ -11,13 +11,7 @@ import msgspec
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from database.engine.dialects import (
-    dialect_of,
-    engine_for,
-    require_sqlite,
-    scratch_engine,
-    single_connection_engine,
-)
+from database.engine import dialects
 from database.engine.interrupts import DeferredInterrupts
 from database.engine.location import file_of, shown
 from database.engine.read_only import ReadOnlyFile
@@ -48,9 +42,9 @@ class Database:
     """A SQLite file or a PostgreSQL server. Once it `has_answered`, an outage is waited out."""
 
     def __init__(self, url: URL):
-        self.file, self.name, self.engine = file_of(url), shown(url), engine_for(url)
+        self.file, self.name, self.engine = file_of(url), shown(url), dialects.engine_for(url)
         if self.file:
-            require_sqlite()
+            dialects.require_sqlite()
         self.has_answered = False
         self._give_up_at: float | None = None
         self._read_only: ReadOnlyFile | None = None
@@ -62,11 +56,11 @@ class Database:
                 self.engine.dispose()
 
     def use_read_only(self, file: ReadOnlyFile) -> None:
-        self._read_only, self.engine = file, single_connection_engine(file.connect)
+        self._read_only, self.engine = file, dialects.single_connection_engine(file.connect)
 
     def use_scratch(self, *, copy: bool) -> None:
         """Goes on in a private SQLite database, which is empty or a `copy`."""
-        scratch = self.run(_copied, "snapshot") if copy else scratch_engine()
+        scratch = self.run(_copied, "snapshot") if copy else dialects.scratch_engine()
         self.engine.dispose()
         self._read_only, self.engine = None, scratch
 
@@ -162,7 +156,7 @@ class Database:
 def _begun(connection: Connection, kind: str | None) -> Iterator[None]:
     with connection.begin():
         if kind:
-            connection.exec_driver_sql(getattr(dialect_of(connection), kind))
+            connection.exec_driver_sql(getattr(dialects.dialect_of(connection), kind))
         yield
 
 
@@ -177,7 +171,7 @@ def _copied(connection: Connection) -> Engine:
     # A read takes the lock first. The copy itself would wait for one with no limit.
     connection.exec_driver_sql("PRAGMA schema_version").all()
     try:
-        return scratch_engine(connection)
+        return dialects.scratch_engine(connection)
     except sqlite3.Error as error:
         raise OperationalError(None, None, error) from None
 

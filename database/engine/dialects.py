@@ -9,17 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Double,
-    Engine,
-    StaticPool,
-    Table,
-    create_engine,
-    literal_column,
-)
+import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
 from search_space.errors import InputError, missing_extra
@@ -69,26 +59,26 @@ _DIALECTS = {
         clock="date_part('epoch', clock_timestamp())",
     ),
 }
-_engines: dict[URL | bytes, Engine] = {}
+_engines: dict[sa.URL | bytes, sa.Engine] = {}
 
 
-def dialect_of(connection: Connection) -> Dialect:
+def dialect_of(connection: sa.Connection) -> Dialect:
     return _DIALECTS[connection.dialect.name]
 
 
-def clock(connection: Connection) -> ColumnElement[float]:
+def clock(connection: sa.Connection) -> sa.ColumnElement[float]:
     """The database's time in seconds. Leases go by it, so machines' clocks need not agree."""
-    return literal_column(dialect_of(connection).clock, Double)
+    return sa.literal_column(dialect_of(connection).clock, sa.Double)
 
 
-def inserting(connection: Connection, table: Table) -> "Insert":
+def inserting(connection: sa.Connection, table: sa.Table) -> "Insert":
     """An insert that takes `on_conflict_*`, which the two spell alike."""
     module = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
     return cast("Insert", module.insert(table))
 
 
 def upserting(
-    connection: Connection, table: Table, key: Iterable[str], **values: object
+    connection: sa.Connection, table: sa.Table, key: Iterable[str], **values: object
 ) -> "Insert":
     """An insert that updates the row instead, if one has the same `key`."""
     key = list(key)
@@ -97,7 +87,7 @@ def upserting(
     return statement.on_conflict_do_update(index_elements=key, set_=changed)
 
 
-def engine_for(url: URL) -> Engine:
+def engine_for(url: sa.URL) -> sa.Engine:
     """The engine for a URL, kept with its compiled statements. It begins no transactions itself."""
     # A URL is hashed as UTF-8, which a file's name need not be.
     key = os.fsencode(url.database or "") if url.drivername == "sqlite" else url
@@ -133,11 +123,11 @@ def private_copy(original: sqlite3.Connection) -> sqlite3.Connection:
     return copy
 
 
-def single_connection_engine(creator: Callable[[], sqlite3.Connection]) -> Engine:
-    return create_engine("sqlite://", creator=creator, poolclass=StaticPool, **_JSON)
+def single_connection_engine(creator: Callable[[], sqlite3.Connection]) -> sa.Engine:
+    return sa.create_engine("sqlite://", creator=creator, poolclass=sa.StaticPool, **_JSON)
 
 
-def scratch_engine(original: Connection | None = None) -> Engine:
+def scratch_engine(original: sa.Connection | None = None) -> sa.Engine:
     """A private SQLite database that is empty, or a copy."""
     if original:
         scratch = private_copy(cast(sqlite3.Connection, original.connection.driver_connection))
@@ -146,16 +136,16 @@ def scratch_engine(original: Connection | None = None) -> Engine:
     return single_connection_engine(lambda: scratch)
 
 
-def _new_engine(url: URL) -> Engine:
+def _new_engine(url: sa.URL) -> sa.Engine:
     if url.drivername != "sqlite":
         defaults = {name: v for name, v in _SERVER_DEFAULTS.items() if name not in url.query}
         try:
-            return create_engine(url, connect_args={**defaults, "autocommit": True}, **_JSON)
+            return sa.create_engine(url, connect_args={**defaults, "autocommit": True}, **_JSON)
         except ImportError:
             raise missing_extra("PostgreSQL", "postgres") from None
         except ArgumentError:
             raise InputError("The database URL has a host or a port that cannot be read.") from None
-    return create_engine(url, creator=lambda: connect(str(url.database)), **_JSON)
+    return sa.create_engine(url, creator=lambda: connect(str(url.database)), **_JSON)
 
 
 def require_sqlite() -> None:

@@ -9,16 +9,7 @@ from typing import BinaryIO
 import msgspec
 from sqlalchemy import Connection, Text, cast, select
 
-from database.exchange.lines import (
-    FORMAT_VERSION,
-    End,
-    Header,
-    JobLine,
-    Line,
-    Race,
-    TaskLine,
-    TrialLine,
-)
+from database.exchange import lines
 from database.schema import hardware, jobs, tasks, trials, winners
 from database.store import Store
 
@@ -41,20 +32,20 @@ def without_folders(reason: str) -> str:
     return _FOLDERS.sub("", reason)
 
 
-def _lines(db: Connection) -> Iterator[Line]:
-    yield Header(FORMAT_VERSION)
+def _lines(db: Connection) -> Iterator[lines.Line]:
+    yield lines.Header(lines.FORMAT_VERSION)
     for row in db.execute(select(tasks, hardware.c.description).join(hardware).order_by("id")):
-        yield TaskLine(row.id, row.name, row.text, row.description, row.target, row.threads)
+        yield lines.TaskLine(row.id, row.name, row.text, row.description, row.target, row.threads)
     has_trials = select(trials.c.id).where(trials.c.job == jobs.c.id).exists()
     for row in db.execute(select(jobs).where(has_trials).order_by(jobs.c.id)):
         times = (time and time.replace(tzinfo=UTC) for time in (row.started, row.ended))
-        yield JobLine(row.id, row.uid, row.state, row.workloads, row.options, *times)
+        yield lines.JobLine(row.id, row.uid, row.state, row.workloads, row.options, *times)
     yield from _trials(db)
-    yield End()
+    yield lines.End()
 
 
-def _trials(db: Connection) -> Iterator[TrialLine]:
-    races = {row.trial: Race(row.seconds, row.spread) for row in db.execute(select(winners))}
+def _trials(db: Connection) -> Iterator[lines.TrialLine]:
+    races = {row.trial: lines.Race(row.seconds, row.spread) for row in db.execute(select(winners))}
     as_text = ("schedule", "params", "features")
     columns = (cast(c, Text).label(c.name) if c.name in as_text else c for c in trials.c)
     query, last = select(*columns).order_by(trials.c.id).limit(_PAGE), 0
@@ -66,4 +57,4 @@ def _trials(db: Connection) -> Iterator[TrialLine]:
             if row["seconds"] is None:
                 del row["seconds"]
             row["reason"] = row["reason"] and without_folders(row["reason"])
-            yield TrialLine(won=races.get(row.pop("id")), **row)
+            yield lines.TrialLine(won=races.get(row.pop("id")), **row)

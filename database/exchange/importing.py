@@ -12,17 +12,7 @@ from sqlalchemy import Connection, select, update
 
 from database.engine.connection import writes
 from database.engine.dialects import inserting, upserting
-from database.exchange.lines import (
-    FORMAT_VERSION,
-    MAX_KEY,
-    End,
-    Header,
-    JobLine,
-    Line,
-    Race,
-    TaskLine,
-    TrialLine,
-)
+from database.exchange.lines import MAX_KEY, End, Header, JobLine, Line, Race, TaskLine, TrialLine
 from database.records import JobState
 from database.schema import TRIAL_IDENTITY, jobs, tasks, trials, winners
 from database.store import IS_DISTURBED, Store, add_hardware, find_trial, task_number, task_values
@@ -61,7 +51,7 @@ def open_lines(file: BinaryIO, name: str) -> Iterator[tuple[int, bytes]]:
         header = msgspec.json.decode(first.removeprefix(codecs.BOM_UTF8), type=Header)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise InputError(f"'{name}' does not start as 'tuner db export' writes a file.") from None
-    _check_version(header)
+    header.check_version()
     return lines
 
 
@@ -70,12 +60,6 @@ def _bounded_lines(file: BinaryIO) -> Iterator[bytes]:
         yield line
         while len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
             line = file.readline(MAX_LINE_BYTES)
-
-
-def _check_version(header: Header) -> None:
-    if header.version != FORMAT_VERSION:
-        found = f"The export has format {header.version}, and this release reads {FORMAT_VERSION}."
-        raise InputError(f"{found} Upgrade tensor-tuner.")
 
 
 class Importer:
@@ -128,7 +112,7 @@ class Importer:
             case Header():
                 # Another export follows, with numbers of its own.
                 self._tasks, self._jobs = {}, {}
-                _check_version(line)
+                line.check_version()
             case TaskLine():
                 if not line.hardware.name.isprintable() or len(line.hardware.name) > MAX_KEY:
                     raise InputError("its hardware has no usable name")

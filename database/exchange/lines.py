@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from database.records import JobState
+from search_space.errors import InputError
 from search_space.records import Hardware, Status
 
 FORMAT_VERSION = 1
@@ -28,6 +29,11 @@ class Header(Tagged, tag="tensor-tuner"):
     """The first line."""
 
     version: int
+
+    def check_version(self) -> None:
+        if self.version != FORMAT_VERSION:
+            found = f"The export has format {self.version}, and this release reads {FORMAT_VERSION}"
+            raise InputError(f"{found}. Upgrade tensor-tuner.")
 
 
 class TaskLine(Tagged, tag="task"):

@@ -54,11 +54,11 @@ class GpuKernel(Kernel):
             stream = self._device.stream(handle)
             for tensor, value in constants.items():
                 given = self._on_device(tensor, value, handle, stream, temporaries)
-                bound._bound[tensor] = copy = self._lasting_memory(tensor.nbytes, stream)
+                bound._bound[tensor] = copy = self._allocate(tensor.nbytes, stream)
                 self._device.copy(copy.address, given.address, tensor.nbytes, stream)
             if not any(tensor.const for tensor in bound._inputs):
                 size = self._source.signature.prepared_bytes
-                bound._prepared_once = self._lasting_memory(size, stream)
+                bound._prepared_once = self._allocate(size, stream)
                 self._prepare(bound._prepared_once, bound._bound, stream)
             stream.sync()
         return bound
@@ -90,9 +90,9 @@ class GpuKernel(Kernel):
                     raise _refusal(tensor, f"overlaps '{other.name}'")
         signature, prepared = self._source.signature, self._prepared_once
         if not prepared:
-            prepared = self._temporary_memory(signature.prepared_bytes, queue, temporaries)
+            prepared = self._allocate(signature.prepared_bytes, queue, temporaries)
             self._prepare(prepared, places, queue)
-        scratch = self._temporary_memory(signature.scratch_bytes, queue, temporaries)
+        scratch = self._allocate(signature.scratch_bytes, queue, temporaries)
         _, run = self._launchers()
         addresses = [places[tensor].address for tensor in self._parameters]
         run(queue, [*addresses, prepared.address, scratch.address])
@@ -122,14 +122,14 @@ class GpuKernel(Kernel):
         prepare, _ = self._launchers()
         prepare(stream, [*addresses, prepared.address, 0])
 
-    def _lasting_memory(self, size: int, stream: Stream) -> _Memory:
-        buffer: Any = self._device.allocate_lasting(size, stream) if size else None
-        return _Memory(int(buffer.handle), buffer) if size else _Memory()
-
-    def _temporary_memory(self, size: int, stream: Stream, temporaries: ExitStack) -> _Memory:
+    def _allocate(self, size: int, stream: Stream, temporaries: ExitStack | None = None) -> _Memory:
+        """Memory that is freed with `temporaries`; or without them, when its owner goes."""
         if not size:
             return _Memory()
-        buffer = temporaries.enter_context(self._device.allocate(size, stream))
+        if temporaries is None:
+            buffer = self._device.allocate_lasting(size, stream)
+        else:
+            buffer = temporaries.enter_context(self._device.allocate(size, stream))
         return _Memory(int(buffer.handle), buffer)
 
     def _new_output(self, tensor: Tensor, on_gpu: Sequence[Any], stream: Stream) -> Any:
@@ -147,7 +147,7 @@ class GpuKernel(Kernel):
         is_output = tensor in self._workload.outputs
         if not _is_on_gpu(value):
             array = as_array(value, tensor, is_output=is_output)
-            placed = self._temporary_memory(tensor.nbytes, stream, temporaries)
+            placed = self._allocate(tensor.nbytes, stream, temporaries)
             if not is_output or tensor in self._workload.updated:
                 self._device.upload(placed.address, np.ascontiguousarray(array), stream)
             return placed

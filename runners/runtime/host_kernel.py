@@ -27,10 +27,8 @@ class HostKernel(Kernel):
         self._workload, self._library, self._bound = workload, library, dict(bound or {})
         signature, parameters = library.signature, workload.inputs + workload.outputs
         self._inputs = [tensor for tensor in workload.inputs if tensor not in self._bound]
-        self._alignments = {
-            tensor: max(alignment, tensor.dtype.size)
-            for tensor, alignment in zip(parameters, signature.alignments, strict=True)
-        }
+        pairs = zip(parameters, signature.alignments, strict=True)
+        self._alignments = {tensor: max(least, tensor.dtype.size) for tensor, least in pairs}
         self._fixed = {t: self._bound[t].ctypes.data if t in self._bound else 0 for t in parameters}
         self._idle: list[tuple[Array, Array, int, int]] = []
         self._prepared: Array | None = None

@@ -8,14 +8,7 @@ from textwrap import wrap
 from runners.codegen.emitter import Emitted
 from runners.codegen.helpers import C_TYPES
 from runners.codegen.memory import ALIGNMENT, PAGE, round_up
-from runners.sources.c_source import (
-    PREAMBLE,
-    commented,
-    compiler_flags,
-    emit_for,
-    host_of,
-    link_flags,
-)
+from runners.sources import c_source
 from runners.sources.supported import supported_function
 from search_space.ir.expr import Tensor
 from search_space.ir.index import Var
@@ -125,8 +118,8 @@ class Standalone:
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
     """A kernel for export. `name` is its files' stem, and the prefix of all that they define."""
     functions = f"{name}_prepare_kernel", f"{name}_run_kernel"
-    emitted = emit_for(workload, schedule, target, True, functions)
-    flags, link = compiler_flags(schedule, target), link_flags(schedule, target)
+    emitted = c_source.emit_for(workload, schedule, target, True, functions)
+    flags, link = c_source.compiler_flags(schedule, target), c_source.link_flags(schedule, target)
     parameters, memory, names = emitted.parameters, emitted.memory, emitted.names
     constants = [tensor for tensor in workload.inputs if tensor.const]
 
@@ -141,8 +134,8 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "workload": description(workload),
         "notes": notes(workload, emitted),
         "unread": f"\n// It does not read {unread}: pass NULL if you like." if unread else "",
-        "flags": commented(flags),
-        "link": commented(("-fopenmp", *link)),
+        "flags": c_source.commented(flags),
+        "link": c_source.commented(("-fopenmp", *link)),
         "threads": target.threads,
         "alignment": max([ALIGNMENT, *emitted.alignments.values()]),
         "prepared": round_up(memory.prepared + 1, PAGE),
@@ -155,7 +148,7 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "prepare_arguments": ", ".join(names(t) if t.const else "NULL" for t in parameters),
         "constants": "".join(f"{names(t)}, " for t in constants),
         "requirement": _requirement(target, flags, name),
-        "preamble": PREAMBLE,
+        "preamble": c_source.PREAMBLE,
         "supported": supported_function(name),
         "code": emitted.code,
     }
@@ -215,7 +208,7 @@ def description(workload: Workload) -> str:
 def _requirement(target: Target, flags: Sequence[str], name: str) -> str:
     """Stops a build whose flags lack what the code relies on."""
     needed = {flag: f"__{flag[2:].upper()}__" for flag in flags if flag in _FEATURE_FLAGS}
-    if host_of(target) is NEON:
+    if c_source.host_of(target) is NEON:
         needed["a compiler for 64-bit Arm"] = "__aarch64__"
     missing = " || ".join(f"!defined({macro})" for macro in needed.values())
     message = f"{name}.c is for {target.name}: build it with {' '.join(needed)}"

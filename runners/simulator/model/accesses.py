@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runners.host.arrays import Array
-from runners.simulator.model.commands import MOVE_OUT, MOVES, Stream, Table, expanded
+from runners.simulator.model.commands import Stream, Table, expanded
 
 FILL, READ_A, READ_B, START, ADD, DRAIN = range(6)
 """What an access does: move in, read a factor, overwrite or add to sums, move out."""
@@ -29,7 +29,7 @@ def rectangles(stream: Stream) -> Table:
         Table(
             at=moves.at,
             since=moves.at,
-            use=np.where(moves.kind == MOVES.index(MOVE_OUT), DRAIN, FILL),
+            use=np.where(moves.is_store, DRAIN, FILL),
             row=moves.tile + block * moves.step,
             skip=first * moves.size,
             rows=moves.rows,

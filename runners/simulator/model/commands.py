@@ -73,16 +73,14 @@ class Stream:
 
     @cached_property
     def moves(self) -> Table:
-        """All moves. `kind` indexes `MOVES`. An element has `size` bytes; in memory, `far_size`."""
-        kinds = (
-            Table(**vars(self.tables[name]), kind=np.full(len(self.tables[name]), kind))
-            for kind, name in enumerate(MOVES)
-        )
-        moves = Table.joined(list(kinds), (*PARAMETERS[MOVE_OUT], "kind"))
+        """All moves. An element has `size` bytes in the array and `far_size` in memory."""
+        moves = Table.joined([self.tables[name] for name in MOVES], PARAMETERS[MOVE_OUT])
+        is_store, is_zeros = (np.isin(moves.at, self.tables[n].at) for n in (MOVE_OUT, MOVE_ZEROS))
         design, are_sums = self.design, moves.tile >> ADDRESS_BITS == MEMORIES.index("accumulator")
         size = np.where(are_sums, design.sums.size, design.input.size)
         far_size = np.where(moves.narrow, design.input.size, size)
-        return Table(**vars(moves), size=size, far_size=far_size)
+        flags = {"is_store": is_store, "is_zeros": is_zeros, "are_sums": are_sums}
+        return Table(**vars(moves), **flags, size=size, far_size=far_size)
 
     @cached_property
     def products(self) -> Table:

@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from runners.host.arrays import Array, numpy_type
 from runners.simulator.model.accesses import EXECUTE, Hazards
-from runners.simulator.model.commands import MOVE_IN, MOVE_ZEROS, MOVES, TENSOR_BITS, Table
+from runners.simulator.model.commands import TENSOR_BITS, Table
 from runners.simulator.model.legality import check
 from search_space.targets.systolic.description import ACCUMULATOR, ADDRESS_BITS, WEIGHTS, Design
 
 _BATCH_ELEMENTS = 1 << 18
-_MOVE_FIELDS = "kind memory stride rows columns skip width narrow scale relu"
+_MOVE_FIELDS = "are_sums is_store is_zeros memory stride rows columns skip width narrow scale relu"
 
 
 class Simulator:
@@ -32,7 +32,6 @@ class Simulator:
         columns = [
             np.minimum(needed, issued),
             issued,
-            moves.tile >> ADDRESS_BITS == ACCUMULATOR,
             _element(stream.design, moves.tile),
             moves.step // moves.size,
             *(vars(moves)[name] for name in _MOVE_FIELDS.split()),
@@ -44,19 +43,19 @@ class Simulator:
         design, done = self._design, 0
         state, types = _Memories(design), (numpy_type(design.input), numpy_type(design.sums))
         with np.errstate(all="ignore"):
-            for needed, issued, are_sums, tile, step, kind, address, stride, *rest in self._moves:
-                rows, columns, skip, width, narrow, scale, relu = rest
+            for needed, issued, tile, step, are_sums, is_store, is_zeros, *rest in self._moves:
+                address, stride, rows, columns, skip, width, narrow, scale, relu = rest
                 if needed > done:
                     state.multiply(self._products[done:issued])
                     done = issued
                 local = (state.sums if are_sums else state.operands)[tile:]
                 places = _places(rows, columns, skip, width, step)
-                if MOVES[kind] == MOVE_ZEROS:
+                if is_zeros:
                     local[places] = 0
                     continue
                 dtype = types[are_sums and not narrow]
                 far = _window(memory, address, dtype, rows, columns, stride)
-                if MOVES[kind] == MOVE_IN:
+                if not is_store:
                     local[places] = far
                 elif narrow:
                     far[...] = _narrowed(local[places], _scale(memory, scale), relu, design)

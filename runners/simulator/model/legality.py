@@ -6,16 +6,7 @@ import numpy as np
 
 from runners.host.arrays import Array
 from runners.simulator.model.accesses import ADD, DRAIN, FILL, READ_A, READ_B, START, History
-from runners.simulator.model.commands import (
-    MOVE_OUT,
-    MOVE_ZEROS,
-    MOVES,
-    TENSOR_BITS,
-    CommandError,
-    Stream,
-    Table,
-    expanded,
-)
+from runners.simulator.model.commands import TENSOR_BITS, CommandError, Stream, Table, expanded
 from search_space.targets.systolic.description import ACCUMULATOR, ADDRESS_BITS, SCRATCHPAD, WEIGHTS
 
 
@@ -67,7 +58,7 @@ def _places(stream: Stream, found: Table) -> list[tuple[Array, Array, str]]:
     wanted = np.select(reads, [SCRATCHPAD, weights], ACCUMULATOR)
     size = np.where(memory == ACCUMULATOR, design.sums.size, design.input.size)
 
-    moves = stream.moves[stream.moves.kind != MOVES.index(MOVE_ZEROS)]
+    moves = stream.moves[~stream.moves.is_zeros]
     number, start = np.divmod(moves.memory, 1 << TENSOR_BITS)
     number = np.where((number < 0) | (number > len(stream.tensors)), len(stream.tensors), number)
     last = start + (moves.rows - 1) * moves.stride * moves.far_size
@@ -79,7 +70,7 @@ def _places(stream: Stream, found: Table) -> list[tuple[Array, Array, str]]:
         ((found.use != FILL) & (memory != wanted), found.at, "a tile is in the wrong memory"),
         (offset % size != 0, found.at, "an address is inside an element"),
         (outside, moves.at, "it leaves its tensor"),
-        ((moves.kind == MOVES.index(MOVE_OUT)) & ~writable, moves.at, "it writes to an input"),
+        (moves.is_store & ~writable, moves.at, "it writes to an input"),
     ]
 
 

@@ -6,14 +6,7 @@ import numpy as np
 
 from runners.host.arrays import Array
 from runners.simulator.model.accesses import EXECUTE, LOAD, STORE, Hazards
-from runners.simulator.model.commands import (
-    MOVE_OUT,
-    MOVE_ZEROS,
-    MOVES,
-    TENSOR_BITS,
-    Stream,
-    expanded,
-)
+from runners.simulator.model.commands import TENSOR_BITS, Stream, expanded
 from search_space.targets.systolic.description import Design
 from search_space.targets.systolic.profile import Profile
 
@@ -33,7 +26,7 @@ def profile(hazards: Hazards) -> Profile:
     """The cycles that a stream takes, and what they are spent on."""
     stream = hazards.stream
     design, moves, products = stream.design, stream.moves, stream.products
-    is_store = moves.kind == MOVES.index(MOVE_OUT)
+    is_store = moves.is_store
     executes = np.concatenate([stream.tables["preload"].at, products.at])
     order = np.argsort(executes)
     places = [moves.at[~is_store], executes[order], moves.at[is_store]]
@@ -87,8 +80,7 @@ def _needs(hazards: Hazards, places: list[Array], own: int) -> list[list[int]]:
 def _dma_costs(stream: Stream) -> tuple[Array, Array, Array]:
     """For each move: how long it keeps the DMA, how long until it is done, and its bytes."""
     moves, dma = stream.moves, stream.design.dma
-    is_zeros = moves.kind == MOVES.index(MOVE_ZEROS)
-    fetched = np.select([is_zeros, moves.stride == 0], [0, 1], moves.rows)
+    fetched = np.select([moves.is_zeros, moves.stride == 0], [0, 1], moves.rows)
     owners, row = expanded(fetched)
     length = moves.columns * moves.far_size
     first, pitch = moves.memory % (1 << TENSOR_BITS), moves.stride * moves.far_size
