@@ -12,6 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuner.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from runners.cpu.verification import IntrinsicError as IntrinsicError
     from runners.runtime.kernel import Kernel as Kernel
@@ -35,9 +37,9 @@ if TYPE_CHECKING:
     from tuner.api.fitting import intrinsics as intrinsics
     from tuner.api.job_records import cancel as cancel
     from tuner.api.job_records import jobs as jobs
-    from tuner.api.loading import load as load
     from tuner.api.model_report import model as model
     from tuner.api.queries import best as best
+    from tuner.api.queries import load as load
     from tuner.api.queueing import resume as resume
     from tuner.api.queueing import submit as submit
     from tuner.api.serving import serve as serve
@@ -46,8 +48,6 @@ if TYPE_CHECKING:
     from tuner.results import Result as Result
     from tuner.tuning.run import tune as tune
     from tuner.workloads import read_onnx as read_onnx
-
-__version__ = "0.1.0"
 
 _EXPORTS = {
     "runners.runtime.kernel": ["Kernel"],
@@ -73,8 +73,7 @@ _EXPORTS = {
     "tuner.exporting.export": ["export"],
     "tuner.api.model_report": ["model"],
     "tuner.tuning.run": ["tune"],
-    "tuner.api.loading": ["load"],
-    "tuner.api.queries": ["best"],
+    "tuner.api.queries": ["best", "load"],
     "tuner.results": ["Result"],
     "tuner.workloads": ["read_onnx"],
     "tuner.reporting.page": ["report"],

@@ -4,12 +4,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from database import Best
-from runners.simulator.description import design_of, differences
+from runners.backends import backend_of
 from search_space.ir.workload import Workload
-from search_space.records import SIMULATED, Setting
+from search_space.records import Setting
 from search_space.schedule.schedule import Schedule
 
-_SIMULATED = ("cycles", "utilisation", "profile", "design", "stock_cycles")
+_CYCLE_FIELDS = ("cycles", "utilisation", "profile", "design", "stock_cycles")
 DISTURBED = "other work had the cores, so it may be far too long. Tune again when they are free."
 
 
@@ -58,8 +58,8 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name in _SIMULATED * (self.cycles is None):
-            values.pop(name, None)
+        if self.cycles is None:
+            values = {name: value for name, value in values.items() if name not in _CYCLE_FIELDS}
         del values["layers"]
         values |= {"count": self.count, "layers": self.layers} if self.layers else {}
         return values | {"schedule": self.schedule.to_dict()}
@@ -67,7 +67,7 @@ class Result:
 
 @dataclass(frozen=True)
 class TuneResult(Result):
-    """Also what the search took. `rejected` counts, by reason, points that were never built.
+    """A `Result` with what its search took. `rejected` counts unbuilt candidates by reason.
 
     `found_by` is an earlier job if its schedule is still the best. On a simulator, `stock_cycles`
     are those of the stock tiler, once that has been tried.
@@ -94,12 +94,9 @@ def result_for(
     profile: dict[str, int] | None = None,
     disturbed: bool = False,
 ) -> Result:
-    cycles = utilisation = None
-    if setting.hardware.kind == SIMULATED:
-        design = design_of(setting.hardware)
-        cycles = round(seconds * design.host.cycles_per_second)
-        peak = cycles * design.array.rows * design.array.columns
-        utilisation = profile["multiply_adds"] / peak if profile else None
+    """The result for a schedule and its time. Without a `job`, it is a prediction."""
+    backend = backend_of(setting.hardware)
+    cycles, utilisation = backend.cycles(setting.hardware, seconds, profile)
     return Result(
         workload=workload.name,
         target=setting.target,
@@ -117,7 +114,7 @@ def result_for(
         cycles=cycles,
         utilisation=utilisation,
         profile=profile,
-        design=differences(setting.hardware) if cycles else None,
+        design=backend.design(setting.hardware) if cycles else None,
         layers=workload.layers,
     )
 

@@ -88,12 +88,12 @@ def _count_pass(
         if statement.term_reads[n].dtype.size < 4 and plan.call_depth + 1 >= len(plan.loops):
             shuffles += count * (2 if along else 3)  # Each load is widened.
         if not stage:
-            shuffles += 3 * count * bool(statement.term_reads[n].fill)
+            shuffles += 3 * count if statement.term_reads[n].fill else 0
             crowding = (
                 steps[a] for a, s in access.strides.items() if s and s * access.size % PAGE == 0
             )
             rows = math.prod(crowding) if not along else 0
-            counts["crowded_loads"] += passes * count * (rows + 2 > _WAYS)
+            counts["crowded_loads"] += passes * count if rows + 2 > _WAYS else 0
         loads += count
     sums = math.prod(steps[axis] for axis in output.strides)
     if plan.partial_lanes() and vector:
@@ -108,7 +108,7 @@ def _count_pass(
         (loads + unaligned / 2) / _LOADS_PER_CYCLE,
         (arithmetic + loads + stores + 3) / _ISSUE_WIDTH,
         stores,
-        _LATENCY * terms / sums * bool(statement.reduction),
+        _LATENCY * terms / sums if statement.reduction else 0,
     )
     counts["arithmetic"] += passes * max(bounds)
     # A bound that is nearly reached costs something too.

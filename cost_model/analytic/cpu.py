@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cost_model.analytic.estimate import PRICES, Estimate, estimate
 from search_space.plans.plan import Plan
-from search_space.schedule.schedule import Place
+from search_space.schedule.schedule import OUTPUT, Place
 
 VERSION = 10
 """Raise it when the features or the estimate change. Stored rows are then worked out afresh."""
@@ -78,7 +78,7 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
         traffic.occupied(0) / target.caches[1],
         max((each.ahead for each in plan.nest.prefetches), default=0),
         any(each.depth is not None for each in plan.nest.prefetches),
-        any(each.operand < 0 for each in plan.nest.prefetches),
+        any(each.operand == OUTPUT for each in plan.nest.prefetches),
     ]
     reads = sorted(
         range(len(traffic.accesses) - 1), key=lambda n: vector not in traffic.accesses[n].strides

@@ -8,7 +8,7 @@ from cost_model.analytic.body import Counts, count_body, operations
 from cost_model.analytic.traffic import LINE, Access, Traffic
 from search_space.ir.expr import REGISTER
 from search_space.plans.plan import Plan
-from search_space.schedule.schedule import Stage
+from search_space.schedule.schedule import OUTPUT, Stage
 
 PRICES = {
     "arithmetic": 1.0,
@@ -63,7 +63,7 @@ _UNHIDDEN = 0.5
 
 @dataclass(frozen=True)
 class Estimate:
-    """`counts` are those of the busiest thread. `ideal` is the cycles at the machine's peak."""
+    """A nest's cost: the busiest thread's `counts`, and the `ideal` cycles at the peak rate."""
 
     counts: dict[str, float]
     ideal: float
@@ -75,7 +75,7 @@ class Estimate:
 
 
 def estimate(plan: Plan, host: Estimate | None = None) -> Estimate:
-    """A placed nest runs on its `host`'s threads, on data that is still in the cache."""
+    """The cost of one nest. A placed one runs on its `host`'s threads, on data in the cache."""
     traffic, target = Traffic(plan), plan.target
     counts: Counts = defaultdict(float)
     count_body(plan, traffic, counts)
@@ -92,7 +92,7 @@ def estimate(plan: Plan, host: Estimate | None = None) -> Estimate:
         for stage in read.stages if read.operand < len(traffic.accesses) - 1 else ():
             if stage.depth or not constant:
                 _count_copy(plan, traffic, traffic.accesses[read.operand], stage, counts)
-                regions += stage.copy.parallel * traffic.trips[stage.depth]
+                regions += traffic.trips[stage.depth] if stage.copy.parallel else 0
     uneven = _busiest_share(plan, shared) * traffic.threads
     scaled = {name: count * uneven for name, count in counts.items()}
     return Estimate(scaled | {"regions": regions, "calls": 1}, ideal, traffic)
@@ -117,11 +117,9 @@ def _count_results(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     """Starting the sums, moving them outwards, and the epilogue."""
     if not plan.writes:
         return
-    output, vector = traffic.accesses[-1], plan.vector_axis
-    outputs, lanes = (
-        output.elements(traffic.tiles[0]),
-        plan.lanes if vector in output.strides else 1,
-    )
+    output, vector = traffic.accesses[OUTPUT], plan.vector_axis
+    outputs = output.elements(traffic.tiles[0])
+    lanes = plan.lanes if vector in output.strides else 1
     epilogue = plan.statement.value, plan.statement.term
     counts["epilogue"] += outputs * (operations(epilogue[0]) - operations(epilogue[1])) / lanes
     for n, stage in enumerate(plan.writes):
@@ -145,34 +143,34 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     first, second, third = plan.target.caches
     busy = counts["arithmetic"]
     prefetched = {each.operand for each in plan.nest.prefetches}
-    reads_left = _UNHIDDEN if prefetched - {-1} else 1
+    reads_left = _UNHIDDEN if prefetched - {OUTPUT} else 1
     streams = any(s and s.form == "packed" and s.layout for s in traffic.stages)
     near, middle, far = map(traffic.into, (first, second, third / traffic.threads))
     counts["l1_lines"] += (near[0] + near[2]) / LINE
     counts["l1_runs"] += near[1]
     counts["l2_lines"] += middle[0] / LINE * reads_left
     counts["l2_runs"] += middle[1] * reads_left
-    counts["l2_output_lines"] += middle[2] / LINE * (_UNHIDDEN if -1 in prefetched else 1)
+    counts["l2_output_lines"] += middle[2] / LINE * (_UNHIDDEN if OUTPUT in prefetched else 1)
     counts["l3_lines"] += (far[0] * reads_left + far[2]) / LINE
-    counts["l3_lines_in_one_stream"] += far[0] / LINE * (not streams)
-    counts["l1_lines_in_streams"] += near[0] / LINE * streams
+    counts["l3_lines_in_one_stream"] += far[0] / LINE * float(not streams)
+    counts["l1_lines_in_streams"] += near[0] / LINE * float(streams)
     _count_bursts(plan, traffic, far[0], counts)
     for level, (read, _, written) in enumerate((near, middle, far)):
         waiting = max(0, (read + written) / _BYTES_PER_CYCLE[level] - busy)
         counts[f"l{level + 1}_stalls"] += waiting
         busy += waiting
-    if prefetched - {-1}:
+    if prefetched - {OUTPUT}:
         counts["prefetches"] += near[0] / LINE
-    if -1 in prefetched and plan.writes:
+    if OUTPUT in prefetched and plan.writes:
         counts["prefetches"] += (
-            2 * traffic.moved(traffic.accesses[-1], plan.writes[-1].depth) / LINE
+            2 * traffic.moved(traffic.accesses[OUTPUT], plan.writes[-1].depth) / LINE
         )
     if traffic.threads > 1:
         # Where two threads' parts of the output meet, they fight over a line.
-        output = traffic.accesses[-1]
+        output = traffic.accesses[OUTPUT]
         run, gap = output.run(traffic.tiles[0])
         visits = traffic.moved(output, plan.writes[0].depth if plan.writes else 0)
-        counts["contested_lines"] += visits / run * bool(gap)
+        counts["contested_lines"] += visits / run if gap else 0
 
 
 def _count_bursts(plan: Plan, traffic: Traffic, far_bytes: float, counts: Counts) -> None:
@@ -202,7 +200,7 @@ def _count_copy(plan: Plan, traffic: Traffic, access: Access, stage: Stage, coun
         counts["shared_lines"] += moved / LINE
         moved = whole / (traffic.threads if stage.copy.parallel else 1)
     inner = [p for p in plan.loops[stage.depth :] if p.axis in access.strides and p.count > 1]
-    is_read, elements = access is not traffic.accesses[-1], moved / access.size
+    is_read, elements = access is not traffic.accesses[OUTPUT], moved / access.size
     run = access.run(traffic.tiles[stage.depth])[0]
     if stage.form == "region" and is_read:
         straight = not stage.layout

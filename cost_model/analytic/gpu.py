@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from search_space.intrinsics.fragment import LANES
+from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.plans.plan import Plan
 from search_space.targets.cuda.description import BLOCK, REGISTER_FILE, WARP, Gpu, gpu_in
 from search_space.targets.cuda.rules import bound, registers, shared_bytes
@@ -24,17 +25,16 @@ NAMES = (
         for n in ("store_conflicts", "load_conflicts", "by_matrices", "width")
     ),
 )
-_MULTIPLY_ADDS = {"mma": 2048, "dp4a": 256, "fma": 256}
-"""For each kind of intrinsic, times the bytes of an element."""
+_TENSOR_CORE_RATE, _LANE_RATE = 2048, 256
+"""Multiply-adds a cycle, times the bytes of an element."""
 _SHARED_BYTES, _L2_BYTES, _DRAM_BYTES = 128, 32, 12
 _LATENCY, _LAUNCH, _BARRIER = 500, 4000, 40
 _HIDING_WARPS, _MOST_WARPS, _MOST_BLOCKS = 8, 48, 16
 
 
 def features(plans: Sequence[Plan]) -> tuple[float, ...]:
-    """After the estimate, they are of the costliest kernel."""
+    """One for each of `NAMES`: the estimate, and then those of the costliest kernel."""
     gpu = gpu_in(plans[0].target)
-    assert gpu
     timed = (
         p
         for p in plans
@@ -61,15 +61,15 @@ def _kernel(plan: Plan, gpu: Gpu) -> list[float]:
         steps = math.prod(loop.count for loop in plan.loops if not loop.level)
         busy, waiting = each * warps * 2 * len(statement.reads), math.ceil(waves) * _LATENCY / 4
         cycles, described = steps * max(busy, waiting), []
-    return [
-        math.hypot(cycles, streaming),
-        waves,
-        resident * warps,
-        warps,
-        needed,
-        steps,
-        *described,
-    ]
+    cycles = math.hypot(cycles, streaming)
+    return [cycles, waves, resident * warps, warps, needed, steps, *described]
+
+
+def _uses_tensor_cores(intrinsic: Intrinsic) -> bool:
+    """Whether a warp holds each element of a factor once. Lanes that work alone need copies."""
+    factor = intrinsic.accesses[0].tensor
+    fragment = intrinsic.operands[factor.name].fragment
+    return fragment is not None and fragment.slots * LANES == math.prod(factor.shape)
 
 
 def _product(plan: Plan, warps: int, resident: int) -> tuple[float, int, list[float]]:
@@ -80,7 +80,7 @@ def _product(plan: Plan, warps: int, resident: int) -> tuple[float, int, list[fl
     (rows, depth), (columns, _) = (each.tile.shape for each in operands)
     stage, size = operands[0].shared, operands[0].tile.size
     steps = math.prod(p.count for p in plan.loops[: stage.depth] if not p.level)
-    rate = _MULTIPLY_ADDS[intrinsic.name.partition("_")[0]] / size
+    rate = (_TENSOR_CORE_RATE if _uses_tensor_cores(intrinsic) else _LANE_RATE) / size
     arithmetic = rows * columns * depth / rate
     sharing = [
         math.prod(p.count for p in plan.loops if p.level == WARP and p.axis is each.loops[0].axis)
@@ -96,13 +96,13 @@ def _product(plan: Plan, warps: int, resident: int) -> tuple[float, int, list[fl
         shared += tile * sharing[1 - role] * conflicts.loads * max(1, 8 / read) / _SHARED_BYTES
         shared += tile * conflicts.stores * max(1, 16 / width) / _SHARED_BYTES
         has_short_rows = each.tile.shape[each.tile.along] * size < 128
-        fetch += tile / _L2_BYTES * (1 + 0.3 * has_short_rows) * max(1, 8 / width)
+        fetch += tile / _L2_BYTES * (1 + 0.3 * float(has_short_rows)) * max(1, 8 / width)
         described += [conflicts.stores, conflicts.loads, each.reading.by_matrices, width]
     step = (arithmetic**3 + shared**3 + fetch**3) ** (1 / 3) + _BARRIER / resident
     step *= max(1, _HIDING_WARPS / (resident * warps)) ** 0.5
-    step = max(step, _LATENCY / resident / max(0.7, stage.buffers - 1)) + _LATENCY / resident * (
-        stage.buffers == 1
-    )
+    step = max(step, _LATENCY / resident / max(0.7, stage.buffers - 1))
+    if stage.buffers == 1:
+        step += _LATENCY / resident
     padding = bound(plan, BLOCK) * rows * columns * depth * steps / plan.statement.points
     grouped = sum(p.level == BLOCK and p.axis is operands[0].loops[0].axis for p in plan.loops) > 1
     shares = arithmetic / step, shared / step, fetch / step, padding, stage.buffers, grouped

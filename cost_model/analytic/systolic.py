@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from search_space.ir.workload import Workload
 from search_space.plans.plan import Plan, SizedLoop
-from search_space.schedule.schedule import Stage
+from search_space.plans.spec import TargetSpec
+from search_space.schedule.schedule import OUTPUT, Stage
 from search_space.targets.systolic.description import Design, design_in
 from search_space.templates.groups import contiguous_run
 
@@ -32,26 +33,28 @@ class _Stream:
 
     @property
     def exposed(self) -> float:
-        """One buffer overlaps little. More leave only the first or the last visit bare."""
-        return self.cycles / self.visits * (1 + 0.5 * (self.visits - 1) * (self.buffers == 1))
+        """The cycles that arithmetic does not hide: with several buffers, only one visit's."""
+        return self.cycles / self.visits * (1 + 0.5 * (self.visits - 1) * float(self.buffers == 1))
 
 
 def features(plans: Sequence[Plan]) -> tuple[float, ...]:
-    """After the estimate, they are of the costliest nest."""
+    """One for each of `NAMES`: the estimate, and then those of the costliest nest."""
     design = design_in(plans[0].target)
-    assert design
     rows = [_nest(plan, design) for plan in plans if plan.intrinsic] or [[1.0] * len(NAMES)]
     cycles = design.host.call_cycles + sum(row[0] for row in rows)
     return math.log(cycles), *map(float, max(rows)[1:])
 
 
-def least_seconds(workload: Workload, design: Design) -> float:
+def cycle_seconds(target: TargetSpec) -> float:
+    return 1 / design_in(target).host.cycles_per_second
+
+
+def least_seconds(workload: Workload, target: TargetSpec) -> float:
     """A bound that no schedule beats: the call, and every cell of the array busy throughout."""
+    design = design_in(target)
     products = sum(statement.points for statement in workload.statements if statement.reduction)
-    cycles = design.host.call_cycles + math.ceil(
-        products / (design.array.rows * design.array.columns)
-    )
-    return cycles / design.host.cycles_per_second
+    busy = math.ceil(products / (design.array.rows * design.array.columns))
+    return (design.host.call_cycles + busy) / design.host.cycles_per_second
 
 
 def _nest(plan: Plan, design: Design) -> list[float]:
@@ -74,8 +77,8 @@ def _nest(plan: Plan, design: Design) -> list[float]:
 
     chains = {read.operand: read.stages for read in plan.nest.reads}
     streams = [
-        _stream(plan, design, n, chains.get(operand, plan.writes) if n >= 0 else plan.writes)
-        for n, operand in ((0, binding.operands[0]), (1, binding.operands[1]), (-1, -1))
+        *(_stream(plan, design, n, chains.get(binding.operands[n], plan.writes)) for n in (0, 1)),
+        _stream(plan, design, OUTPUT, plan.writes),
     ]
     moving = sum(stream.cycles for stream in streams)
     if plan.takes_addend:
@@ -102,7 +105,7 @@ def _stream(plan: Plan, design: Design, operand: int, chain: Sequence[Stage]) ->
     intrinsic, binding, statement = plan.intrinsic, plan.nest.intrinsic, plan.statement
     assert intrinsic and binding
     stage = chain[-1] if chain else Stage(0)
-    access = statement.write if operand < 0 else statement.operands[binding.operands[operand]]
+    access = statement.write if operand == OUTPUT else statement.operands[binding.operands[operand]]
     along = intrinsic.accesses[operand].indices[-1].bare
     group = binding.axes[intrinsic.statement.axes.index(along)]
     moved = {loop.axis for loop in plan.inner(0, access)}
@@ -121,13 +124,7 @@ def _stream(plan: Plan, design: Design, operand: int, chain: Sequence[Stage]) ->
     extent = min(length, span) * size
     loops = -(-extent // design.dma.request_bytes)
     run = -(-extent // loops)
-    cycles = (
-        elements
-        * size
-        / run
-        * design.run_cycles(
-            min(extent, design.dma.request_bytes) if alignment >= design.dma.request_bytes else run,
-            alignment,
-        )
-    )
+    request = design.dma.request_bytes
+    moved_bytes = min(extent, request) if alignment >= request else run
+    cycles = elements * size / run * design.run_cycles(moved_bytes, alignment)
     return _Stream(cycles, _iterations(plan, stage.depth), stage.buffers, run)

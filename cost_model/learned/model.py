@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cost_model.analytic.kinds import Features, FeatureSet
+from cost_model.analytic.kinds import Features, FeatureSet, feature_set
 from cost_model.learned.forest import Forest, Table, train_forest
-from search_space.target import Target
-from search_space.targets.systolic.description import Design, design_in
+from search_space.plans.spec import TargetSpec
 
 LEAST_EXAMPLES = 12
 _FAILURE = math.log(4)
@@ -25,7 +24,7 @@ Group = Sequence[Example]
 
 @dataclass(frozen=True)
 class Model:
-    """It has learnt from `trials` of `workloads`. With none, it is the analytic estimate."""
+    """A predictor of times, learnt from `trials` of `workloads`; with none, the analytic one."""
 
     forest: Forest | None = None
     cycle_seconds: float = 1 / 3e9
@@ -38,11 +37,10 @@ class Model:
         corrections = self.forest.predict(table) if self.forest else 0
         return np.asarray(table[:, 0].astype(np.float64) + corrections)
 
-    def clocked_for(self, target: Target) -> "Model":
-        """The model with a simulated design's own clock, unless trials have taught it one."""
-        if isinstance(target.device, Design) and not self.trials:
-            return replace(self, cycle_seconds=1 / design_in(target).host.cycles_per_second)
-        return self
+    def clocked_for(self, target: TargetSpec) -> "Model":
+        """The model with the target's own clock, unless trials have taught it one."""
+        known = feature_set(target).cycle_seconds(target)
+        return replace(self, cycle_seconds=known) if known and not self.trials else self
 
     def seconds(self, row: Features) -> float:
         return math.exp(self.scores([row])[0]) * self.cycle_seconds
@@ -53,17 +51,14 @@ class Model:
 
     @staticmethod
     def from_json(text: str | bytes, features: FeatureSet) -> "Model | None":
-        """None if it is damaged, or is for other features."""
+        """The stored model, or None if it is damaged or is for other features."""
         try:
             data = json.loads(text)
             forest = data["forest"] and Forest.from_data(data["forest"], len(features.names))
             counts = int(data["trials"]), int(data["workloads"])
             model = Model(forest or None, float(data["cycle_seconds"]), *counts)
-            return (
-                model
-                if data["version"] == features.version and 0 < model.cycle_seconds < 1
-                else None
-            )
+            is_usable = data["version"] == features.version and 0 < model.cycle_seconds < 1
+            return model if is_usable else None
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
 
@@ -79,6 +74,7 @@ def errors(group: Group, scores: NDArray[np.float64]) -> tuple[list[float], list
 
 
 def learn(groups: Iterable[Group]) -> Model:
+    """Trains a model on what the analytic estimate gets wrong within each group."""
     timed = [group for group in groups if any(seconds for _, seconds in group)]
     tables = [np.array([row for row, _ in group], np.float32) for group in timed]
     if not (count := sum(map(len, timed))):

@@ -3,16 +3,19 @@
 import ctypes
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import Template
 
+from runners.backends import Roofs
 from runners.codegen.helpers import definitions
 from runners.cpu.runtime import load_image
 from runners.host.arrays import aligned_bytes
+from runners.host.turns import machine_turn
 from runners.toolchain.compiler import find_compiler
 from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.intrinsics.mismatch import Mismatch
+from search_space.ir.dtypes import DType
 from search_space.ir.workload import Workload
 from search_space.target import Target
 from search_space.targets.cpu.description import INSTRUCTION_SETS
@@ -22,6 +25,8 @@ _ROUNDS = 15
 _SUMS = 12
 _STEPS = 2_000_000
 _STREAMED_BYTES = 400 << 20
+_MEMORY_OVER_CACHE = 4
+_LARGEST_BUFFER = 256 << 20
 
 _peaks: dict[Intrinsic, float] = {}
 
@@ -93,8 +98,8 @@ def peak(intrinsic: Intrinsic, target: Target) -> float:
 
 
 def peak_for(workload: Workload, target: Target) -> float:
-    """That of the quickest intrinsic that fits, or else that of f32."""
-    intrinsics = [each for each in target.intrinsics.values() if "broadcast" not in each.name]
+    """The peak rate of the quickest intrinsic that fits, or else of a plain multiply-add."""
+    intrinsics = target.intrinsics.values()
     main = max(range(len(workload.statements)), key=lambda n: workload.statements[n].points)
     fitting = [
         each
@@ -102,12 +107,17 @@ def peak_for(workload: Workload, target: Target) -> float:
         if each.statement.axes[-1].extent > 1
         and not isinstance(adapt(workload, main, each), Mismatch)
     ]
-    plain = intrinsics[any(tensor.dtype.size == 8 for tensor in workload.inputs)]
+    dtype = DType.F64 if any(tensor.dtype.size == 8 for tensor in workload.inputs) else DType.F32
+    plain = next(  # It works lane by lane: no operand is broadcast.
+        each
+        for each in intrinsics
+        if all(a.dtype is dtype and a.tensor.nbytes == target.vector_bytes for a in each.accesses)
+    )
     return max(peak(each, target) for each in [plain, *fitting])
 
 
 def streaming_seconds(read: int, written: int, target: Target, rounds: int = _ROUNDS) -> float:
-    """To read and to write so many bytes, repeatedly."""
+    """The time of one of many passes that read and write so many bytes."""
     unit, passes = target.vector_bytes * target.threads, _STREAMED_BYTES // (read + written) + 1
     code = _STREAM.format(
         vector=f"i32x{target.vector_bytes // 4}",
@@ -117,3 +127,17 @@ def streaming_seconds(read: int, written: int, target: Target, rounds: int = _RO
         written=written // unit,
     )
     return _best_seconds(code, target, read + written, rounds=rounds) / passes
+
+
+def measure_roofs(target: Target, workloads: Mapping[str, Workload]) -> Roofs:
+    """The peak rate for each workload, and the bandwidths of the second cache and of memory."""
+    sizes = {
+        "second cache": target.threads * target.caches[1] // 2,
+        "main memory": min(_MEMORY_OVER_CACHE * max(target.caches), _LARGEST_BUFFER),
+    }
+    with machine_turn():
+        return Roofs(
+            {name: peak_for(workload, target) / 1e9 for name, workload in workloads.items()},
+            {name: n / streaming_seconds(n, 0, target, 4) / 1e9 for name, n in sizes.items()},
+            "The roofs were measured for this page; a faster winner raises its type's.",
+        )

@@ -2,10 +2,11 @@
 
 import ctypes
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 
+from runners.backends import Card as Card
 from runners.cuda import compiler
 from search_space.errors import InputError, missing_extra, suggest
 from search_space.records import NVIDIA, Hardware
@@ -15,19 +16,9 @@ _LEAST_ARCHITECTURE = 80
 _NOMINAL = "nominal"
 
 
-@dataclass(frozen=True)
-class Card:
-    """`index` counts the GPUs that this process may see. `uuid` names it in every process."""
-
-    index: int
-    uuid: str
-    hardware: Hardware
-    memory: int
-
-
 @cache
 def cards() -> tuple[Card, ...]:
-    """Raises `InputError`, with the cause, if there is none that can be used."""
+    """The GPUs that can be used. Raises `InputError`, with the cause, if there is none."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -40,7 +31,7 @@ def cards() -> tuple[Card, ...]:
     except Exception as error:  # cuda-core's own kinds are private.
         raise InputError(f"Found no GPU: {error}") from None
     found = tuple(
-        Card(index, uuid, hardware_of(gpu, model), memory)
+        Card(index, uuid, hardware_of(gpu, model), memory, compiler.version())
         for index, (uuid, model, gpu, memory) in enumerate(described)
         if gpu.architecture >= _LEAST_ARCHITECTURE
     )
@@ -70,10 +61,8 @@ def _check_software() -> None:
 
 def hardware_of(gpu: Gpu, model: str = _NOMINAL) -> Hardware:
     model = "-".join(re.findall(r"[a-z0-9]+", model.lower().removeprefix("nvidia")))
-    features, caches = (
-        (f"multiprocessors={gpu.multiprocessors}",),
-        (gpu.shared_bytes, gpu.l2_bytes, 0),
-    )
+    features = (f"multiprocessors={gpu.multiprocessors}",)
+    caches = gpu.shared_bytes, gpu.l2_bytes, 0
     return Hardware(NVIDIA, f"sm_{gpu.architecture}", model, features, caches)
 
 
@@ -95,17 +84,7 @@ def is_supported(target: str) -> bool:
 
 
 def usual_gpu(target: str) -> Gpu:
+    """The GPU that stands for an architecture where none is at hand."""
     if target not in USUAL_GPUS:
         raise InputError(f"There is no target '{target}'. {suggest(target, ['cuda', *USUAL_GPUS])}")
     return USUAL_GPUS[target]
-
-
-def local_hardware(target: str) -> Hardware:
-    """The first GPU's. Where there is none, a target's name stands for its usual GPU."""
-    try:
-        return cards()[0].hardware
-    except InputError as error:
-        if target != "cuda":
-            return hardware_of(usual_gpu(target))
-        hint = "Without one, give --hardware, or an architecture such as cuda:sm_90."
-        raise InputError(f"{error} {hint}") from None

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 from runners.host import cgroups
-from search_space.errors import InputError, suggest
 from search_space.records import Hardware
 from search_space.targets.cpu.description import INSTRUCTION_SETS, InstructionSet
 
@@ -26,6 +25,7 @@ def _read(path: Path) -> str:
 
 @cache
 def detect() -> Hardware:
+    """This machine's processor, as Linux describes it."""
     with Path("/proc/cpuinfo").open() as lines:
         pairs = (line.partition(":") for line in iter(lambda: lines.readline().strip(), ""))
         info = {key.strip(): value.strip() for key, _, value in pairs}
@@ -46,22 +46,12 @@ def detect() -> Hardware:
 
 
 def runnable(hardware: Hardware) -> list[InstructionSet]:
-    """Best first."""
+    """The instruction sets that the hardware runs, best first."""
     return [isa for isa in INSTRUCTION_SETS.values() if set(isa.features) <= set(hardware.features)]
 
 
-def instruction_set(target: str, hardware: Hardware) -> InstructionSet:
-    """What a `--target` means. Plain `cpu` is the best that the hardware runs."""
-    if target == "cpu":
-        return runnable(hardware)[0]
-    if target not in INSTRUCTION_SETS:
-        known = ["cpu", *INSTRUCTION_SETS, "cuda", "sim", "sim:gemmini"]
-        raise InputError(f"There is no target '{target}'. {suggest(target, known)}")
-    return INSTRUCTION_SETS[target]
-
-
 def allowed_processors() -> set[int]:
-    """Those that this process may run on.
+    """The logical processors that this process may run on.
 
     Where OpenMP is told to bind threads, it pins the first as it loads. That limits no team, so
     the processors from before then count.

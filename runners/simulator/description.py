@@ -1,4 +1,4 @@
-"""A design as its TOML file, and as the hardware that results are stored under."""
+"""Converts a systolic array's design from TOML, and to and from the stored `Hardware`."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 1 << 16
 
 
 def read_design(target: str) -> Design:
-    """What `--target sim...` means."""
+    """The design that `--target` names: a built-in one, or that of `sim:FILE.toml`."""
     if target in DESIGNS:
         return DESIGNS[target]
     path = Path(os.path.expanduser(target.removeprefix("sim:")))  # noqa: PTH111
@@ -41,7 +41,7 @@ def read_design(target: str) -> Design:
 
 
 def design_from(tables: Mapping[str, Any]) -> Design:
-    """Keys that are left out are Gemmini's."""
+    """The design that TOML tables describe. Keys that are left out are Gemmini's."""
     sections = {field.name: field.type for field in msgspec.structs.fields(Design)}
     homes = {key: name for name, section in sections.items() for key in section.__struct_fields__}
     for name, table in tables.items():
@@ -78,14 +78,11 @@ def _consistent(design: Design) -> Design:
     if design.sums is not design.input.compute:
         message = f"types.accumulator must be '{design.input.compute}' for {design.input} inputs."
         raise InputError(message)
-    rows, columns, (scratchpad, weights, sums) = (
-        design.array.rows,
-        design.array.columns,
-        design.capacities,
-    )
+    rows, columns = design.array.rows, design.array.columns
+    scratchpad, weights, sums = design.capacities
     a, b = rows * rows * design.input.size, rows * columns * design.input.size
     for key, capacity, needed in [
-        ("scratchpad_kib", scratchpad, a + b * (not weights)),
+        ("scratchpad_kib", scratchpad, a if weights else a + b),
         ("weights_kib", weights or b, b),
         ("accumulator_kib", sums, rows * columns * design.sums.size),
     ]:
@@ -98,13 +95,11 @@ def _consistent(design: Design) -> Design:
 
 @lru_cache(maxsize=64)
 def hardware_of(design: Design) -> Hardware:
-    """The same for any two files that describe the same."""
+    """The hardware that results are stored under. Equal designs share it, whatever their files."""
     tables = msgspec.to_builtins(design).items()
     keys = (f"{name}.{key}={json.dumps(v)}" for name, table in tables for key, v in table.items())
-    size, flow = (
-        f"{design.array.rows}x{design.array.columns}",
-        "ws" if design.holds_weights else "os",
-    )
+    size = f"{design.array.rows}x{design.array.columns}"
+    flow = "ws" if design.holds_weights else "os"
     return Hardware(SIMULATED, size, flow, tuple(keys), design.capacities)
 
 
@@ -114,9 +109,3 @@ def design_of(hardware: Hardware) -> Design:
         return design_from(tomllib.loads("\n".join(hardware.features)))
     except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"This release cannot simulate {hardware.name}: {error}") from None
-
-
-def differences(hardware: Hardware) -> str:
-    """The keys that are not as Gemmini has them."""
-    usual = hardware_of(Design()).features
-    return ", ".join(key.partition(".")[2] for key in hardware.features if key not in usual)

@@ -12,9 +12,9 @@ import pytest
 import tuner
 from cost_model.analytic.cpu import VERSION
 from database import Store
-from runners.cpu import backend
 from runners.cpu.harness import Harness
 from runners.host.hardware import detect
+from runners.sources import c_source
 from search_space.errors import ScheduleError
 from search_space.schedule.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS
@@ -187,13 +187,13 @@ def test_however_short_the_time_one_kernel_passes():
 
 def spoil(monkeypatch, change):
     """Passes each candidate's code through `change`, with its number."""
-    real, numbers = backend.loadable_source, iter(range(1000))
+    real, numbers = c_source.loadable_source, iter(range(1000))
 
     def spoiled(*arguments):
         source = real(*arguments)
         return replace(source, code=change(source.code, next(numbers)))
 
-    monkeypatch.setattr(backend, "loadable_source", spoiled)
+    monkeypatch.setattr(c_source, "loadable_source", spoiled)
 
 
 def test_failures_are_stored_with_their_reasons(monkeypatch):

@@ -8,7 +8,7 @@ from search_space.intrinsics.matcher import paired
 from search_space.ir.printing import Printer
 from search_space.ir.workload import Workload
 from search_space.schedule.rewrites import rewritten
-from search_space.schedule.schedule import Offset, Widen, ZeroPoint
+from search_space.schedule.schedule import OUTPUT, Offset, Widen, ZeroPoint
 from search_space.target import Target
 from search_space.templates.fits import Workable, attempts, refusal
 from tuner.options.extensions import Extensions, Plugins
@@ -86,7 +86,7 @@ def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
     original = rewritten(workload, tuple(zero_points)).statements[number + len(zero_points)]
     names = [access.tensor.name for access in (*original.operands, original.write)]
     formals = (formal for formal, _ in paired(statement, intrinsic, binding.operands))
-    adds = ["takes out zero points"] * bool(zero_points)
+    adds = ["takes out zero points"] if zero_points else []
     for rewrite in found.rewrites:
         if isinstance(rewrite, Offset | Widen):
             verb = "offsets" if isinstance(rewrite, Offset) else "widens"
@@ -101,6 +101,6 @@ def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
     adds += [f"copies {names[operand]}" for operand in sorted(found.staged)]
     operands = {
         formal.tensor.name: names[n]
-        for formal, n in zip(formals, (*binding.operands, -1), strict=True)
+        for formal, n in zip(formals, (*binding.operands, OUTPUT), strict=True)
     }
     return Mapping(operands, axes, adds)

@@ -1,35 +1,90 @@
-"""Questions to the database. None of them writes to it."""
+"""Looking up the best stored schedules, and loading them. Nothing here writes to the database."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from database import Best, Location, Store, Task
-from runners.cuda.hardware import cards
+from runners.backends import DEFAULT_TARGET, backend_named, backend_of
 from runners.host.hardware import usable_cores
-from runners.simulator.description import differences
 from search_space.errors import InputError, NotFoundError
 from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.ir.workload import Workload
 from search_space.notation import parse
-from search_space.records import SIMULATED, Hardware, Setting
-from search_space.target import Target
-from search_space.targets.systolic.description import CUSTOM
+from search_space.records import Hardware, Setting
 from tuner.options.extensions import Extensions, Plugins
-from tuner.options.settings import choose_setting, find_hardware, target_of
+from tuner.options.settings import choose_setting, find_hardware, spec_of, target_of
 from tuner.results import Result, result_of
-from tuner.workloads import Arguments, Sizes, is_single, read_workloads
+from tuner.workloads import Argument, Arguments, Sizes, is_single, read_workload, read_workloads
+
+if TYPE_CHECKING:
+    from runners.runtime.kernel import Kernel
+    from search_space.target import Target
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A result, with what the query's options mean."""
+    """A workload's result, with the setting and the plugins that the query's options meant."""
 
+    workload: Workload
     setting: Setting
-    target: Target
+    extensions: Extensions
     result: Result
+
+    @cached_property
+    def target(self) -> Target:
+        return self.extensions.apply(target_of(self.setting), require=False)
+
+    def kernel(self) -> Kernel:
+        """The result as a kernel that has passed the full check."""
+        backend = backend_of(self.setting.hardware)
+        backend.require_runnable(self.setting)
+        return backend.checked_kernel(self.workload, self.result.schedule, self.target)
+
+
+@dataclass(frozen=True)
+class Query:
+    """The options that pick a stored result, which `best`, `load` and `export` share."""
+
+    target: str = DEFAULT_TARGET
+    threads: int | None = None
+    hardware: str | None = None
+    intrinsic: str | Intrinsic | None = None
+    plugin: Plugins = None
+    nearest: bool = False
+    db: Location = None
+
+    def answers(self, workloads: Sequence[Workload]) -> list[Answer]:
+        """One for each workload. Raises `NotFoundError` if one has none."""
+        extensions = Extensions.gather(self.plugin, self.intrinsic)
+        with Store(self.db) as store:
+            hardware = find_hardware(self.hardware, store, self.target)
+            asked = choose_setting(hardware, self.target, self.threads)
+            return [self._answer(store, workload, asked, extensions) for workload in workloads]
+
+    def _answer(
+        self, store: Store, workload: Workload, asked: Setting, extensions: Extensions
+    ) -> Answer:
+        tasks, setting = store.tasks(workload=workload), asked
+        if not self.threads and self.hardware:
+            setting = _as_tuned(store, asked, tasks)
+        elif not self.threads:
+            setting = _or_unlimited(asked, tasks)
+        spec = extensions.apply(spec_of(setting), require=False)
+        try:
+            stored = _find_best(store, workload, tasks, setting, extensions)
+            if not self.nearest or spec.serves(stored.record.trial.schedule.variant):
+                return Answer(workload, setting, extensions, result_of(workload, setting, stored))
+        except NotFoundError:
+            if not self.nearest:
+                raise
+        from tuner.search.kept_predictions import predicted
+
+        result = predicted(store, workload, setting, extensions.apply(target_of(setting)))
+        return Answer(workload, setting, extensions, result)
 
 
 def best(
@@ -53,22 +108,14 @@ def best(
         if nearest:
             raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
         return _all_results(target, threads, hardware, Extensions.gather(plugin, intrinsic), db)
-    found = answers(
-        read_workloads(workload, dim),
-        target="cpu" if target is None else target,
-        threads=threads,
-        hardware=hardware,
-        intrinsic=intrinsic,
-        plugin=plugin,
-        nearest=nearest,
-        db=db,
-    )
-    results = [answer.result for answer in found]
+    workloads, target = read_workloads(workload, dim), DEFAULT_TARGET if target is None else target
+    query = Query(target, threads, hardware, intrinsic, plugin, nearest, db)
+    results = [answer.result for answer in query.answers(workloads)]
     return results[0] if is_single(workload) else results
 
 
-def answers(
-    workloads: Sequence[Workload],
+def load(
+    workload: Argument,
     *,
     target: str = "cpu",
     threads: int | None = None,
@@ -77,32 +124,13 @@ def answers(
     plugin: Plugins = None,
     nearest: bool = False,
     db: Location = None,
-) -> list[Answer]:
-    extensions, found = Extensions.gather(plugin, intrinsic), []
-    with Store(db) as store:
-        asked = choose_setting(find_hardware(hardware, store, target), target, threads)
-        for workload in workloads:
-            tasks = store.tasks(workload=workload)
-            setting = asked
-            if not threads:
-                setting = (
-                    _as_tuned(store, asked, tasks) if hardware else _or_unlimited(asked, tasks)
-                )
-            machine = extensions.apply(target_of(setting), require=False)
-            try:
-                stored = _find_best(store, workload, tasks, setting, extensions)
-            except NotFoundError:
-                if not nearest:
-                    raise
-                stored = None
-            if stored and (not nearest or machine.serves(stored.record.trial.schedule.variant)):
-                result = result_of(workload, setting, stored)
-            else:
-                from tuner.search.kept_predictions import predicted
+) -> Kernel:
+    """The best stored kernel. One that uses a plugin's intrinsic needs that plugin.
 
-                result = predicted(store, workload, setting, extensions.apply(machine))
-            found.append(Answer(setting, machine, result))
-    return found
+    With `nearest`, an untuned workload gets a predicted one, which is checked like any other.
+    """
+    query = Query(target, threads, hardware, intrinsic, plugin, nearest, db)
+    return query.answers([read_workload(workload)])[0].kernel()
 
 
 def _all_results(
@@ -113,8 +141,8 @@ def _all_results(
     db: Location,
 ) -> list[Result]:
     with Store(db) as store:
-        machine = find_hardware(hardware, store, target or "cpu")
-        setting = choose_setting(machine, target or "cpu", threads)
+        machine = find_hardware(hardware, store, target or DEFAULT_TARGET)
+        setting = choose_setting(machine, target or DEFAULT_TARGET, threads)
         return [
             result_of(parse(task.text, name=task.name), task.setting, found)
             for task in store.tasks(machine=setting.hardware if target or hardware else None)
@@ -126,11 +154,9 @@ def _all_results(
 
 
 def _is_here(hardware: Hardware) -> bool:
-    """Whether it is a simulator, or one of this machine's GPUs."""
-    with suppress(InputError):
-        if hardware.kind == "cuda":
-            return hardware in (card.hardware for card in cards())
-    return hardware.kind == SIMULATED
+    """Whether this machine has the hardware, or can simulate it."""
+    backend = backend_of(hardware)
+    return backend.is_simulated or hardware in backend.available_hardware()
 
 
 def best_served(store: Store, task: Task, extensions: Extensions) -> Best | None:
@@ -138,14 +164,13 @@ def best_served(store: Store, task: Task, extensions: Extensions) -> Best | None
 
     A schedule whose intrinsic has changed since is never an answer.
     """
-    target = replace(
-        extensions.apply(target_of(task.setting), require=False), required=extensions.required
-    )
-    return store.best(task, target.serves) or store.best(task, partial(target.serves, missing=True))
+    spec = extensions.apply(spec_of(task.setting), require=False)
+    serves = replace(spec, required=extensions.required).serves
+    return store.best(task, serves) or store.best(task, partial(serves, missing=True))
 
 
 def _as_tuned(store: Store, asked: Setting, tasks: list[Task]) -> Setting:
-    """This machine's cores say nothing of named hardware, so the most threads tuned there count."""
+    """The setting with the most threads tuned on named hardware, whose cores are not known here."""
 
     def most(known: list[Task]) -> Setting | None:
         alike = (t for t in known if replace(t.setting, threads=asked.threads) == asked)
@@ -156,7 +181,7 @@ def _as_tuned(store: Store, asked: Setting, tasks: list[Task]) -> Setting:
 
 
 def _or_unlimited(asked: Setting, tasks: list[Task]) -> Setting:
-    """A kernel for all the cores still runs where OpenMP's settings allow fewer threads."""
+    """The setting, or if it is untuned that of all cores, whose kernels run under OpenMP limits."""
     tuned = [task.setting for task in tasks]
     if asked in tuned:
         return asked
@@ -167,7 +192,7 @@ def _or_unlimited(asked: Setting, tasks: list[Task]) -> Setting:
 def _find_best(
     store: Store, workload: Workload, tasks: list[Task], setting: Setting, extensions: Extensions
 ) -> Best:
-    """Never answers from another setting, but says what else is stored."""
+    """The winner in exactly this setting. If there is none, the error says what else is stored."""
     for task in tasks:
         if task.setting == setting and (found := best_served(store, task, extensions)):
             return found
@@ -190,9 +215,9 @@ def _find_best(
 
 
 def describe(setting: Setting | Result) -> str:
-    if setting.target == CUSTOM:
-        keys = setting.design if isinstance(setting, Result) else differences(setting.hardware)
-        return f"{CUSTOM} ({keys})"
-    if not setting.target.startswith("cpu"):
-        return setting.target
-    return f"{setting.target} with {setting.threads} thread{'s' * (setting.threads > 1)}"
+    """A target, with its threads or its design, as messages show it."""
+    if isinstance(setting, Result):
+        design = setting.design
+    else:
+        design = backend_of(setting.hardware).design(setting.hardware)
+    return backend_named(setting.target).label(setting.target, setting.threads, design)

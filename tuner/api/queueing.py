@@ -53,10 +53,10 @@ def submit(
         hardware=hardware,
         dim=dim,
     )
-    # Whether a job suits a GPU does not depend on which, so any will do here.
-    target = "cuda:sm_80" if job.target == "cuda" else job.target
     with Store(db) as store:
-        machine = job.simulated or find_hardware(job.hardware, store, target)
+        machine = job.simulated or find_hardware(
+            job.hardware, store, job.backend.stand_in(job.target)
+        )
     setting = choose_setting(machine, job.target, job.threads or 1)
     if job.hardware:
         require_runnable(setting, machine)
@@ -99,7 +99,7 @@ def resumed(
 
 
 def _once_free(store: Store, job: JobRecord, say: Say) -> JobRecord:
-    """Only its lease can show whether a driver on another machine is alive."""
+    """The job, once no driver has it. Only its lease shows whether a remote one is alive."""
     if current_state(job) is JobState.RUNNING and not job.driver.startswith(this_machine()):
         say(f"waiting up to {job.lease_left:.0f} s to see whether job {job.id}'s driver has died")
         while current_state(job) is JobState.RUNNING:

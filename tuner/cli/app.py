@@ -9,8 +9,8 @@ import click
 
 from runners.host.thread_counts import keep_blas_idle
 from search_space.errors import InputError, TunerError, without_passwords
-from tuner import __version__
 from tuner.cli import interrupts, options
+from tuner.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

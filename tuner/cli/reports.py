@@ -9,7 +9,7 @@ from database import Store
 from search_space.errors import NotFoundError
 from tuner.api.job_records import find_job
 from tuner.api.job_records import jobs as all_jobs
-from tuner.api.queries import answers, best, describe
+from tuner.api.queries import Query, best, describe
 from tuner.cli.networks import print_layer_times
 from tuner.cli.output import headline, origin, print_json, print_table, quiet_users
 from tuner.figures import cost, measured, rate
@@ -55,7 +55,7 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
 
     workload = read_workload(argument)
     with quiet_users():
-        [found] = answers([workload], **options)
+        [found] = Query(**options).answers([workload])
     setting, target, schedule = found.setting, found.target, found.result.schedule
     if found.result.predicted:
         print(f"tuner: {origin(found.result)}", file=sys.stderr)
@@ -107,7 +107,7 @@ def print_jobs(db: str | None, as_json: bool) -> None:
                     j.trials,
                     j.failed,
                     f"{j.started.astimezone():%Y-%m-%d %H:%M:%S}",
-                    ", ".join(j.workloads) + f"  ({j.reason})" * bool(j.reason),
+                    ", ".join(j.workloads) + (f"  ({j.reason})" if j.reason else ""),
                 )
                 for j in jobs
             ),

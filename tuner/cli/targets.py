@@ -1,45 +1,40 @@
 """`tuner targets`: the hardware that jobs can run on, and that the database knows."""
 
 import sys
-from contextlib import suppress
 from dataclasses import asdict
 
 from database import Store
-from runners.cuda.hardware import cards
+from runners.backends import all_backends, backend_of
 from runners.host.hardware import detect, usable_threads
-from runners.simulator.description import differences, hardware_of
-from search_space.errors import InputError
-from search_space.records import SIMULATED, Hardware
-from search_space.targets.systolic.description import DESIGNS
+from search_space.records import Hardware, Setting
 from tuner.cli.output import plain, print_json, print_table
-from tuner.options.settings import settings_of, target_of
+from tuner.options.settings import spec_of
 
 
 def print_targets(ray: str | None, db: str | None, as_json: bool) -> None:
     with Store(db) as store:
         stored = store.hardware()
-    here, cluster, table = detect(), _cores_by_kind(ray) if ray else {}, []
-    own_gpus: list[Hardware] = []
-    with suppress(InputError):
-        own_gpus += (card.hardware for card in cards())
-    built_in = [hardware_of(design) for design in DESIGNS.values()]
-    for hardware in dict.fromkeys([here, *own_gpus, *cluster, *built_in, *stored]):
-        local, cores = hardware in (here, *own_gpus), cluster.get(hardware, [])
+    cluster, table = _cores_by_kind(ray) if ray else {}, []
+    available = [each for backend in all_backends() for each in backend.available_hardware()]
+    attached = [each for each in available if not backend_of(each).is_simulated]
+    for hardware in dict.fromkeys([*attached, *cluster, *available, *stored]):
+        backend = backend_of(hardware)
+        local, cores = hardware in attached, cluster.get(hardware, [])
         threads = min(cores, default=usable_threads() if local else None)
-        threads = threads if hardware.kind == "cpu" else 1
-        for rank, setting in enumerate(settings_of(hardware)):
-            row = {"target": setting.target, "hardware": hardware.name, "threads": threads}
-            default = hardware == here and rank == 0
-            places = ["this machine"] * local + ["the default"] * default
-            places += [f"{len(cores)} worker(s) of the cluster"] * bool(cores)
-            places += (
-                [f"simulated: {differences(hardware) or 'Gemmini'}"]
-                if hardware.kind == SIMULATED
-                else []
-            )
-            table.append((*row.values(), ", ".join(places) or "the database"))
+        threads = threads if backend.times_on_host else 1
+        for rank, name in enumerate(backend.runnable_names(hardware)):
+            row = {"target": name, "hardware": hardware.name, "threads": threads}
+            default = hardware == detect() and rank == 0
+            places = {
+                "this machine": local,
+                "the default": default,
+                f"{len(cores)} worker(s) of the cluster": bool(cores),
+                f"simulated: {backend.design(hardware) or 'Gemmini'}": backend.is_simulated,
+            }
+            where = ", ".join(place for place, applies in places.items() if applies)
+            table.append((*row.values(), where or "the database"))
             if as_json:
-                intrinsics = list(target_of(setting).intrinsics)
+                intrinsics = list(spec_of(Setting(hardware, name, 1)).intrinsics)
                 row |= {"local": local, "default": default, "workers": len(cores)}
                 print_json(row | {"intrinsics": intrinsics} | asdict(hardware))
     if not as_json:

@@ -36,8 +36,8 @@ def run_job(arguments: list[str], options: dict[str, Any], as_json: bool) -> Non
     if last and not as_json:
         single = len(arguments) == 1 and is_single(arguments[0])
         given = {name: options[name] for name in _NEEDED_TO_LOAD if name in options}
-        if job.kind != "cpu":
-            given |= {"hardware": last.hardware} if ray and job.kind == "cuda" else {}
+        if not job.backend.times_on_host:
+            given |= {"hardware": last.hardware} if ray and not job.simulated else {}
         elif last.hardware != detect().name:
             given["hardware"] = last.hardware
         elif last.threads != usable_threads():
@@ -72,7 +72,7 @@ def _say(note: str) -> None:
 def _print_results(
     start: Callable[[Report], Results], as_json: bool, tabulate: bool = True
 ) -> TuneResult | None:
-    """Gives the last. A model's layers come together, in a table, when its job is over."""
+    """Prints results as they come, and gives the last. A model's come at the end, as a table."""
     last, layers = None, list[TuneResult]()
     with _progress() as (report, clear), closing(start(report)) as results:
         try:
@@ -94,20 +94,22 @@ def _print_results(
                 print(_DISTURBED_TRIALS.format(count))
 
 
+def _failures(count: int) -> str:
+    return f", {count} failed" if count else ""
+
+
 def _summary(result: TuneResult) -> str:
-    trials = f"{result.trials} trial" + "s" * (result.trials != 1)
-    trials += f", {result.failed} failed" * bool(result.failed)
+    trials = f"{result.trials} trial{'' if result.trials == 1 else 's'}{_failures(result.failed)}"
     search = f"job {result.job}: {trials} in {result.seconds:.1f} s; {result.stopped}"
-    search += f"; the best is still job {result.found_by}'s" * (result.found_by != result.job)
+    if result.found_by != result.job:
+        search += f"; the best is still job {result.found_by}'s"
     if result.cycles and result.stock_cycles not in (None, result.cycles):
         search += f"\n  {(result.stock_cycles or 0) / result.cycles:.2f}x the stock tiler's speed"
     if result.disturbed_trials:
         search += f"\n  {_DISTURBED_TRIALS.format(result.disturbed_trials)}"
-    counts = ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items())
-    return (
-        f"{headline(result)}\n  {search}"
-        + f"\n  rejected before building: {plain(counts)}" * bool(counts)
-    )
+    if counts := ", ".join(f"{count} x {reason}" for reason, count in result.rejected.items()):
+        search += f"\n  rejected before building: {plain(counts)}"
+    return f"{headline(result)}\n  {search}"
 
 
 def _flags(options: Mapping[str, object]) -> str:
@@ -175,7 +177,7 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
         if time.monotonic() - drawn < _REFRESH_SECONDS:
             return
         drawn = time.monotonic()
-        status = f"{progress.trials} trials" + f", {progress.failed} failed" * bool(progress.failed)
+        status = f"{progress.trials} trials{_failures(progress.failed)}"
         if progress.gflops:
             status += f", best {rate(progress.gflops)} GFLOP/s"
         row = Table.grid(padding=(0, 2))

@@ -17,9 +17,9 @@ from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.ir.workload import Workload
 from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from tuner.api.loading import check_if_runnable
-from tuner.api.queries import Answer, answers
+from tuner.api.queries import Answer, Query
 from tuner.exporting import manifest
+from tuner.exporting.manifest import Exported
 from tuner.exporting.names import ascii_stem, check_prefix, clash, hashed_stem, numbered
 from tuner.exporting.replacing import (
     FORCE_ADVICE,
@@ -30,25 +30,8 @@ from tuner.exporting.replacing import (
 from tuner.models.records import Network
 from tuner.options.extensions import Plugins
 from tuner.options.files import path_of, read_existing, write_together
+from tuner.options.settings import require_runnable
 from tuner.workloads import Argument, Sizes, read_workloads, with_models_read
-
-
-@dataclass(frozen=True)
-class Exported:
-    """One kernel's files, and how to build them.
-
-    `name` prefixes the symbols. A kernel is `checked` unless this machine cannot run it.
-    """
-
-    workload: str
-    name: str
-    source: Path
-    header: Path
-    compiler: str
-    flags: tuple[str, ...]
-    link: tuple[str, ...]
-    predicted: bool
-    checked: bool
 
 
 @dataclass(frozen=True)
@@ -101,17 +84,7 @@ def export(
             "A draft has its own target, threads and intrinsics: give those to tuner.draft. "
             "Its export takes only name and force."
         )
-    look_up = partial(
-        answers,
-        target=target,
-        threads=threads,
-        hardware=hardware,
-        intrinsic=intrinsic,
-        plugin=plugin,
-        nearest=nearest,
-        db=db,
-    )
-    kernels = _kernels(arguments, look_up)
+    kernels = _kernels(arguments, Query(target, threads, hardware, intrinsic, plugin, nearest, db))
     exported, files, shared = [], dict[Path, str](), dict[Path, str]()
     for kernel, stem in zip(kernels, _names(kernels, name, folder), strict=True):
         code = kernel.code(stem)
@@ -155,23 +128,29 @@ def export(
     return exported
 
 
-def _kernels(
-    arguments: Sequence[Argument | Draft], look_up: Callable[[list[Workload]], list[Answer]]
-) -> list[_Kernel]:
+def _kernels(arguments: Sequence[Argument | Draft], query: Query) -> list[_Kernel]:
     """One for each draft and each workload, in the order given."""
     items: list[Draft | Workload] = []
     for each in arguments:
         items += [each] if isinstance(each, Draft) else read_workloads([each])
     workloads = [item for item in items if isinstance(item, Workload)]
-    found = iter(look_up(workloads) if workloads else ())
-    return [
-        _drafted(item) if isinstance(item, Draft) else _stored(item, next(found)) for item in items
-    ]
+    found = iter(query.answers(workloads) if workloads else ())
+    return [_drafted(item) if isinstance(item, Draft) else _stored(next(found)) for item in items]
 
 
-def _stored(workload: Workload, found: Answer) -> _Kernel:
-    check = partial(check_if_runnable, workload, found)
-    return _Kernel(workload, found.result.schedule, found.target, found.result.predicted, check)
+def check_if_runnable(found: Answer) -> bool:
+    """Whether this machine can run the kernel. If it can, the kernel must pass the full check."""
+    try:
+        require_runnable(found.setting)
+    except InputError:
+        return False
+    found.kernel()
+    return True
+
+
+def _stored(found: Answer) -> _Kernel:
+    check, result = partial(check_if_runnable, found), found.result
+    return _Kernel(found.workload, result.schedule, found.target, result.predicted, check)
 
 
 def _drafted(draft: Draft) -> _Kernel:

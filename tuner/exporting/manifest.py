@@ -1,24 +1,37 @@
-"""What an export of a model says of which symbol serves which nodes."""
-
-from __future__ import annotations
+"""The record of an exported kernel, and the manifest that says which serves which ONNX nodes."""
 
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from search_space.ir.expr import Tensor
 from tuner.models.records import Layer, Network
 
-if TYPE_CHECKING:
-    from tuner.exporting.export import Exported
-
 START = '{\n "generator": "tensor-tuner"'
 
 
+@dataclass(frozen=True)
+class Exported:
+    """One kernel's files, and how to build them.
+
+    `name` prefixes the symbols. A kernel is `checked` unless this machine cannot run it.
+    """
+
+    workload: str
+    name: str
+    source: Path
+    header: Path
+    compiler: str
+    flags: tuple[str, ...]
+    link: tuple[str, ...]
+    predicted: bool
+    checked: bool
+
+
 def text(networks: Sequence[Network], kernels: Mapping[str, Exported]) -> str:
-    """`kernels` go by their workloads' keys."""
+    """The contents of `manifest.json`. `kernels` go by their workloads' keys."""
     layers = [
         {"model": network.name} | _entry(layer, kernels[layer.workload.key])
         for network in networks

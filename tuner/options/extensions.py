@@ -5,27 +5,31 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from runners.backends import backend_of
 from runners.toolchain.linking import link_words, pinned
 from runners.toolchain.plugins import load_plugin
 from search_space.errors import InputError
 from search_space.intrinsics.intrinsic import Intrinsic
-from search_space.target import Target
+from search_space.plans.spec import TargetSpec
 
 Plugin = str | os.PathLike[str] | Intrinsic | Callable[..., object]
 Plugins = Plugin | Sequence[Plugin] | None
+Spec = TypeVar("Spec", bound=TargetSpec)
 
 
 @dataclass(frozen=True)
 class Extensions:
+    """Users' intrinsics and templates, and the name of an intrinsic that schedules must use."""
+
     intrinsics: tuple[Intrinsic, ...] = ()
     templates: dict[str, Any] = field(default_factory=dict)
     required: str | None = None
 
     @staticmethod
     def gather(plugin: Plugins = None, intrinsic: str | Intrinsic | None = None) -> "Extensions":
-        """A file offers its top-level intrinsics, alone or in lists, and its templates."""
+        """Loads plugins. A file offers its templates and its intrinsics, alone or in lists."""
         listed = list(plugin) if isinstance(plugin, list | tuple) else [plugin] if plugin else []
         intrinsics = [intrinsic] if isinstance(intrinsic, Intrinsic) else []
         templates = {}
@@ -51,9 +55,10 @@ class Extensions:
         required = intrinsic.name if isinstance(intrinsic, Intrinsic) else intrinsic
         return Extensions(tuple(map(pinned, dict.fromkeys(intrinsics))), templates, required)
 
-    def apply(self, target: Target, *, require: bool = True) -> Target:
-        """Users' intrinsics are C for a processor, so other targets go without."""
-        extended = target.extended(self.intrinsics if target.kind == "cpu" else ())
+    def apply(self, target: Spec, *, require: bool = True) -> Spec:
+        """The target with these intrinsics, if its backend can call them."""
+        added = self.intrinsics if backend_of(target).takes_user_intrinsics else ()
+        extended = target.extended(added)
         return extended.requiring(self.required) if self.required and require else extended
 
 

@@ -22,7 +22,6 @@ from search_space.lowering.text import format_loops
 from search_space.notation import parse
 from search_space.records import Params, Setting, Status
 from search_space.target import lower
-from search_space.targets.systolic.description import Design
 from tuner.api.queries import best_served, describe
 from tuner.models.records import Layers, Models, layers_by_model
 from tuner.options.extensions import Extensions
@@ -167,14 +166,7 @@ def _add_code(entry: Entry, extensions: Extensions, most: int) -> None:
     try:
         target = extensions.apply(target_of(entry.task.setting), require=False)
         entry.loops = format_loops(lower(workload, schedule, target, expand=False), tiles=False)
-        backend = backend_of(target)
-        # An array's stream can have millions of commands, so the C that issues them is shown.
-        is_array = bool(isinstance(target.device, Design))
-        entry.source = (
-            backend.standalone(workload, schedule, target, "kernel").source
-            if is_array
-            else backend.readable(workload, schedule, target)
-        )
+        entry.source = backend_of(target).listing(workload, schedule, target)
     except TunerError as error:
         entry.loops = entry.source = str(error)
     if len(entry.source) > most:

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from runners.backends import Roofs
 from search_space.targets.systolic.profile import STALLS
 from tuner.reporting.findings import MOST_DETAILED, Entry
-from tuner.reporting.roofs import Roofs, intensity
+from tuner.reporting.roofs import intensity
 
 _BLUE, _GREY = "#0b62a4", "#8b949e"
 _STALL_COLOURS = ("#bbbbbb", "#e69f00", "#009e73", "#d55e00", "#cc79a7")
@@ -62,9 +63,8 @@ def progress(entry: Entry) -> str:
     best, step = np.maximum.accumulate(rates), -(-len(rates) // _MOST_DOTS)
     gains = [*np.flatnonzero(np.diff(best, prepend=-1)), len(best) - 1]
     axes.plot(range(1, len(rates) + 1, step), rates[::step], ".", color=_GREY, markersize=3)
-    axes.step(
-        np.add(gains, 1), best[gains], where="post", color=_BLUE, marker="." * (len(rates) == 1)
-    )
+    marker = "." if len(rates) == 1 else ""
+    axes.step(np.add(gains, 1), best[gains], where="post", color=_BLUE, marker=marker)
     axes.set(xlim=(0, len(rates) + 1), ylim=(0, 1.08 * best[-1]))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(4))

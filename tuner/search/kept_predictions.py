@@ -8,8 +8,8 @@ from search_space.ir.workload import Workload
 from search_space.records import Setting
 from search_space.schedule.schedule import Schedule
 from search_space.target import Target
-from tuner import __version__
 from tuner.results import Result, result_for
+from tuner.version import __version__
 
 
 class _Kept(msgspec.Struct):

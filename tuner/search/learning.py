@@ -28,6 +28,8 @@ _COMPARED_TASKS = 1000
 _STALE_SHARE = 0.1
 """The model is refreshed once it lacks this many trials for each that it has learnt from."""
 _RELATIVES = 4
+_OTHER_THREADS = 4
+"""The distance that is added for a workload tuned with another number of threads."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ class Relative:
 
 @lru_cache(maxsize=_COMPARED_TASKS)
 def _workload(text: str) -> Workload | None:
-    """None if only a later release knows its notation."""
+    """The parsed workload, or None if only a later release knows its notation."""
     with suppress(InputError):
         return parse(text)
     return None
 
 
 def _recent_tasks(store: Store, hardware: Hardware) -> dict[Task, int]:
-    """Those that have trials, each with how many, the most recently tuned first."""
+    """The tasks that have trials, each with how many, the most recently tuned first."""
     tasks = {task.id: task for task in store.tasks(machine=hardware)}
     counted = ((tasks.get(number), count) for number, count in store.trial_counts(hardware).items())
     return {task: n for task, n in counted if task and is_known(task.setting)}
@@ -59,7 +61,7 @@ def _is_current(task: Task, version: int, row: Features) -> bool:
 
 
 def _renewed(task: Task, schedule: Schedule | str) -> Features | None:
-    """None if the schedule cannot be planned here, as when it needs a plugin."""
+    """A trial's features, worked out afresh. None if it cannot be planned, as without a plugin."""
     with suppress(InputError):
         schedule = Schedule.from_json(schedule) if isinstance(schedule, str) else schedule
         if workload := _workload(task.text):
@@ -68,6 +70,7 @@ def _renewed(task: Task, schedule: Schedule | str) -> Features | None:
 
 
 def example_of(task: Task, record: TrialRecord) -> Example | None:
+    """A stored trial as a training example, if its features can be had."""
     trial = record.trial
     is_current = _is_current(task, trial.feature_version, trial.features)
     row = trial.features if is_current else _renewed(task, trial.schedule)
@@ -106,7 +109,7 @@ def _learn(by_workload: dict[str, list[Group]]) -> Model:
 
 
 def stored_model(store: Store, hardware: Hardware) -> Model | None:
-    """None if there is none that this release can use."""
+    """The database's model, or None if it has none that this release can use."""
     stored = store.model(hardware)
     return Model.from_json(stored.data, feature_set(hardware)) if stored else None
 
@@ -145,7 +148,7 @@ def relatives(store: Store, workload: Workload, setting: Setting) -> list[Relati
         t for t in _recent_tasks(store, setting.hardware) if t.setting.target == setting.target
     )
     distances = {
-        task: distance(workload, other) + 4 * (task.setting != setting)
+        task: distance(workload, other) + (0 if task.setting == setting else _OTHER_THREADS)
         for task in islice(tasks, _COMPARED_TASKS)
         if (task.key, task.setting) != (workload.key, setting) and (other := _workload(task.text))
     }

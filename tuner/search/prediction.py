@@ -1,6 +1,6 @@
 """A schedule for an untuned workload, chosen with no timing."""
 
-from cost_model.analytic.systolic import least_seconds
+from cost_model.analytic.kinds import feature_set
 from cost_model.learned.ranker import Ranker
 from database import Store
 from search_space.errors import NotFoundError
@@ -9,7 +9,6 @@ from search_space.records import Setting
 from search_space.schedule.schedule import Schedule
 from search_space.target import Target
 from search_space.targets.built_in import TEMPLATES
-from search_space.targets.systolic.description import Design, design_in
 from search_space.templates.fits import require_fit
 from tuner.search.learning import current_model, relatives
 from tuner.search.pool import Pool
@@ -28,16 +27,13 @@ def predict(
     if target.required:
         require_fit(workload, target, target.required)
     model = current_model(store, setting.hardware).clocked_for(target)
-    space, similar = (
-        Space(workload, target, TEMPLATES["tiled"]),
-        relatives(store, workload, setting),
-    )
+    space = Space(workload, target, TEMPLATES["tiled"])
+    similar = relatives(store, workload, setting)
     pool = Pool(space, Ranker(model), 0, [relative.params for relative in similar])
     pool.explore(_DRAWS)
     while point := pool.take_best():
         if space.source(point.schedule):
             seconds, nearest = model.seconds(point.features), similar[0].name if similar else None
-            if isinstance(target.device, Design):
-                seconds = max(seconds, least_seconds(workload, design_in(target)))
-            return point.schedule, seconds, nearest
+            least = feature_set(target).least_seconds(workload, target)
+            return point.schedule, max(seconds, least), nearest
     raise NotFoundError(f"No schedule could be predicted for '{workload.name}'. Tune it.")

@@ -11,7 +11,7 @@ from typing import Any, cast
 import msgspec
 
 from database import Part
-from runners.backends import backend_of
+from runners.backends import DEFAULT_TARGET, Backend, backend_named, backend_of
 from runners.measuring.harness import check_size
 from search_space.errors import InputError, suggest
 from search_space.intrinsics.intrinsic import Intrinsic
@@ -25,14 +25,7 @@ from search_space.templates.choices import FirstChoices, Template
 from search_space.templates.fits import require_fit
 from tuner.models.records import Models, layers_by_model
 from tuner.options.extensions import Extensions, Plugins
-from tuner.options.settings import (
-    MAX_THREADS,
-    choose_setting,
-    kind_of,
-    simulated,
-    target_of,
-    whole_number,
-)
+from tuner.options.settings import MAX_THREADS, choose_setting, simulated, target_of, whole_number
 from tuner.search.proposer import SAMPLERS
 from tuner.search.space import Space
 from tuner.workloads import Arguments, Sizes, read_workloads
@@ -71,9 +64,10 @@ def duration(name: str, value: object) -> float | None:
 
 @dataclass(frozen=True)
 class Job:
-    """`target`, `threads` and `hardware` are as they were asked for, until it is `pinned`.
+    """A request to tune some workloads, with its budget and its other options.
 
-    A job for a simulator carries the `simulated` hardware, so that no server needs its file.
+    `target`, `threads` and `hardware` are as they were asked for, until it is `pinned`. A job for
+    a simulator carries the `simulated` hardware, so that no server needs its file.
     """
 
     workloads: list[Workload]
@@ -102,15 +96,17 @@ class Job:
         template: str | Template | None = None,
         intrinsic: str | Intrinsic | None = None,
         plugin: Plugins | Extensions = None,
-        target: str | Hardware = "cpu",
+        target: str | Hardware | Setting = DEFAULT_TARGET,
         threads: int | None = None,
         hardware: str | None = None,
         dim: Sizes = None,
     ) -> "Job":
-        """Raises `InputError` for anything that is wrong on every machine."""
+        """A job from a user's options. Raises `InputError` for what is wrong on every machine."""
         workloads = read_workloads(arguments, dim)
         for workload in workloads:
             check_size(workload, math.inf)
+        if isinstance(target, Setting):  # A design's name alone may not describe it.
+            target = target.hardware if backend_of(target.hardware).is_simulated else target.target
         described = target if isinstance(target, Hardware) else simulated(target)
         if described and hardware not in (None, described.name):
             raise InputError("A simulator is its own hardware, so it takes no --hardware.")
@@ -123,9 +119,10 @@ class Job:
         if not callable(template) and template not in templates:
             hint = suggest(str(template), templates)
             raise InputError(f"There is no template '{template}'. {hint}")
+        name = getattr(template, "__name__", "custom") if callable(template) else template
         return Job(
             workloads,
-            choose_setting(described, "sim", threads).target if described else str(target),
+            choose_setting(described, DEFAULT_TARGET, threads).target if described else str(target),
             None if threads is None else whole_number("threads", threads, 1, MAX_THREADS),
             hardware,
             described,
@@ -136,14 +133,12 @@ class Job:
             seed=secrets.randbits(31) if seed is None else whole_number("seed", seed, 0, 2**32 - 1),
             sampler=sampler,
             template=template if callable(template) else templates[template],
-            template_name=getattr(template, "__name__", "custom")
-            if callable(template)
-            else template,
+            template_name=name,
         )
 
     @staticmethod
     def stored(parts: Sequence[Part], options: Mapping[str, Any], at_hand: Extensions) -> "Job":
-        """A row only names the plugins' code. That must be `at_hand`, unchanged."""
+        """The job that a row describes. The plugins that it names must be `at_hand`, unchanged."""
         if not parts or "plugins" not in options:
             raise InputError("It was imported, measured by hand, or stored without its workloads.")
         try:
@@ -173,12 +168,12 @@ class Job:
         )
 
     @property
-    def kind(self) -> str:
-        return kind_of(self.target, self.hardware)
+    def backend(self) -> Backend:
+        return backend_named(self.target, self.hardware)
 
     @property
     def needs_gpu(self) -> bool:
-        return self.kind == "cuda"
+        return self.backend.needs_gpu
 
     @property
     def parts(self) -> list[Part]:
@@ -197,13 +192,13 @@ class Job:
         return {name: (vars(self) | renamed)[name] for name in _Stored.__struct_fields__}
 
     def pinned(self, setting: Setting) -> "Job":
-        """So that whoever goes on with it measures the same thing."""
+        """The job fixed to one setting, so that whoever resumes it measures the same thing."""
         return replace(
             self, target=setting.target, threads=setting.threads, hardware=setting.hardware.name
         )
 
     def target_in(self, setting: Setting) -> Target:
-        """Raises if the user's template fails there, or the workload does not suit the target."""
+        """The target with the job's plugins. Raises if the template or a workload fails there."""
         target = self.extensions.apply(target_of(setting))
         for workload in self.workloads:
             if not (space := Space(workload, target, self.template)).is_built_in:

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 
+from runners.backends import backend_of
 from runners.host.hardware import detect
 from runners.workers.fleet import Fleet, WorkerHandle
 from runners.workers.worker import Machine
 from search_space.errors import InputError
-from search_space.records import SIMULATED, Hardware, Setting
+from search_space.records import Hardware, Setting
 from tuner.options.settings import choose_setting, require_runnable
 from tuner.tuning.job import Job
 
 
 def serves(machine: Machine, setting: Setting) -> bool:
-    if setting.hardware.kind == SIMULATED:
-        return machine.hardware.kind == "cpu"
+    """Whether a worker can time kernels in this setting."""
+    if backend_of(setting.hardware).is_simulated:
+        return backend_of(machine.hardware).times_on_host
     return (
         not machine.cannot_build
         and machine.hardware == setting.hardware
@@ -34,25 +36,27 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
         setting = choose_setting(job.simulated, target, threads)
         return setting, [link for link in fleet.links if serves(link.machine, setting)]
     kinds: dict[Hardware, list[WorkerHandle]] = defaultdict(list)
-    for link in (link for link in fleet.links if link.machine.hardware.kind == job.kind):
+    for link in (link for link in fleet.links if backend_of(link.machine.hardware) is job.backend):
         if not link.machine.cannot_build:
             kinds[link.machine.hardware].append(link)
         elif not fleet.is_remote:
             raise InputError(link.machine.cannot_build)
-    problems = "".join(f"\n  {problem}" for problem in all_problems(fleet)) * fleet.is_remote
+    problems = "".join(f"\n  {each}" for each in all_problems(fleet)) if fleet.is_remote else ""
     if not kinds:
         if not fleet.is_remote:
             raise InputError(f"{fleet.problems[0]} Tune where there is one, by --ray or the queue.")
-        lacking = "GPU" if job.kind == "cuda" else "node with a CPU"
+        lacking = "GPU" if job.needs_gpu else "node with a CPU"
         raise InputError(f"{fleet.name} has no {lacking} that can run a worker.{problems}")
     if hardware not in (None, *(names := [kind.name for kind in kinds])):
         hint = f"It has {', '.join(names)}."
-        hint += " Reach other machines with --ray, or by the queue." * (not fleet.is_remote)
+        if not fleet.is_remote:
+            hint += " Reach other machines with --ray, or by the queue."
         raise InputError(f"{fleet.name} has no hardware '{hardware}'. {hint}{problems}")
     able, refusals = {}, []
     for kind in (kind for kind in kinds if hardware in (None, kind.name)):
         cores = [link.machine.cores for link in kinds[kind]]
-        setting = choose_setting(kind, target, threads or (min(cores) if job.kind == "cpu" else 1))
+        default_threads = min(cores) if job.backend.times_on_host else 1
+        setting = choose_setting(kind, target, threads or default_threads)
         try:
             require_runnable(setting, kind)
             if setting.threads > max(cores):
@@ -62,7 +66,7 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
         except InputError as error:
             refusals.append(f"\n  {kind.name}: {error}" if fleet.is_remote else str(error))
     if not able:
-        lead = f"{fleet.name} cannot serve the job." * fleet.is_remote
+        lead = f"{fleet.name} cannot serve the job." if fleet.is_remote else ""
         raise InputError(f"{lead}{''.join(refusals)}{problems}")
     if len(able) > 1 and detect() not in able:
         listed = ", ".join(kind.name for kind in able)
