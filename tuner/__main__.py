@@ -1,3 +1,5 @@
+"""`python -m tuner`."""
+
 from tuner import _refuse_namesakes
 
 _refuse_namesakes()

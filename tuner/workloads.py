@@ -39,7 +39,7 @@ def read_onnx(model: str | os.PathLike[str], *, dim: Sizes = None) -> Network:
 
 
 def with_models_read(arguments: Arguments, dim: Sizes = None) -> list[Argument]:
-    """As a list, with a `Network` in place of each model's file."""
+    """The arguments as a list, with a `Network` in place of each model's file."""
     is_list = isinstance(arguments, Iterable) and not isinstance(arguments, str)
     if not (listed := list(arguments) if is_list else [arguments]):  # type: ignore[arg-type]
         raise InputError("No workload was given.")
@@ -66,9 +66,7 @@ def _read(argument: Argument) -> list[Workload]:
         return [argument]
     if isinstance(argument, Network):
         if not argument.layers:
-            reasons = dict.fromkeys(
-                f"\n  {each.operator}: {each.reason}" for each in argument.left_out
-            )
+            reasons = dict.fromkeys(f"\n  {op.operator}: {op.reason}" for op in argument.left_out)
             raise InputError(f"'{argument.name}' has no layer to tune.{''.join(reasons)}")
         return argument.workloads
     if not isinstance(argument, str | os.PathLike):

@@ -40,9 +40,8 @@ def count_body(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     repeats = math.prod(n for axis, n in traffic.whole.items() if axis not in inside)
     for sizes in itertools.product(*(_sizes(plan, axis).items() for axis in inside)):
         steps = dict.fromkeys(traffic.whole, 1)
-        steps |= {
-            a: -(-size // units.get(a, 1)) for a, (size, _) in zip(inside, sizes, strict=True)
-        }
+        for axis, (size, _) in zip(inside, sizes, strict=True):
+            steps[axis] = -(-size // units.get(axis, 1))
         passes = repeats * math.prod(often for _, often in sizes) / traffic.threads
         _count_pass(plan, traffic, steps, passes, counts)
     counts["passes"] += traffic.trips[depth]

@@ -30,9 +30,8 @@ def features(plans: Sequence[Plan]) -> tuple[float, ...]:
     for plan in reversed(plans):
         place = plan.nest.place
         if place != "inline" and plan.statement.output not in plan.workload.constants:
-            costs[plan.number] = estimate(
-                plan, costs.get(place.host) if isinstance(place, Place) else None
-            )
+            host = costs.get(place.host) if isinstance(place, Place) else None
+            costs[plan.number] = estimate(plan, host)
     parts = dict.fromkeys(PRICES, 0.0)
     for cost in costs.values():
         for name, count in cost.counts.items():
@@ -80,9 +79,8 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
         any(each.depth is not None for each in plan.nest.prefetches),
         any(each.operand == OUTPUT for each in plan.nest.prefetches),
     ]
-    reads = sorted(
-        range(len(traffic.accesses) - 1), key=lambda n: vector not in traffic.accesses[n].strides
-    )
+    operands = range(len(traffic.accesses) - 1)
+    reads = sorted(operands, key=lambda n: vector not in traffic.accesses[n].strides)
     for n in (reads[0], reads[-1]) if reads else ():
         access, stage = traffic.accesses[n], traffic.stages[n]
         depth = stage.depth if stage else core

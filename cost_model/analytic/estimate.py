@@ -141,7 +141,7 @@ def _count_results(plan: Plan, traffic: Traffic, counts: Counts) -> None:
 
 def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     first, second, third = plan.target.caches
-    busy = counts["arithmetic"]
+    busy, output = counts["arithmetic"], traffic.accesses[OUTPUT]
     prefetched = {each.operand for each in plan.nest.prefetches}
     reads_left = _UNHIDDEN if prefetched - {OUTPUT} else 1
     streams = any(s and s.form == "packed" and s.layout for s in traffic.stages)
@@ -162,12 +162,9 @@ def _count_memory(plan: Plan, traffic: Traffic, counts: Counts) -> None:
     if prefetched - {OUTPUT}:
         counts["prefetches"] += near[0] / LINE
     if OUTPUT in prefetched and plan.writes:
-        counts["prefetches"] += (
-            2 * traffic.moved(traffic.accesses[OUTPUT], plan.writes[-1].depth) / LINE
-        )
+        counts["prefetches"] += 2 * traffic.moved(output, plan.writes[-1].depth) / LINE
     if traffic.threads > 1:
         # Where two threads' parts of the output meet, they fight over a line.
-        output = traffic.accesses[OUTPUT]
         run, gap = output.run(traffic.tiles[0])
         visits = traffic.moved(output, plan.writes[0].depth if plan.writes else 0)
         counts["contested_lines"] += visits / run if gap else 0

@@ -15,15 +15,12 @@ from search_space.targets.cuda.shared_tile import shared_operand
 from search_space.templates.groups import contiguous_run
 
 VERSION = 2001
+_OPERAND = ("store_conflicts", "load_conflicts", "by_matrices", "width")
 NAMES = (
     *("log_cycles", "main_kernel_share", "waves", "resident_warps", "warps", "registers", "steps"),
     *("arithmetic_share", "shared_share", "fetch_share", "padding", "buffers", "grouped"),
     *("warp_rows", "warp_columns", "step_depth"),
-    *(
-        f"{x}_{n}"
-        for x in "ab"
-        for n in ("store_conflicts", "load_conflicts", "by_matrices", "width")
-    ),
+    *(f"{operand}_{name}" for operand in "ab" for name in _OPERAND),
 )
 _TENSOR_CORE_RATE, _LANE_RATE = 2048, 256
 """Multiply-adds a cycle, times the bytes of an element."""
@@ -35,12 +32,8 @@ _HIDING_WARPS, _MOST_WARPS, _MOST_BLOCKS = 8, 48, 16
 def features(plans: Sequence[Plan]) -> tuple[float, ...]:
     """One for each of `NAMES`: the estimate, and then those of the costliest kernel."""
     gpu = gpu_in(plans[0].target)
-    timed = (
-        p
-        for p in plans
-        if p.nest.place == "root" and p.statement.output not in p.workload.constants
-    )
-    rows = [_kernel(plan, gpu) for plan in timed]
+    roots = (plan for plan in plans if plan.nest.place == "root")
+    rows = [_kernel(p, gpu) for p in roots if p.statement.output not in p.workload.constants]
     cycles, (longest, *rest) = sum(_LAUNCH + row[0] for row in rows), max(rows)
     described = (math.log(cycles), longest / cycles, *map(float, rest))
     return described + (0.0,) * (len(NAMES) - len(described))

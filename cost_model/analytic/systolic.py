@@ -122,9 +122,8 @@ def _stream(plan: Plan, design: Design, operand: int, chain: Sequence[Stage]) ->
     if axis and span < axis.extent:
         alignment = math.gcd(alignment, span * size)
     extent = min(length, span) * size
-    loops = -(-extent // design.dma.request_bytes)
-    run = -(-extent // loops)
     request = design.dma.request_bytes
+    run = -(-extent // math.ceil(extent / request))
     moved_bytes = min(extent, request) if alignment >= request else run
     cycles = elements * size / run * design.run_cycles(moved_bytes, alignment)
     return _Stream(cycles, _iterations(plan, stage.depth), stage.buffers, run)

@@ -10,7 +10,7 @@ from search_space.ir.expr import loads, substitute
 from search_space.ir.index import Var, flatten
 from search_space.ir.workload import Statement
 from search_space.plans.plan import Plan, fuse
-from search_space.schedule.schedule import Stage
+from search_space.schedule.schedule import OUTPUT, Stage
 
 LINE, PAGE = 64, 4096
 _STRADDLED = 48
@@ -88,9 +88,7 @@ def accesses(statement: Statement, groups: frozenset[tuple[int, ...]]) -> tuple[
 
 
 class Footprint(NamedTuple):
-    """The tiles at one depth: the cache that they take, the operands' bytes and separate runs, and
-    the output's bytes.
-    """
+    """The tiles at one depth: the cache that they take, bytes read, their runs, bytes written."""
 
     occupied: float
     read: float
@@ -99,9 +97,9 @@ class Footprint(NamedTuple):
 
 
 class Traffic:
-    """One thread's part: it enters depth `d` `trips[d]` times, over the mean extents `tiles[d]`.
+    """The memory traffic of one of the `threads` that share a nest.
 
-    The nest's work is shared among `threads`.
+    It enters depth `d` `trips[d]` times, over the mean extents `tiles[d]`.
     """
 
     def __init__(self, plan: Plan):
@@ -111,7 +109,7 @@ class Traffic:
             if read.operand < len(self.accesses) - 1 and read.stages:
                 self.stages[read.operand] = read.stages[0]
         if len(plan.writes) > 1:
-            self.stages[-1] = plan.writes[0]
+            self.stages[OUTPUT] = plan.writes[0]
         self.whole: Extents = {axis: axis.extent for axis in plan.fusion.variables.values()}
         current: dict[Var, float] = dict(self.whole)
         self.threads = 1.0
@@ -132,16 +130,15 @@ class Traffic:
     def footprint(self, depth: int) -> Footprint:
         if depth not in self._footprints:
             tiles = self.tiles[depth]
-            occupied = read = runs = size = loops = 0.0
+            occupied = read = runs = size = own_runs = 0.0
             for access, stage in zip(self.accesses, self.stages, strict=True):
-                read, runs = read + size, runs + loops
+                read, runs = read + size, runs + own_runs
                 size = access.elements(tiles) * access.size
                 run, gap = (size, 0) if stage and depth >= stage.depth else access.run(tiles)
                 # Runs that are a large power of two apart crowd into a few of a cache's sets.
-                occupied += (
-                    size * max(run + _STRADDLED, min(gap & -gap, PAGE)) / run if gap else size
-                )
-                loops = size / run if gap else 0
+                spread = max(run + _STRADDLED, min(gap & -gap, PAGE))
+                occupied += size * spread / run if gap else size
+                own_runs = size / run if gap else 0
             self._footprints[depth] = Footprint(occupied, read, runs, size)
         return self._footprints[depth]
 
@@ -149,9 +146,7 @@ class Traffic:
         return self.footprint(depth).occupied
 
     def into(self, capacity: float) -> tuple[float, float, float]:
-        """What enters a cache of this size: bytes that are read, in how many runs, and bytes of the
-        output.
-        """
+        """What enters a cache of this size: bytes read, their runs, and bytes written."""
         # A loop that overflows, and whose body fits, fetches each element of its tile once.
         read = runs = written = lost = 0.0
         if self.occupied(0) <= _FITS * capacity:

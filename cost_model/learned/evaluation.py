@@ -9,7 +9,7 @@ _MOST_FOLDS = 32
 
 
 def rank_correlations(workloads: Mapping[str, Sequence[Group]]) -> tuple[float, float] | None:
-    """Spearman's, of the learned model and of the analytic estimate: the mean over workloads.
+    """Spearman's correlation for the learned model and the analytic one, averaged over workloads.
 
     Each is left out in turn, in all its settings; if there are many, several at a time. None if
     too few workloads have enough trials.
@@ -19,9 +19,7 @@ def rank_correlations(workloads: Mapping[str, Sequence[Group]]) -> tuple[float, 
     for fold in folds if len(folds) > 1 else ():
         timed = ([e for e in group if e[1]] for name in fold for group in workloads[name])
         if tested := [group for group in timed if len(group) >= LEAST_EXAMPLES]:
-            model = learn(
-                g for name, groups in workloads.items() if name not in fold for g in groups
-            )
+            model = learn(g for name in workloads if name not in fold for g in workloads[name])
             pairs += [(_spearman(model, group), _spearman(Model(), group)) for group in tested]
     return (fmean(p[0] for p in pairs), fmean(p[1] for p in pairs)) if pairs else None
 

@@ -27,7 +27,7 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class Forest:
-    """A row for each complete tree. Node `n` leads to `2n + 1` if its feature is under its
+    """Complete binary trees, one to a row. Node `n` leads to `2n + 1` if its feature is under its
     threshold, and else to `2n + 2`. `gains` says how much each feature explained.
     """
 
@@ -45,14 +45,11 @@ class Forest:
         return np.asarray(self.leaves[trees, nodes - _NODES].sum(axis=1))
 
     def to_data(self) -> dict[str, Any]:
-        arrays = {
-            name: getattr(self, name).tolist() for name in ("features", "thresholds", "leaves")
-        }
-        return arrays | {"gains": self.gains}
+        return {name: np.asarray(values).tolist() for name, values in vars(self).items()}
 
     @staticmethod
     def from_data(data: Any, width: int) -> "Forest":
-        """For rows of `width` features. Raises `ValueError`, `TypeError` or `LookupError`."""
+        """A stored forest of `width` features. Raises `ValueError`, `TypeError`, `LookupError`."""
         features = np.array(data["features"], np.intp).reshape(-1, _NODES)
         thresholds = np.array(data["thresholds"], np.float32).reshape(features.shape)
         leaves = np.array(data["leaves"], np.float32).reshape(len(features), _NODES + 1)

@@ -79,17 +79,13 @@ def learn(groups: Iterable[Group]) -> Model:
     tables = [np.array([row for row, _ in group], np.float32) for group in timed]
     if not (count := sum(map(len, timed))):
         return Model()
-    found = [
-        errors(group, table[:, 0].astype(np.float64))
-        for group, table in zip(timed, tables, strict=True)
-    ]
+    found = list(map(errors, timed, (table[:, 0].astype(np.float64) for table in tables)))
     cycle_seconds = math.exp(statistics.median(offset for _, _, offset in found))
     if count < LEAST_EXAMPLES:
         return Model(None, cycle_seconds, count, len(timed))
     labels = [label for each in found for label in each[0]]
     weights = [weight for each in found for weight in each[1]]
     trees = min(100, 20 + count // 20)
-    forest = train_forest(
-        np.concatenate(tables), labels, weights, trees, eta=0.08, min_child_weight=3
-    )
+    rows = np.concatenate(tables)
+    forest = train_forest(rows, labels, weights, trees, eta=0.08, min_child_weight=3)
     return Model(forest, cycle_seconds, count, len(timed))

@@ -14,6 +14,8 @@ _MOST_EXAMPLES = 1500
 
 
 class Ranker:
+    """Orders one search's candidates by predicted time, learning from its trials."""
+
     def __init__(self, model: Model):
         self.model = model
         self._examples: list[Example] = []
@@ -41,6 +43,5 @@ class Ranker:
     def scores(self, rows: Sequence[Features]) -> NDArray[np.float64]:
         """The logarithms of the predicted times, up to a constant."""
         table = np.array(rows, np.float32)
-        return self.model.scores(table) + (
-            self._correction.predict(table) if self._correction else 0
-        )
+        correction = self._correction.predict(table) if self._correction else 0
+        return self.model.scores(table) + correction

@@ -57,12 +57,12 @@ class CpuBackend(Backend):
             raise InputError(f"This processor lacks {missing}, unlike that hardware.")
 
     def spec(self, setting: Setting) -> TargetSpec:
-        return cpu_spec(*_description(setting))
+        return cpu_spec(*_arguments(setting))
 
     def target(self, setting: Setting) -> Target:
         from search_space.targets.cpu.target import cpu_target
 
-        return cpu_target(*_description(setting))
+        return cpu_target(*_arguments(setting))
 
     def label(self, name: str, threads: int, design: str | None) -> str:
         if not name.startswith(DEFAULT_TARGET):  # A later release's kind.
@@ -138,7 +138,7 @@ class CpuBackend(Backend):
         return standalone(workload, schedule, target, name)
 
 
-def _description(
+def _arguments(
     setting: Setting,
 ) -> tuple[InstructionSet, int, tuple[int, int, int], frozenset[str]]:
     """The arguments of `cpu_spec`. A set that the hardware lacks gets all its extensions."""

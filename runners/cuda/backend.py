@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from runners.backends import DEFAULT_TARGET, Backend, Card, Workplace
 from runners.cuda.compiler import Compiler
-from runners.cuda.hardware import cards, gpu_of, hardware_of, is_supported, usual_gpu
+from runners.cuda.hardware import LEAST_ARCHITECTURE, cards, gpu_of, hardware_of, usual_gpu
 from runners.host.hardware import usable_cores
 from search_space.errors import InputError, TunerError
 from search_space.ir.workload import Workload
@@ -41,7 +42,8 @@ class CudaBackend(Backend):
             raise InputError(f"{error} {hint}") from None
 
     def check_name(self, name: str) -> None:
-        if name != "cuda" and not is_supported(name):
+        found = re.fullmatch(r"cuda:sm_(\d{2,3})", name)
+        if name != "cuda" and not (found and int(found[1]) >= LEAST_ARCHITECTURE):
             usual_gpu(name)
 
     def cards(self) -> tuple[Card, ...]:

@@ -12,7 +12,7 @@ from search_space.errors import InputError, missing_extra, suggest
 from search_space.records import NVIDIA, Hardware
 from search_space.targets.cuda.description import USUAL_GPUS, Gpu
 
-_LEAST_ARCHITECTURE = 80
+LEAST_ARCHITECTURE = 80
 _NOMINAL = "nominal"
 
 
@@ -33,10 +33,10 @@ def cards() -> tuple[Card, ...]:
     found = tuple(
         Card(index, uuid, hardware_of(gpu, model), memory, compiler.version())
         for index, (uuid, model, gpu, memory) in enumerate(described)
-        if gpu.architecture >= _LEAST_ARCHITECTURE
+        if gpu.architecture >= LEAST_ARCHITECTURE
     )
     if not found:
-        raise InputError(f"Found no GPU of sm_{_LEAST_ARCHITECTURE} or later.")
+        raise InputError(f"Found no GPU of sm_{LEAST_ARCHITECTURE} or later.")
     return found
 
 
@@ -76,11 +76,6 @@ def gpu_of(hardware: Hardware, target: str = "cuda") -> Gpu:
     return replace(
         own, architecture=usual.architecture, shared_bytes=min(own.shared_bytes, usual.shared_bytes)
     )
-
-
-def is_supported(target: str) -> bool:
-    found = re.fullmatch(r"cuda:sm_(\d{2,3})", target)
-    return bool(found and int(found[1]) >= _LEAST_ARCHITECTURE)
 
 
 def usual_gpu(target: str) -> Gpu:

@@ -34,13 +34,12 @@ def detect() -> Hardware:
         if _read(folder / "type") != "Instruction" and (size := _read(folder / "size")):
             caches[int(_read(folder / "level"))] = int(size.rstrip("K")) << 10
     vendor = info.get("vendor_id", platform.machine())
+    flags = info.get("flags", info.get("Features", "")).split()
     return Hardware(
         vendor=_VENDORS.get(vendor, vendor.lower()),
         family=info.get("cpu family", info.get("CPU implementer", "0")),
         model=info.get("model", info.get("CPU part", "0")),
-        features=tuple(
-            sorted(_USABLE.intersection(info.get("flags", info.get("Features", "")).split()))
-        ),
+        features=tuple(sorted(_USABLE.intersection(flags))),
         caches=(caches[1], caches[2], caches[3]),
     )
 

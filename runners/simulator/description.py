@@ -48,9 +48,8 @@ def design_from(tables: Mapping[str, Any]) -> Design:
         if name not in sections and name in homes:
             raise InputError(f"The key '{name}' belongs under [{homes[name]}].")
         if name not in sections or not isinstance(table, dict):
-            hint = (
-                f"Write its keys under [{name}]." if name in sections else suggest(name, sections)
-            )
+            advice = f"Write its keys under [{name}]."
+            hint = advice if name in sections else suggest(name, sections)
             raise InputError(f"There is no key or table '{name}'. {hint}")
         for key, value in table.items():
             if homes.get(key) != name:
@@ -58,10 +57,9 @@ def design_from(tables: Mapping[str, Any]) -> Design:
                 hint = f"It belongs under [{homes[key]}]." if key in homes else hint
                 raise InputError(f"[{name}] has no key '{key}'. {hint}")
             _check_value(name, key, value, sections[name])
-    implied = {"accumulator": DType((types := tables.get("types", {})).get("input", "i8")).compute}
-    return _consistent(
-        msgspec.convert({**tables, "types": msgspec.to_builtins(implied) | types}, Design)
-    )
+    types = tables.get("types", {})
+    implied = {"accumulator": DType(types.get("input", "i8")).compute.value}
+    return _consistent(msgspec.convert({**tables, "types": implied | types}, Design))
 
 
 def _check_value(name: str, key: str, value: object, section: type[msgspec.Struct]) -> None:
@@ -87,9 +85,8 @@ def _consistent(design: Design) -> Design:
         ("accumulator_kib", sums, rows * columns * design.sums.size),
     ]:
         if capacity < needed:
-            raise InputError(
-                f"memory.{key} is too small: one tile product needs {needed} bytes there."
-            )
+            need = f"one tile product needs {needed} bytes there"
+            raise InputError(f"memory.{key} is too small: {need}.")
     return design
 
 

@@ -19,9 +19,8 @@ from tests.support import workload
 from tests.tuner.networks.support import floats, save
 from tuner.options.extensions import Extensions
 from tuner.options.settings import choose_setting
-from tuner.reporting.findings import MOST_DETAILED, gather, weigh_choices
+from tuner.reporting.findings import MOST_DETAILED, gather, roofs_of, weigh_choices
 from tuner.reporting.plots import roofline
-from tuner.reporting.roofs import roofs_of
 from tuner.tuning.job import Job
 from tuner.workloads import read_workloads
 

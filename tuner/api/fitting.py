@@ -18,7 +18,7 @@ from tuner.workloads import Argument, read_workload
 
 @dataclass(frozen=True)
 class Mapping:
-    """The workload's tensor and axes for each of the pattern's, and what the template adds."""
+    """One way to apply an intrinsic: the tensors and axes for its own, and the steps it `adds`."""
 
     operands: dict[str, str]
     axes: dict[str, list[str]]
@@ -27,7 +27,7 @@ class Mapping:
 
 @dataclass(frozen=True)
 class Fitting:
-    """An intrinsic against the statement that assigns `statement`. Without a workload, just it."""
+    """Whether an intrinsic fits the statement that assigns `statement`, if a workload was given."""
 
     intrinsic: str
     pattern: str
@@ -49,9 +49,8 @@ def intrinsics(
     A workload with none, and a pattern with none, are held against every statement.
     """
     parsed = None if workload is None else read_workload(workload)
-    machine = Extensions.gather(plugin, intrinsic).apply(
-        target_of(choose_setting(local_hardware(target), target, 1))
-    )
+    extensions = Extensions.gather(plugin, intrinsic)
+    machine = extensions.apply(target_of(choose_setting(local_hardware(target), target, 1)))
     listed = [i for i in machine.intrinsics.values() if machine.required in (None, i.name)]
     if not parsed:
         return [Fitting(each.name, _pattern(each)) for each in listed]

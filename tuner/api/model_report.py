@@ -15,7 +15,7 @@ _SHOWN_FEATURES = 10
 
 @dataclass(frozen=True)
 class ModelReport:
-    """The model has learnt from `trials` of the `stored_trials`.
+    """The state of a cost model, which has learnt from `trials` of the `stored_trials`.
 
     The correlations are Spearman's between predicted and measured times, on workloads left out of
     training; None until two workloads have trials. `features` gives the largest shares of the gain.
@@ -31,7 +31,7 @@ class ModelReport:
 
 
 def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
-    """Raises `NotFoundError` if the hardware has no trials. It trains, but stores nothing."""
+    """Evaluates the cost model, storing nothing. Raises `NotFoundError` if there are no trials."""
     with Store(db) as store:
         machine = find_hardware(hardware, store)
         if not (stored := store.trials_after(machine, 0)[0]):
@@ -42,10 +42,8 @@ def model(*, hardware: str | None = None, db: Location = None) -> ModelReport:
         with machine_turn():
             learned, analytic = rank_correlations(examples(store, machine)) or (None, None)
     gains = learnt.forest.gains if learnt.forest else ()
-    ranked = sorted(zip(gains, feature_set(machine).names, strict=False), reverse=True)[
-        :_SHOWN_FEATURES
-    ]
-    shares = {name: gain / sum(gains) for gain, name in ranked if gain > 0}
+    ranked = sorted(zip(gains, feature_set(machine).names, strict=False), reverse=True)
+    shares = {name: gain / sum(gains) for gain, name in ranked[:_SHOWN_FEATURES] if gain > 0}
     return ModelReport(
         machine.name, learnt.trials, stored, learnt.workloads, learned, analytic, shares
     )

@@ -104,13 +104,11 @@ def best(
     Without a workload: a list of all on this hardware and on simulators, narrowed by the options.
     Raises `NotFoundError` if a workload has none; with `nearest`, it gets a prediction instead.
     """
+    name = DEFAULT_TARGET if target is None else target
+    query = Query(name, threads, hardware, intrinsic, plugin, nearest, db)
     if workload is None:
-        if nearest:
-            raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
-        return _all_results(target, threads, hardware, Extensions.gather(plugin, intrinsic), db)
-    workloads, target = read_workloads(workload, dim), DEFAULT_TARGET if target is None else target
-    query = Query(target, threads, hardware, intrinsic, plugin, nearest, db)
-    results = [answer.result for answer in query.answers(workloads)]
+        return _all_results(query, any_target=target is None)
+    results = [answer.result for answer in query.answers(read_workloads(workload, dim))]
     return results[0] if is_single(workload) else results
 
 
@@ -133,22 +131,21 @@ def load(
     return query.answers([read_workload(workload)])[0].kernel()
 
 
-def _all_results(
-    target: str | None,
-    threads: int | None,
-    hardware: str | None,
-    extensions: Extensions,
-    db: Location,
-) -> list[Result]:
-    with Store(db) as store:
-        machine = find_hardware(hardware, store, target or DEFAULT_TARGET)
-        setting = choose_setting(machine, target or DEFAULT_TARGET, threads)
+def _all_results(query: Query, any_target: bool) -> list[Result]:
+    """The winner of every task that the query's options allow."""
+    if query.nearest:
+        raise InputError("A prediction is for a workload. Name one, or leave out nearest.")
+    extensions, target = Extensions.gather(query.plugin, query.intrinsic), query.target
+    with Store(query.db) as store:
+        machine = find_hardware(query.hardware, store, target or DEFAULT_TARGET)
+        setting = choose_setting(machine, target or DEFAULT_TARGET, query.threads)
+        is_named = query.hardware or (target and not any_target)
         return [
             result_of(parse(task.text, name=task.name), task.setting, found)
-            for task in store.tasks(machine=setting.hardware if target or hardware else None)
+            for task in store.tasks(machine=machine if is_named else None)
             if (task.setting.hardware == machine or _is_here(task.setting.hardware))
-            and (target is None or task.setting.target == setting.target)
-            and (threads is None or task.setting.threads == setting.threads)
+            and (any_target or task.setting.target == setting.target)
+            and (query.threads is None or task.setting.threads == setting.threads)
             and (found := best_served(store, task, extensions))
         ]
 
@@ -198,20 +195,15 @@ def _find_best(
             return found
     stored = [task.setting for task in tasks if store.best(task)]
     through = f" through '{extensions.required}'" if extensions.required else ""
-    message = (
-        f"Nothing is stored for '{workload.name}' on {describe(setting)}{through} in {store.name}."
+    wanted = f"'{workload.name}' on {describe(setting)}{through}"
+    others = "; ".join(
+        describe(each) + ("" if each.hardware == setting.hardware else f" of {each.hardware.name}")
+        for each in stored
     )
-    others = [
-        describe(other)
-        + (f" of {other.hardware.name}" if other.hardware != setting.hardware else "")
-        for other in stored
-    ]
-    hint = (
-        f"It was tuned for: {'; '.join(others)}." if others else "Tune it, or ask for the nearest."
-    )
+    hint = f"It was tuned for: {others}." if others else "Tune it, or ask for the nearest."
     if setting in stored:
         hint = "It was tuned with other intrinsics, or with ones that have changed since."
-    raise NotFoundError(f"{message} {hint}")
+    raise NotFoundError(f"Nothing is stored for {wanted} in {store.name}. {hint}")
 
 
 def describe(setting: Setting | Result) -> str:

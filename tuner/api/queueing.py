@@ -54,9 +54,8 @@ def submit(
         dim=dim,
     )
     with Store(db) as store:
-        machine = job.simulated or find_hardware(
-            job.hardware, store, job.backend.stand_in(job.target)
-        )
+        stand_in = job.backend.stand_in(job.target)
+        machine = job.simulated or find_hardware(job.hardware, store, stand_in)
     setting = choose_setting(machine, job.target, job.threads or 1)
     if job.hardware:
         require_runnable(setting, machine)
@@ -80,6 +79,7 @@ def resumed(
     report: Report = lambda _: None,
     say: Say = lambda _: None,
 ) -> Results:
+    """`resume`, yielding each result as it comes."""
     extensions = Extensions.gather(plugin)
     with Store(db) as store:
         record = _once_free(store, find_job(store, number), say)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from database import JobRecord, JobState, Location, Store
 from runners.workers.fleet import Fleet, open_fleet
@@ -44,6 +45,7 @@ def served(
     report: Report = lambda _: None,
     say: Say = lambda _: None,
 ) -> Results:
+    """`serve`, yielding each result as it comes."""
     if (seconds := duration("lease", lease) or LEASE_SECONDS) < _LEAST_LEASE_SECONDS:
         raise InputError(f"A lease lasts at least {_LEAST_LEASE_SECONDS:.0f} s, not {lease}.")
     extensions = Extensions.gather(plugin)
@@ -63,23 +65,21 @@ def served(
             time.sleep(_POLL_SECONDS)
 
 
+@dataclass
 class _Server:
-    def __init__(
-        self,
-        store: Store,
-        fleet: Fleet,
-        extensions: Extensions,
-        lease: float,
-        report: Report,
-        say: Say,
-    ):
-        self._store, self._fleet, self._extensions, self._lease = store, fleet, extensions, lease
-        self._report, self._say = report, say
-        self._links: list[object] = []
-        self._passed_over_until: dict[int, float] = {}
+    """Takes jobs from the queue, and remembers those that it cannot run now."""
+
+    _store: Store
+    _fleet: Fleet
+    _extensions: Extensions
+    _lease: float
+    _report: Report
+    _say: Say
+    _links: list[object] = field(default_factory=list)
+    _passed_over_until: dict[int, float] = field(default_factory=dict)
 
     def run_next(self) -> Generator[TuneResult, None, bool]:
-        """Whether there was a job that it could run."""
+        """Runs the oldest job that it can, and says whether there was one."""
         for record in self._candidates():
             try:
                 if (yield from self._try(record)):
@@ -106,7 +106,7 @@ class _Server:
         return True
 
     def _candidates(self) -> Iterator[JobRecord]:
-        """A job that was passed over gets another look when the workers change."""
+        """The jobs to try. One that was passed over gets another look when the workers change."""
         self._fleet.wait(0)
         if self._links != self._fleet.links:
             for hardware in {link.machine.hardware for link in self._fleet.links}:

@@ -9,7 +9,8 @@ import click
 
 from runners.host.thread_counts import keep_blas_idle
 from search_space.errors import InputError, TunerError, without_passwords
-from tuner.cli import interrupts, options
+from tuner.cli import options
+from tuner.cli.terminal import catch_interrupts, plain, print_json, quiet_users
 from tuner.version import __version__
 
 
@@ -72,10 +73,8 @@ def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
 
 
 @app.command()
-@click.argument("workloads", type=options.FILE, metavar="WORKLOAD...", nargs=-1, required=True)
-@click.option(
-    "-o", "--output", type=options.FILE, metavar="DIR", required=True, help="Where the files go."
-)
+@options.workloads
+@options.output("DIR", "Where the files go.")
 @click.option(
     "--name", metavar="NAME", help="Prefixes files and symbols. The default is the layer's."
 )
@@ -85,9 +84,24 @@ def show(workload: str, view: str, as_json: bool, **given: Any) -> None:
 @options.database_and_json
 def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
     """Write the best kernels as C that builds without this project."""
-    from tuner.cli.exporting import print_export
+    import shlex
 
-    print_export(list(workloads), output, _set_only(given), as_json)
+    from tuner.exporting.export import export
+
+    with quiet_users():
+        exported = export(list(workloads), output, **_set_only(given))
+    for each in exported:
+        if as_json:
+            print_json(vars(each) | {"source": str(each.source), "header": str(each.header)})
+            continue
+        notes = ""
+        if each.predicted:
+            notes += "; a prediction, never timed"
+        if not each.checked:
+            notes += "; not checked here, where it cannot run"
+        print(plain(f"{each.workload}: {each.source}, {each.header}{notes}"))
+        command = shlex.join([each.compiler, "-c", *each.flags, str(each.source)])
+        print(plain(f"  build with: {command}"))
 
 
 @app.command()
@@ -96,29 +110,28 @@ def export(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any)
 @options.database_and_json
 def layers(file: str, dim: dict[str, int] | None, db: str | None, as_json: bool) -> None:
     """Print a model's layers as workloads, and what is left out."""
-    from tuner.cli.networks import print_layers
+    from tuner.cli.summaries import print_layers
 
     print_layers(file, dim, as_json)
 
 
 @app.command()
 @click.argument("workloads", type=options.FILE, metavar="[WORKLOAD]...", nargs=-1)
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    metavar="FILE.html",
-    required=True,
-    help="Where the page goes.",
-)
+@options.output("FILE.html", "Where the page goes.")
 @options.dim
 @options.plugin
 @options.database_and_json
 def report(workloads: tuple[str, ...], output: str, as_json: bool, **given: Any) -> None:
     """Write one page of plots and tables, of all results or of these."""
-    from tuner.cli.exporting import write_report
+    from tuner.reporting.page import report
 
-    write_report(list(workloads), output, _set_only(given), as_json)
+    with quiet_users():
+        written = report(output, list(workloads) or None, **_set_only(given))
+    if as_json:
+        print_json(vars(written) | {"file": str(written.file)})
+    else:
+        counts = f"{written.trials} trial(s) of {written.workloads} workload(s)"
+        print(plain(f"Wrote {written.file}: {counts}."))
 
 
 @app.command()
@@ -158,9 +171,15 @@ def model(as_json: bool, **given: Any) -> None:
 @options.database_and_json
 def measure(workload: str, schedule: str, db: str | None, as_json: bool, **given: Any) -> None:
     """Check and time one schedule, and store it as a trial."""
-    from tuner.cli.by_hand import print_measurement
+    from tuner.api.by_hand import draft, measure
+    from tuner.cli.summaries import headline
 
-    print_measurement(workload, schedule, _set_only(given), db, as_json)
+    with quiet_users():
+        result = measure(draft(workload, schedule, **_set_only(given)), db=db)
+    if as_json:
+        print_json(result.to_dict() | {"status": "ok"})
+    else:
+        print(f"{headline(result)}\n  checked, and stored as job {result.job}")
 
 
 @app.command()
@@ -171,7 +190,7 @@ def measure(workload: str, schedule: str, db: str | None, as_json: bool, **given
 @options.database_and_json
 def intrinsics(workload: str | None, db: str | None, as_json: bool, **given: Any) -> None:
     """List the intrinsics: how each fits a workload, or why not."""
-    from tuner.cli.by_hand import print_intrinsics
+    from tuner.cli.reports import print_intrinsics
 
     print_intrinsics(workload, _set_only(given), as_json)
 
@@ -181,9 +200,17 @@ def intrinsics(workload: str | None, db: str | None, as_json: bool, **given: Any
 @options.database_and_json
 def submit(workloads: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Queue a job for a server to run."""
-    from tuner.cli.service import submit_job
+    from tuner.api.queueing import submit
+    from tuner.cli.summaries import tell_left_out
+    from tuner.workloads import with_models_read
 
-    submit_job(list(workloads), _set_only(given), as_json)
+    tell_left_out(read := with_models_read(workloads, given.pop("dim")))
+    with quiet_users():
+        job = submit(read, **_set_only(given))
+    if as_json:
+        print_json({"job": job, "state": "queued"})
+    else:
+        print(f"Job {job} is queued. 'tuner serve' runs it, and 'tuner jobs' shows how it goes.")
 
 
 @app.command()
@@ -218,9 +245,13 @@ def resume(as_json: bool, **given: Any) -> None:
 @options.database_and_json
 def cancel(job: int, db: str | None, as_json: bool) -> None:
     """Take a job off the queue, or stop it. Its trials are kept."""
-    from tuner.cli.service import cancel_job
+    from tuner.api.job_records import cancel
 
-    cancel_job(job, db, as_json)
+    cancel(job, db=db)
+    if as_json:
+        print_json({"job": job, "state": "cancelled"})
+    else:
+        print(f"Job {job} is cancelled. Its trials are kept, and 'tuner resume {job}' goes on.")
 
 
 @app.command()
@@ -262,9 +293,15 @@ def database() -> None:
 @options.database_and_json
 def export_database(file: str, db: str | None, as_json: bool) -> None:
     """Write all results as JSON Lines. A FILE of - is standard output."""
-    from tuner.cli.service import export_rows
+    from tuner.api.exchange import export_database
 
-    export_rows(file, db, as_json)
+    counts = export_database("/dev/stdout" if file == "-" else file, db=db)
+    if file in ("-", "/dev/stdout"):
+        return
+    if as_json:
+        print_json(counts)
+    else:
+        print("Wrote {trials} trial(s) of {tasks} task(s) and {jobs} job(s).".format_map(counts))
 
 
 @database.command("import")
@@ -272,28 +309,43 @@ def export_database(file: str, db: str | None, as_json: bool) -> None:
 @options.database_and_json
 def import_database(file: str, db: str | None, as_json: bool) -> None:
     """Merge an export, with no duplicates. A FILE of - is standard input."""
-    from tuner.cli.service import import_rows
+    from tuner.api.exchange import import_database
 
-    import_rows(file, db, as_json)
+    result = import_database("/dev/stdin" if file == "-" else file, db=db)
+    if as_json:
+        print_json(vars(result))
+    else:
+        print(f"Added {result.added} trial(s); {result.known} were there already.")
+    if result.refused:
+        lead = f"{result.refused} line(s) of '{file}' are damaged. The rest were kept."
+        raise InputError("\n  ".join([lead, *result.problems]))
 
 
 @database.command("upgrade")
 @options.database_and_json
 def upgrade_database(db: str | None, as_json: bool) -> None:
     """Bring the database to this release's schema."""
-    from tuner.cli.service import upgrade
+    from tuner.api.exchange import upgrade_database
 
-    upgrade(db, as_json)
+    before, after = upgrade_database(db=db)
+    if as_json:
+        print_json({"from": before, "to": after})
+    elif before == after:
+        print(f"The database has schema {after} already.")
+    elif before:
+        print(f"Upgraded from schema {before} to {after}.")
+    else:
+        print(f"Created with schema {after}.")
 
 
 def _set_only(given: dict[str, Any]) -> dict[str, Any]:
-    """Defaults live in the Python API alone."""
+    """The options that the user set. Defaults live in the Python API alone."""
     return {name: value for name, value in given.items() if value not in (None, ())}
 
 
 def main() -> None:
-    """Exits with 0 when done, 1 if nothing was found, 2 on bad input and 130 if interrupted."""
-    interrupts.install()
+    """Runs a command. It exits with 1 if nothing is found, 2 on bad input, 130 if interrupted."""
+    catch_interrupts()
     keep_blas_idle()
     # Imports make many objects and free few, so frequent collection only slows the start.
     gc.set_threshold(100_000)

@@ -1,4 +1,4 @@
-"""The commands that only read."""
+"""What the commands that only read print: results, schedules, intrinsics, jobs and trials."""
 
 import json
 import sys
@@ -10,11 +10,13 @@ from search_space.errors import NotFoundError
 from tuner.api.job_records import find_job
 from tuner.api.job_records import jobs as all_jobs
 from tuner.api.queries import Query, best, describe
-from tuner.cli.networks import print_layer_times
-from tuner.cli.output import headline, origin, print_json, print_table, quiet_users
+from tuner.cli.summaries import headline, origin, print_layer_times
+from tuner.cli.terminal import print_json, print_table, quiet_users
 from tuner.figures import cost, measured, rate
 from tuner.results import Result
 from tuner.workloads import read_workload
+
+_SHOWN_MAPPINGS = 12
 
 
 def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> None:
@@ -31,21 +33,11 @@ def print_best(workload: str | None, options: dict[str, Any], as_json: bool) -> 
     elif results[0].layers:
         print_layer_times(results)
     else:
-        print_table(
-            ("workload", "target", "threads", "time", "GFLOP/s", "job", "intrinsic"),
-            (
-                (
-                    r.workload,
-                    describe(r) if r.cycles else r.target,
-                    r.threads,
-                    cost(r),
-                    rate(r.gflops),
-                    r.job or "predicted",
-                    r.intrinsic,
-                )
-                for r in results
-            ),
-        )
+        rows = []
+        for r in results:
+            target, job = describe(r) if r.cycles else r.target, r.job or "predicted"
+            rows.append((r.workload, target, r.threads, cost(r), rate(r.gflops), job, r.intrinsic))
+        print_table(("workload", "target", "threads", "time", "GFLOP/s", "job", "intrinsic"), rows)
 
 
 def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: bool) -> None:
@@ -72,6 +64,30 @@ def print_schedule(argument: str, view: str, options: dict[str, Any], as_json: b
         print(text, end="")
 
 
+def print_intrinsics(workload: str | None, options: dict[str, Any], as_json: bool) -> None:
+    from tuner.api.fitting import intrinsics
+
+    with quiet_users():
+        fittings = intrinsics(workload, **options)
+    for fitting in sorted(fittings, key=lambda fitting: not fitting.fits):
+        if as_json:
+            print_json(asdict(fitting))
+        elif fitting.fits is None:
+            print(f"{fitting.intrinsic}\n  {fitting.pattern}")
+        elif fitting.reason:
+            print(fitting.reason)
+        else:
+            print(f"'{fitting.intrinsic}' fits the statement for '{fitting.statement}':")
+            for mapping in fitting.mappings[:_SHOWN_MAPPINGS]:
+                tensors = " ".join(f"{formal}={name}" for formal, name in mapping.operands.items())
+                axes = " ".join(f"{role}={','.join(names)}" for role, names in mapping.axes.items())
+                print(f"  {'; '.join([tensors, axes, *mapping.adds])}")
+            if (more := len(fitting.mappings) - _SHOWN_MAPPINGS) > 0:
+                print(f"  and in {more} more ways, which --json lists")
+    if "intrinsic" in options and workload and not any(fitting.fits for fitting in fittings):
+        raise NotFoundError(f"'{options['intrinsic']}' fits no statement.")
+
+
 def print_model(options: dict[str, Any], as_json: bool) -> None:
     from tuner.api.model_report import model
 
@@ -90,39 +106,24 @@ def print_model(options: dict[str, Any], as_json: bool) -> None:
         print(f"Rank correlation on unseen workloads: {report.correlation:.2f}; {alone}.")
     if report.features:
         print()
-        print_table(
-            ("feature", "share of gain"), ((n, f"{s:.0%}") for n, s in report.features.items())
-        )
+        shares = ((name, f"{share:.0%}") for name, share in report.features.items())
+        print_table(("feature", "share of gain"), shares)
 
 
 def print_jobs(db: str | None, as_json: bool) -> None:
-    jobs = all_jobs(db=db)
+    table = []
+    for job in all_jobs(db=db):
+        counts = {"job": job.id, "state": job.state, "trials": job.trials, "failed": job.failed}
+        if as_json:
+            times = {"started": job.started, "ended": job.ended}
+            row = counts | {"workloads": job.workloads, "reason": job.reason}
+            row |= {name: time and time.isoformat() for name, time in times.items()}
+            print_json(row | job.options | row)
+        else:
+            names = ", ".join(job.workloads) + (f"  ({job.reason})" if job.reason else "")
+            table.append((*counts.values(), f"{job.started.astimezone():%Y-%m-%d %H:%M:%S}", names))
     if not as_json:
-        print_table(
-            ("job", "state", "trials", "failed", "started", "workloads"),
-            (
-                (
-                    j.id,
-                    j.state,
-                    j.trials,
-                    j.failed,
-                    f"{j.started.astimezone():%Y-%m-%d %H:%M:%S}",
-                    ", ".join(j.workloads) + (f"  ({j.reason})" if j.reason else ""),
-                )
-                for j in jobs
-            ),
-        )
-        return
-    for job in jobs:
-        counts = {
-            "job": job.id,
-            "state": job.state,
-            "trials": job.trials,
-            "failed": job.failed,
-        }
-        times = {"started": job.started.isoformat(), "ended": job.ended and job.ended.isoformat()}
-        row = counts | {"workloads": job.workloads, "reason": job.reason} | times
-        print_json(row | job.options | row)
+        print_table(("job", "state", "trials", "failed", "started", "workloads"), table)
 
 
 def print_trials(job: int, db: str | None, as_json: bool) -> None:
@@ -139,19 +140,12 @@ def print_trials(job: int, db: str | None, as_json: bool) -> None:
                 time: dict[str, object] = {"latency_us": outcome.seconds and outcome.seconds * 1e6}
                 time |= {"disturbed": outcome.disturbed}
                 time |= {"cycles": cycles} if cycles else {}
-                made = {
-                    "job": job,
-                    "created": record.created.isoformat(),
-                    "params": record.trial.params,
-                    "schedule": schedule.to_dict(),
-                }
-                print_json(row | time | cause | made)
+                made = {"job": job, "created": record.created.isoformat()}
+                choices = {"params": record.trial.params, "schedule": schedule.to_dict()}
+                print_json(row | time | cause | made | choices)
             else:
-                shown = (
-                    f"{cycles:,} cycles"
-                    if cycles
-                    else outcome.seconds and measured(outcome.seconds, outcome.disturbed)
-                )
+                timed = outcome.seconds and measured(outcome.seconds, outcome.disturbed)
+                shown = f"{cycles:,} cycles" if cycles else timed
                 table.append((*row.values(), shown, *cause.values()))
     if not as_json:
         print_table(("trial", "workload", "status", "time", "intrinsic", "reason"), table)

@@ -7,7 +7,7 @@ from database import Store
 from runners.backends import all_backends, backend_of
 from runners.host.hardware import detect, usable_threads
 from search_space.records import Hardware, Setting
-from tuner.cli.output import plain, print_json, print_table
+from tuner.cli.terminal import plain, print_json, print_table
 from tuner.options.settings import spec_of
 
 

@@ -11,9 +11,8 @@ from typing import Any
 from runners.host.hardware import detect, usable_threads
 from search_space.errors import without_passwords
 from search_space.ir.workload import Workload
-from tuner.cli.interrupts import raise_if_interrupted
-from tuner.cli.networks import print_layer_times, tell_left_out
-from tuner.cli.output import headline, plain, quiet_users
+from tuner.cli.summaries import headline, print_layer_times, tell_left_out
+from tuner.cli.terminal import plain, quiet_users, raise_if_interrupted
 from tuner.figures import rate
 from tuner.results import TuneResult
 from tuner.tuning.job import Job
@@ -113,12 +112,11 @@ def _summary(result: TuneResult) -> str:
 
 
 def _flags(options: Mapping[str, object]) -> str:
-    repeated = (
-        (n, v)
-        for n, value in options.items()
-        for v in (value if isinstance(value, tuple) else [value])
-    )
-    return shlex.join(word for name, value in repeated for word in (f"--{name}", str(value)))
+    words = []
+    for name, value in options.items():
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [f"--{name}", str(each)]
+    return shlex.join(words)
 
 
 def _usage(workload: Workload | None, argument: str, options: Mapping[str, object]) -> str:
@@ -166,9 +164,8 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
     from rich.table import Table
     from rich.text import Text
 
-    live = Live(
-        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
-    )
+    console = Console(stderr=True)
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     drawn = 0.0
 
     def draw(progress: Progress) -> None:
@@ -182,9 +179,8 @@ def _progress() -> Iterator[tuple[Callable[[Progress], None], Callable[[], None]
             status += f", best {rate(progress.gflops)} GFLOP/s"
         row = Table.grid(padding=(0, 2))
         bar = ProgressBar(total=1, completed=progress.share_done, width=20)
-        row.add_row(
-            Text(plain(progress.workload)[:28]), bar, _WAITING if progress.waiting else status
-        )
+        name = Text(plain(progress.workload)[:28])
+        row.add_row(name, bar, _WAITING if progress.waiting else status)
         live.start()
         live.update(row, refresh=True)
 

@@ -100,19 +100,9 @@ def export(
         for file, text in code.shared.items():
             if shared.setdefault(folder / file, text) != text:
                 raise InputError(f"These kernels need different {file}. Give each its own folder.")
-        exported.append(
-            Exported(
-                workload=kernel.workload.name,
-                name=stem,
-                source=source,
-                header=header,
-                compiler=code.compiler,
-                flags=code.flags,
-                link=code.link,
-                predicted=kernel.predicted,
-                checked=kernel.check(),
-            )
-        )
+        build = code.compiler, code.flags, code.link
+        status = kernel.predicted, kernel.check()
+        exported.append(Exported(kernel.workload.name, stem, source, header, *build, *status))
     for path, text in shared.items():
         require_exported(path)
         if not force and (other := stranded_kernel(path, text, files)):

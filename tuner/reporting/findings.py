@@ -15,7 +15,7 @@ from database import Store, Task
 from database.exchange.exporting import without_folders
 from database.history import History, Tally, Timed
 from database.records import JobState
-from runners.backends import backend_of
+from runners.backends import Roofs, backend_of
 from search_space.errors import InputError, TunerError
 from search_space.ir.workload import Workload
 from search_space.lowering.text import format_loops
@@ -33,11 +33,14 @@ _SAMPLED_TRIALS = 12_000
 _CODE_CHARACTERS = 4_000_000
 _SHOWN_CHOICES, _SHOWN_FAILURES = 6, 30
 _LEAST_TRIALS = 8
+_NOT_MEASURED = (
+    "This hardware was not at hand to measure, so the roofs are the most that a winner reached."
+)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`share` is what it explains, alone, of the variance of the times' logarithms."""
+    """A template's choice, with the `share` of the variance of log times that it alone explains."""
 
     name: str
     share: float
@@ -64,6 +67,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Failure:
+    """One way in which trials failed."""
+
     status: str
     example: str
     trials: int
@@ -85,6 +90,8 @@ class ModelTimes:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that a report shows."""
+
     trials: int
     tasks: int
     entries: list[Entry]
@@ -108,7 +115,7 @@ class _JobOptions(msgspec.Struct):
 
 
 def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensions) -> Findings:
-    """The most recently tuned tasks are listed, in the order in which they were first tuned."""
+    """The findings for the most recently tuned tasks, in the order of their first tuning."""
     history, spelt = History(store), {workload.key: workload for workload in chosen or ()}
     tasks = {
         t.id: t for t in store.tasks() if is_known(t.setting) and (not chosen or t.key in spelt)
@@ -137,8 +144,30 @@ def gather(store: Store, chosen: Sequence[Workload] | None, extensions: Extensio
     return Findings(totals.total(), len(totals), entries, _failures(tallies), models)
 
 
+def intensity(workload: Workload) -> float:
+    """Operations for each byte of its inputs and outputs."""
+    return workload.operations / sum(t.nbytes for t in (*workload.inputs, *workload.outputs))
+
+
+def roofs_of(setting: Setting, entries: Sequence[Entry]) -> Roofs:
+    """The hardware's own limits if they can be had here, or else the winners' best figures."""
+    typed = [(str(e.workload.inputs[0].dtype), e) for e in entries if e.workload.inputs]
+    with suppress(TunerError):
+        workloads = {dtype: entry.workload for dtype, entry in typed}
+        if roofs := backend_of(setting.hardware).roofs(setting, workloads):
+            # A shared machine's speed drifts, so a faster winner raises its type's peak.
+            rates = {
+                name: max([peak, *(e.result.gflops for dtype, e in typed if dtype == name)])
+                for name, peak in roofs.rates.items()
+            }
+            return replace(roofs, rates=rates)
+    rate = max(entry.result.gflops for entry in entries)
+    bandwidth = max(entry.result.gflops / intensity(entry.workload) for entry in entries)
+    return Roofs({"best seen": rate}, {"best seen": bandwidth}, _NOT_MEASURED)
+
+
 def weigh_choices(timed: Sequence[Timed], winning: Params) -> list[Choice]:
-    """By epsilon squared, which gives nothing for merely having many values."""
+    """The choices that matter most, by epsilon squared, which does not reward many values."""
     logs = [math.log(each.seconds) for each in timed]
     if len(logs) < _LEAST_TRIALS or not (variance := statistics.pvariance(logs) * len(logs)):
         return []
@@ -174,7 +203,7 @@ def _add_code(entry: Entry, extensions: Extensions, most: int) -> None:
 
 
 def _failures(tallies: Iterable[Tally]) -> list[Failure]:
-    """Reasons that differ only in their numbers are one."""
+    """The commonest failures. Reasons that differ only in their numbers count as one."""
     kinds: dict[tuple[str, str], Failure] = {}
     for tally in (each for each in tallies if each.status != Status.OK):
         example = without_folders(tally.reason or "")[:300]

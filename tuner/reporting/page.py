@@ -19,8 +19,7 @@ from tuner.figures import cost, measured, rate
 from tuner.options.extensions import Extensions, Plugins
 from tuner.options.files import File, path_of, replacing
 from tuner.options.settings import target_of
-from tuner.reporting.findings import MOST_DETAILED, Entry, Findings, ModelTimes, gather
-from tuner.reporting.roofs import roofs_of
+from tuner.reporting.findings import MOST_DETAILED, Entry, Findings, ModelTimes, gather, roofs_of
 from tuner.search.learning import stored_model
 from tuner.version import __version__
 from tuner.workloads import Arguments, Sizes, read_workloads
@@ -32,6 +31,8 @@ _MOST_POINTS = 1500
 
 @dataclass(frozen=True)
 class Report:
+    """A page that was written, and how much it covers."""
+
     file: Path
     workloads: int
     trials: int
@@ -88,9 +89,8 @@ def _page(store: Store, found: Findings) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters |= {"cost": cost, "measured": measured, "rate": rate, "described": describe}
-    return environment.from_string(
-        files(__package__).joinpath("page.html").read_text("utf-8")
-    ).render(
+    template = files(__package__).joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(
         found=found,
         layers=found.models or [ModelTimes("The slowest workloads", [(e, 1) for e in slowest], [])],
         machines=machines,

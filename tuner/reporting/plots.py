@@ -12,8 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from runners.backends import Roofs
 from search_space.targets.systolic.profile import STALLS
-from tuner.reporting.findings import MOST_DETAILED, Entry
-from tuner.reporting.roofs import intensity
+from tuner.reporting.findings import MOST_DETAILED, Entry, intensity
 
 _BLUE, _GREY = "#0b62a4", "#8b949e"
 _STALL_COLOURS = ("#bbbbbb", "#e69f00", "#009e73", "#d55e00", "#cc79a7")
@@ -31,7 +30,7 @@ _STYLE = {
 
 
 def _axes(width: float, height: float, x: str, y: str) -> Axes:
-    """Its margins are fixed, since fitting them would take most of the time."""
+    """Empty axes. Their margins are fixed, since fitting them would take most of the time."""
     box = 0.72 / width, 0.48 / height, 1 - 0.88 / width, 1 - 0.62 / height
     axes = Figure((width, height)).add_axes(box)
     axes.set(xlabel=x, ylabel=y)
@@ -41,9 +40,8 @@ def _axes(width: float, height: float, x: str, y: str) -> Axes:
 def _svg(axes: Axes) -> str:
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(text, format="svg", metadata=no_metadata)
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
@@ -57,9 +55,7 @@ def _logarithmic(axes: Axes, across: tuple[float, float], up: tuple[float, float
 
 def progress(entry: Entry) -> str:
     axes = _axes(4.6, 2.5, "trial", "GFLOP/s")
-    rates = np.array(
-        [entry.workload.operations / time / 1e9 if time else 0 for time in entry.times]
-    )
+    rates = np.array([entry.workload.operations / t / 1e9 if t else 0 for t in entry.times])
     best, step = np.maximum.accumulate(rates), -(-len(rates) // _MOST_DOTS)
     gains = [*np.flatnonzero(np.diff(best, prepend=-1)), len(best) - 1]
     axes.plot(range(1, len(rates) + 1, step), rates[::step], ".", color=_GREY, markersize=3)
@@ -77,17 +73,11 @@ def roofline(entries: Sequence[Entry], roofs: Roofs) -> str:
     top, widest = max([*roofs.rates.values(), *ys]), max(roofs.bandwidths.values())
     low, high = min(*xs, top / widest) / 4, max(*xs, top / min(roofs.bandwidths.values())) * 4
     for name, rate in roofs.rates.items():
-        axes.plot(
-            [rate / widest, high], [rate, rate], label=f"{name}: {rate:.4g} GFLOP/s", color="#333"
-        )
+        label = f"{name}: {rate:.4g} GFLOP/s"
+        axes.plot([rate / widest, high], [rate, rate], label=label, color="#333")
     for (name, flow), style in zip(roofs.bandwidths.items(), ("--", ":"), strict=False):
-        axes.plot(
-            [low, top / flow],
-            [low * flow, top],
-            style,
-            label=f"{name}: {flow:.3g} GB/s",
-            color="#333",
-        )
+        label = f"{name}: {flow:.3g} GB/s"
+        axes.plot([low, top / flow], [low * flow, top], style, label=label, color="#333")
     axes.plot(xs, ys, "o", color=_BLUE, markersize=4)
     _logarithmic(axes, (low, high), (min(*ys, top / 8) / 2, 1.5 * top))
     labelled = np.empty((0, 2))
@@ -101,7 +91,7 @@ def roofline(entries: Sequence[Entry], roofs: Roofs) -> str:
 
 
 def predictions(predicted: Sequence[float], measured: Sequence[float]) -> str:
-    """Both are in seconds."""
+    """A plot of measured against predicted times, both given in seconds."""
     axes = _axes(4.2, 3.6, "predicted, us", "measured, us")
     xs, ys = np.multiply(predicted, 1e6), np.multiply(measured, 1e6)
     ends = min(xs.min(), ys.min()) / 2, max(xs.max(), ys.max()) * 2
@@ -126,5 +116,5 @@ def stalls(entries: Sequence[Entry]) -> str:
 
 
 def style() -> AbstractContextManager[None]:
-    """A user's own settings, such as LaTeX for text, are set aside."""
+    """The plots' style, in place of a user's own settings, such as LaTeX for text."""
     return matplotlib.style.context(["default", _STYLE])

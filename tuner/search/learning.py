@@ -97,9 +97,8 @@ def examples(
                     continue
                 renewed[sample.id] = row
             room -= 1
-            groups[sample.toolchain].append(
-                (renewed.get(sample.id, sample.features), sample.seconds)
-            )
+            row = renewed.get(sample.id, sample.features)
+            groups[sample.toolchain].append((row, sample.seconds))
         found[task.key] += groups.values()
     return {key: groups for key, groups in found.items() if groups}
 
@@ -144,9 +143,8 @@ def refreshed_model(store: Store, hardware: Hardware) -> Model:
 
 def relatives(store: Store, workload: Workload, setting: Setting) -> list[Relative]:
     """The most similar tuned workloads on this hardware and target, nearest first."""
-    tasks = (
-        t for t in _recent_tasks(store, setting.hardware) if t.setting.target == setting.target
-    )
+    recent = _recent_tasks(store, setting.hardware)
+    tasks = (task for task in recent if task.setting.target == setting.target)
     distances = {
         task: distance(workload, other) + (0 if task.setting == setting else _OTHER_THREADS)
         for task in islice(tasks, _COMPARED_TASKS)

@@ -112,10 +112,9 @@ class Job:
             raise InputError("A simulator is its own hardware, so it takes no --hardware.")
         if sampler not in SAMPLERS:
             raise InputError(f"There is no sampler '{sampler}'. {suggest(str(sampler), SAMPLERS)}")
-        extensions = (
-            plugin if isinstance(plugin, Extensions) else Extensions.gather(plugin, intrinsic)
-        )
-        templates, template = TEMPLATES | extensions.templates, template or "tiled"
+        if not isinstance(plugin, Extensions):
+            plugin = Extensions.gather(plugin, intrinsic)
+        templates, template = TEMPLATES | plugin.templates, template or "tiled"
         if not callable(template) and template not in templates:
             hint = suggest(str(template), templates)
             raise InputError(f"There is no template '{template}'. {hint}")
@@ -126,7 +125,7 @@ class Job:
             None if threads is None else whole_number("threads", threads, 1, MAX_THREADS),
             hardware,
             described,
-            extensions,
+            plugin,
             seconds=duration("seconds", seconds),
             total_seconds=duration("total_seconds", total_seconds),
             trials=None if trials is None else whole_number("trials", trials, 1, 10**9),
@@ -157,15 +156,10 @@ class Job:
         models, workloads = row.pop("models"), []
         for each in (parse(part.text, part.name, part.name) for part in parts):
             model = next((name for name, layers in models.items() if each.key in layers), "")
-            workloads.append(
-                replace(each, model=model, layers=models.get(model, {}).pop(each.key, ()))
-            )
-        return Job.plan(
-            workloads,
-            plugin=Extensions(intrinsics, at_hand.templates, row.pop("intrinsic")),
-            trials=row.pop("max_trials"),
-            **row,
-        )
+            nodes = models.get(model, {}).pop(each.key, ())
+            workloads.append(replace(each, model=model, layers=nodes))
+        extensions = Extensions(intrinsics, at_hand.templates, row.pop("intrinsic"))
+        return Job.plan(workloads, plugin=extensions, trials=row.pop("max_trials"), **row)
 
     @property
     def backend(self) -> Backend:
@@ -193,9 +187,8 @@ class Job:
 
     def pinned(self, setting: Setting) -> "Job":
         """The job fixed to one setting, so that whoever resumes it measures the same thing."""
-        return replace(
-            self, target=setting.target, threads=setting.threads, hardware=setting.hardware.name
-        )
+        hardware = setting.hardware.name
+        return replace(self, target=setting.target, threads=setting.threads, hardware=hardware)
 
     def target_in(self, setting: Setting) -> Target:
         """The target with the job's plugins. Raises if the template or a workload fails there."""
