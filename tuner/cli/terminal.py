@@ -12,7 +12,7 @@ _received: list[int] = []
 
 
 def print_json(row: Mapping[str, object]) -> None:
-    import json
+    import json  # Here, since `--help` does without it.
 
     print(json.dumps(row), flush=True)
 

@@ -105,7 +105,9 @@ class Job:
         workloads = read_workloads(arguments, dim)
         for workload in workloads:
             check_size(workload, math.inf)
-        if isinstance(target, Setting):  # A design's name alone may not describe it.
+        if isinstance(target, Setting):
+            threads = target.threads
+            # A simulated design's name alone may not describe it.
             target = target.hardware if backend_of(target.hardware).is_simulated else target.target
         described = target if isinstance(target, Hardware) else simulated(target)
         if described and hardware not in (None, described.name):
