@@ -1,7 +1,6 @@
 """Where a template's choices come from."""
 
 import random
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
@@ -16,28 +15,28 @@ T = TypeVar("T", bound=Choice)
 
 
 class HasSchedule(Protocol):
+    """A draft, as far as a template's caller needs to know."""
+
     @property
     def schedule(self) -> Schedule: ...
 
 
 Template = Callable[[Workload, Target, Choices], Schedule | HasSchedule]
-"""It returns a schedule or a draft, or raises `ScheduleError` to reject its choices."""
+"""A function from choices to a schedule or a draft. It raises `ScheduleError` to reject them."""
 
 
-class _ByOptions(ABC):
+class _ByOptions(Choices):
     """Choices that treat a range of numbers like any other options."""
-
-    @abstractmethod
-    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
 
     def suggest_int(self, name: str, low: int, high: int, *, step: int = 1) -> int:
         return int(self.suggest_categorical(name, range(low, high + 1, step)))
 
 
 class RecordedChoices(_ByOptions):
-    """Far cheaper than a trial. It repeats the `given` choices, but for those to be `changed`.
+    """Choices that are kept in `params`, at far less cost than an Optuna trial's.
 
-    The others are drawn from `rng`; or without one, they are the first of their options.
+    They repeat the `given` ones, but for those to be `changed`. The others are drawn from `rng`;
+    or without one, they are the first of their options.
     """
 
     def __init__(
@@ -62,6 +61,8 @@ class RecordedChoices(_ByOptions):
 
 
 class FirstChoices(_ByOptions):
+    """Choices that are each the first of their options."""
+
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         return choices[0]
 

@@ -1,78 +1,76 @@
-"""Where an intrinsic fits a workload: after which exact rewrites, and by which mappings."""
+"""Where an intrinsic fits a statement: its mappings, and the copies that make each one work."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
-from search_space.intrinsics.mismatch import Mismatch, fused_into_integers
+from search_space.intrinsics.matcher import match
+from search_space.intrinsics.mismatch import Mismatch
 from search_space.ir.workload import Workload
 from search_space.schedule.schedule import Rewrite
-from search_space.target import Target
-from search_space.targets.cuda.product import routes
-from search_space.targets.systolic.description import Design
-from search_space.targets.systolic.mappings import products, ungrouped
-from search_space.templates.intrinsic_nests import Fit, largest_fit, repairs
-from search_space.templates.rewriting import adapt
+from search_space.target import Mapping, Target
+
+
+@lru_cache(maxsize=1024)
+def mappings(workload: Workload, number: int, target: Target, name: str) -> tuple[Mapping, ...]:
+    """Every mapping of a statement, as it is, onto an intrinsic. Raises if there is none."""
+    intrinsic = target.intrinsics[name]
+    if isinstance(bindings := match(workload.statements[number], intrinsic), Mismatch):
+        raise bindings.with_traceback(None)
+    sizes = tuple(axis.extent for axis in intrinsic.statement.axes)
+    return tuple(Mapping(workload, number, target, binding, sizes) for binding in bindings)
+
+
+@lru_cache(maxsize=1024)
+def repaired(mapping: Mapping) -> Mapping | ScheduleError:
+    """The mapping with a copy of each operand that lowering refuses without one, or the refusal."""
+    target, staged = mapping.target, mapping.staged
+    try:
+        target.try_lowering(mapping)
+    except ScheduleError as error:
+        operand = error.restage if isinstance(error, Mismatch) else None
+        if operand is None or operand in staged or not target.can_copy(mapping, operand):
+            return error
+        return repaired(replace(mapping, staged=staged | {operand}))
+    return mapping
+
+
+def repaired_mappings(
+    workload: Workload, number: int, target: Target, names: Iterable[str]
+) -> Iterator[Mapping | ScheduleError]:
+    """The target's candidate mappings onto these intrinsics, each repaired or refused."""
+    found, refusals = list[Mapping](), []
+    for name in names:
+        try:
+            found += mappings(workload, number, target, name)
+        except Mismatch as error:
+            refusals.append(error)
+    return map(repaired, target.candidates(found)) if found else iter(refusals[:1])
 
 
 @dataclass(frozen=True)
 class Workable:
-    """A mapping that works after `rewrites`, with the operands `staged` copied through memory."""
+    """A mapping that works, after `rewrites` of the workload."""
 
     rewrites: tuple[Rewrite, ...]
-    fit: Fit
-    staged: frozenset[int]
+    fit: Mapping
+
+    @property
+    def staged(self) -> frozenset[int]:
+        return self.fit.staged
 
 
 def attempts(
     workload: Workload, number: int, target: Target, name: str
 ) -> Iterator[Workable | ScheduleError]:
-    """For each mapping of a statement: what makes it work, or why nothing would."""
-    if isinstance(target.device, Design):
-        yield from _attempts_on_array(workload, number, target, name)
+    """For each mapping of a statement onto an intrinsic: what makes it work, or why nothing can."""
+    adapted = target.adapt(workload, number, target.intrinsics[name])
+    if isinstance(adapted, ScheduleError):
+        yield adapted
         return
-    if isinstance(adaptation := adapt(workload, number, target.intrinsics[name]), Mismatch):
-        yield adaptation
-        return
-    if target.kind == "cuda":
-        yield from _attempts_on_gpu(workload, number, target, name)
-        return
-    for binding in adaptation.bindings:
-        fit = largest_fit(adaptation.workload, adaptation.number, target, binding)
-        staged = repairs(fit)
-        yield (
-            staged
-            if isinstance(staged, ScheduleError)
-            else Workable(adaptation.rewrites, fit, staged)
-        )
-
-
-def _attempts_on_gpu(
-    workload: Workload, number: int, target: Target, name: str
-) -> Iterator[Workable | ScheduleError]:
-    """Shared memory takes any operand, so every mapping works."""
-    intrinsic = target.intrinsics[name]
-    if not (way := routes(workload, number, target).get(name)):
-        yield fused_into_integers(intrinsic, workload.statements[number])
-        return
-    sizes = tuple(axis.extent for axis in intrinsic.statement.axes)
-    for binding in way.bindings:
-        yield Workable(
-            way.rewrites, Fit(way.workload, way.number, target, binding, sizes), frozenset()
-        )
-
-
-def _attempts_on_array(
-    workload: Workload, number: int, target: Target, name: str
-) -> Iterator[Workable | ScheduleError]:
-    workload, rewrites = ungrouped(workload)
-    for way in products(workload, number, target, name):
-        if isinstance(way, ScheduleError):
-            yield way
-        else:
-            fit = Fit(workload, number, target, way.binding, tuple(map(way.unit, range(3))))
-            yield Workable(rewrites, fit, frozenset(way.binding.operands[n] for n in way.repacked))
+    for result in repaired_mappings(adapted.workload, adapted.number, target, [name]):
+        yield Workable(adapted.rewrites, result) if isinstance(result, Mapping) else result
 
 
 @lru_cache(maxsize=1024)
@@ -88,9 +86,8 @@ def refusal(workload: Workload, number: int, target: Target, name: str) -> Sched
 
 def require_fit(workload: Workload, target: Target, name: str) -> None:
     """Raises, with the reason that the costliest statement gives, if the intrinsic fits nowhere."""
-    numbers = sorted(
-        range(len(workload.statements)), key=lambda n: -workload.statements[n].operations
-    )
+    statements = workload.statements
+    numbers = sorted(range(len(statements)), key=lambda n: -statements[n].operations)
     refusals = [refusal(workload, number, target, name) for number in numbers]
     if all(refusals) and refusals[0]:
         raise refusals[0].with_traceback(None)

@@ -1,7 +1,7 @@
 """A statement's axes as templates see them: fused where memory allows, with their strides."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -30,14 +30,16 @@ class Group:
         return self.strides[operand] != 0
 
 
-def make_group(statement: Statement, positions: Sequence[int]) -> Group:
+@lru_cache(maxsize=4096)
+def make_group(statement: Statement, positions: tuple[int, ...]) -> Group:
+    """The group of the axes at these positions, fused in that order."""
     axes = [statement.axes[n] for n in positions]
     strides = []
     for access in (*statement.term_reads, statement.write):
         even = all(_continues(access, statement, *pair) for pair in pairwise(positions))
         strides.append(stride_of(access, axes[-1]) if even else None)
     return Group(
-        axes=tuple(positions),
+        axes=positions,
         name="+".join(map(str, positions)),
         extent=math.prod(axis.extent for axis in axes),
         reduces=positions[0] >= len(statement.spatial),
@@ -58,7 +60,7 @@ def groups_of(statement: Statement, fuse: bool = True) -> tuple[Group, ...]:
             runs[-1].append(n)
         else:
             runs.append([n])
-    return tuple(make_group(statement, run) for run in runs)
+    return tuple(make_group(statement, tuple(run)) for run in runs)
 
 
 def _continues(access: Load, statement: Statement, outer: int, inner: int) -> bool:
@@ -124,3 +126,9 @@ def balanced(extent: int, unit: int, parts: int) -> int:
     """The step, a multiple of `unit`, that cuts `extent` into at most `parts` even tiles."""
     units = -(-extent // unit)
     return -(-units // parts) * unit
+
+
+def sorted_layout(keys: Iterable[int]) -> tuple[str, ...]:
+    """The layout that orders a tile's dimensions by their keys. Empty if they are in order."""
+    order = [n for _, n in sorted((key, n) for n, key in enumerate(keys))]
+    return () if order == sorted(order) else tuple(f"d{n}" for n in order)

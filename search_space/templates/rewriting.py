@@ -1,8 +1,8 @@
-"""The exact rewrites after which a statement matches an intrinsic."""
+"""A template's first choices: each statement's intrinsic, and the exact rewrites that it needs."""
 
 import itertools
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
@@ -13,24 +13,43 @@ from search_space.ir.dtypes import SIGN_OFFSETS
 from search_space.ir.expr import Load
 from search_space.ir.workload import Workload
 from search_space.schedule.rewrites import rewritten
-from search_space.schedule.schedule import Binding, Offset, Rewrite, Widen, ZeroPoint
+from search_space.schedule.schedule import Offset, Rewrite, Widen, ZeroPoint
+from search_space.target import Adaptation
+from search_space.templates.choices import Choices, Picker
+from search_space.templates.groups import ungrouping
+
+PLAIN = "(built in)"
+"""A statement's route is the name of the intrinsic that it is built around, or else this."""
+
+Route = tuple[str, tuple[Rewrite, ...], int]
+"""A statement's route, its rewrites, and which statement then has most of its work."""
 
 
-@dataclass(frozen=True)
-class Adaptation:
-    """Rewrites of one statement, after which it is statement `number` of `workload`."""
-
-    rewrites: tuple[Rewrite, ...]
-    workload: Workload
-    number: int
-    bindings: tuple[Binding, ...]
+def route_each(
+    workload: Workload, choices: Choices, router: Callable[[int, Picker], Route]
+) -> tuple[tuple[Rewrite, ...], list[tuple[Picker, str]]]:
+    """All statements' rewrites, and a picker and a route for each statement that results."""
+    rewrites: tuple[Rewrite, ...] = ()
+    parts: list[tuple[Picker, str]] = []
+    # From the last statement to the first, so that no rewrite moves one that is still to come.
+    for number in reversed(range(len(workload.statements))):
+        route, chosen, main = router(number, pick := Picker(choices, f"{number}."))
+        rewrites += chosen
+        added = len(rewritten(workload, chosen).statements) - len(workload.statements)
+        # Rewriting changes a statement's options, so each variant has names of its own.
+        variant = "".join(f"{rewrite.__struct_config__.tag}." for rewrite in chosen)
+        parts[:0] = [
+            (pick, route) if n == main else (Picker(choices, f"{number}.{variant}{n}."), PLAIN)
+            for n in range(number, number + added + 1)
+        ]
+    return rewrites, parts
 
 
 @lru_cache(maxsize=1024)
 def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation | Mismatch:
-    """The statement as it is if that matches, or else without zero points, in the right types."""
+    """The rewrites that make a statement match, if it needs any: zero points out, then types."""
     if not isinstance(as_written := match(workload.statements[number], intrinsic), Mismatch):
-        return Adaptation((), workload, number, as_written)
+        return Adaptation((), workload, number)
     centring: tuple[Rewrite, ...] = ()
     for factor in (0, 1):
         with suppress(ScheduleError):
@@ -64,6 +83,15 @@ def adapt(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation |
             continue
         changed = rewritten(workload, rewrites)
         if not isinstance(found := match(changed.statements[position], intrinsic), Mismatch):
-            return Adaptation(rewrites, changed, position, found)
+            return Adaptation(rewrites, changed, position)
         as_written = found if found.kind == "window" else as_written
     return as_written
+
+
+def adapt_ungrouped(workload: Workload, number: int, intrinsic: Intrinsic) -> Adaptation | None:
+    """`adapt` once a convolution's groups have an axis. None if the intrinsic cannot serve."""
+    splits = ungrouping(workload, number)
+    found = adapt(rewritten(workload, splits), number, intrinsic)
+    if isinstance(found, Mismatch) or (intrinsic.fused and number in workload.quantised):
+        return None
+    return Adaptation(splits + found.rewrites, found.workload, found.number)

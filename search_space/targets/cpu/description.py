@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
-from search_space.intrinsics.scope import Scope
 from search_space.ir.dtypes import DType
-from search_space.ir.expr import MEMORY, REGISTER
-from search_space.plans.spec import TargetSpec
+from search_space.ir.expr import REGISTER
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,14 @@ class Dot:
     right: DType
     feature: str | None = None
     flag: str | None = None
+    accumulates: bool = True
 
 
 @dataclass(frozen=True)
 class InstructionSet:
-    """`features` are the processor flags that all its code relies on. Of `dots` with the same
-    types, the last that the processor has is used.
+    """A processor's vector instructions. `features` are the flags that all its code relies on.
+
+    Of `dots` with the same types, the last that the processor has is used.
     """
 
     name: str
@@ -52,7 +52,7 @@ class InstructionSet:
 def _x86_dots(feature: str, flag: str) -> tuple[Dot, ...]:
     # Not vpmaddubsw: its 16-bit sums saturate.
     return (
-        Dot("vpmaddwd", DType.I16, DType.I16),
+        Dot("vpmaddwd", DType.I16, DType.I16, accumulates=False),
         Dot("vpdpwssd", DType.I16, DType.I16, feature, flag),
         Dot("vpdpbusd", DType.U8, DType.I8, feature, flag),
     )
@@ -85,34 +85,23 @@ INSTRUCTION_SETS = {isa.target_name: isa for isa in (AVX512, AVX2, NEON, PORTABL
 """Best first."""
 
 
-def cpu_spec(
-    isa: InstructionSet,
-    threads: int,
-    caches: tuple[int, int, int],
-    extensions: frozenset[str] = frozenset(),
-) -> TargetSpec:
-    """`extensions` are those of the set that the processor has."""
-    scopes = [Scope(MEMORY), Scope(REGISTER, isa.registers * isa.vector_bytes)]
+class TwoStepDot(Intrinsic):
+    """A dot product whose result is added by a second instruction, so it takes a spare register."""
+
+
+def built_in_intrinsics(isa: InstructionSet, extensions: frozenset[str]) -> list[Intrinsic]:
+    """The multiply-adds, and the dot products that a processor with these `extensions` has."""
     intrinsics = [
         _multiply_add(isa, dtype, broadcast)
         for dtype in (DType.F32, DType.F64)
         for broadcast in (True, False)
     ]
     dots = {(dot.left, dot.right): dot for dot in isa.dots if dot.feature in (None, *extensions)}
-    intrinsics += [
+    return intrinsics + [
         _dot_product(isa, dot, swapped)
         for dot in dots.values()
         for swapped in ((False,) if dot.left is dot.right else (False, True))
     ]
-    return TargetSpec(
-        name=isa.target_name,
-        threads=threads,
-        vector_bytes=isa.vector_bytes,
-        vector_operations_per_cycle=2,
-        caches=caches,
-        scopes={scope.name: scope for scope in scopes},
-        intrinsics={intrinsic.name: intrinsic for intrinsic in intrinsics},
-    )
 
 
 def _multiply_add(isa: InstructionSet, dtype: DType, broadcast: bool) -> Intrinsic:
@@ -144,7 +133,7 @@ def _dot_product(isa: InstructionSet, dot: Dot, swapped: bool) -> Intrinsic:
     order = -1 if swapped else 1
     a, b = (dot.left, dot.right)[::order]
     sides = ", ".join([f"repeat_i32x{lanes}($a)", f"load_i32x{lanes}($b)"][::order])
-    return Intrinsic(
+    return (Intrinsic if dot.accumulates else TwoStepDot)(
         name=f"{'vnni' if dot.mnemonic.startswith('vpdp') else 'dot'}_{a}_{b}x{lanes}",
         pattern=f"""
             a: {a}[{depth}]

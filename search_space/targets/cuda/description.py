@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 
-from search_space.intrinsics.fragment import FRAGMENT, SHARED, Fragment
+from search_space.intrinsics.fragment import FRAGMENT, Fragment
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
 from search_space.intrinsics.scope import Scope
 from search_space.ir.dtypes import DType
-from search_space.ir.expr import MEMORY, REGISTER
 from search_space.plans.spec import TargetSpec
 
 LEVELS = BLOCK, WARP, LANE = "block", "warp", "lane"
 ASYNC_COPY, LOAD_MATRIX = "cp.async", "ldmatrix"
-MAX_BLOCKS, MAX_WARPS, MAX_REGISTERS, REGISTER_FILE = 2**31 - 1, 32, 255, 1 << 16
+MAX_REGISTERS, REGISTER_FILE = 255, 1 << 16
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """`shared_bytes` is the most that one block may have."""
+    """The figures of one GPU. `shared_bytes` is the most that one block may have."""
 
     architecture: int
     multiprocessors: int
@@ -39,7 +38,6 @@ USUAL_GPUS = {
 }
 """What a target's name stands for where there is no GPU: A100, A40, RTX 4090 and H100."""
 
-_FRAGMENTS = Scope(FRAGMENT)
 _PTX_TYPES = {DType.I8: "s8", DType.U8: "u8", DType.F16: "f16", DType.BF16: "bf16"}
 _BYTES = [(DType.I8, DType.I8), (DType.U8, DType.I8), (DType.U8, DType.U8)]
 
@@ -50,30 +48,10 @@ def gpu_in(target: TargetSpec) -> Gpu:
     return target.device
 
 
-def cuda_spec(gpu: Gpu) -> TargetSpec:
+def built_in_intrinsics() -> list[Intrinsic]:
+    """The tensor cores' products, then those that lanes make with `dp4a` and `fma`."""
     halves = [(DType.F16, DType.F16), (DType.BF16, DType.BF16)]
-    intrinsics = [*(_mma(*pair) for pair in halves + _BYTES), *(_dp4a(*p) for p in _BYTES), _fma()]
-    scopes = [
-        Scope(MEMORY),
-        Scope(REGISTER, 4 * MAX_REGISTERS),
-        Scope(SHARED, gpu.shared_bytes, alignment=128),
-        _FRAGMENTS,
-    ]
-    return TargetSpec(
-        name=gpu.target_name,
-        threads=1,
-        vector_bytes=8,
-        vector_operations_per_cycle=1,
-        caches=(gpu.shared_bytes, gpu.l2_bytes, 0),
-        scopes={scope.name: scope for scope in scopes},
-        intrinsics={intrinsic.name: intrinsic for intrinsic in intrinsics},
-        levels=LEVELS,
-        copies=(ASYNC_COPY, LOAD_MATRIX),
-        buffered_scopes=(SHARED,),
-        finishing_scopes=(SHARED, FRAGMENT),
-        sums_in_registers=True,
-        device=gpu,
-    )
+    return [*(_mma(*pair) for pair in halves + _BYTES), *(_dp4a(*p) for p in _BYTES), _fma()]
 
 
 def _product(
@@ -90,7 +68,7 @@ def _product(
             a: {types[0]}[{m}, {k}]; b: {types[1]}[{n}, {k}]; c: {sums}[{m}, {n}]
             c[i, j] = sum(a[i, k] * b[j, k])
         """,
-        {name: Operand(_FRAGMENTS, fragment=f) for name, f in zip("abc", fragments, strict=True)},
+        {x: Operand(Scope(FRAGMENT), fragment=f) for x, f in zip("abc", fragments, strict=True)},
         reset=f"#pragma unroll\nfor (int n = 0; n < {fragments[2].slots}; n++) $c[n] = 0;",
         update=update,
         fused=sums.is_float,

@@ -6,35 +6,29 @@ from search_space.errors import ScheduleError
 from search_space.intrinsics.fragment import FRAGMENT, LANES, SHARED
 from search_space.ir.expr import REGISTER
 from search_space.plans.plan import Plan
-from search_space.targets.cuda.description import (
-    BLOCK,
-    LANE,
-    MAX_BLOCKS,
-    MAX_REGISTERS,
-    MAX_WARPS,
-    REGISTER_FILE,
-    WARP,
-)
+from search_space.schedule.schedule import OUTPUT
+from search_space.targets.cuda.description import BLOCK, LANE, MAX_REGISTERS, REGISTER_FILE, WARP
 from search_space.targets.cuda.shared_tile import shared_operand
 
+_MOST_OF_A_LEVEL = {BLOCK: 2**31 - 1, WARP: 32, LANE: LANES}
 _SPARE_REGISTERS = 40
 """For addresses and counters."""
 
 
 def bound(plan: Plan, level: str) -> int:
-    """How many of a level its loops take."""
+    """How many blocks, warps or lanes the loops that are bound to `level` take."""
     return math.prod(loop.count for loop in plan.loops if loop.level == level)
 
 
 def registers(plan: Plan) -> int:
-    """About how many each thread needs."""
+    """About how many registers each thread needs."""
     intrinsic, binding = plan.intrinsic, plan.nest.intrinsic
     if not (intrinsic and binding):
         return _SPARE_REGISTERS
-    stages = {read.operand: read.stages[-1] for read in plan.nest.reads} | {-1: plan.writes[-1]}
+    stages = {read.operand: read.stages[-1] for read in plan.nest.reads} | {OUTPUT: plan.writes[-1]}
     words = 0
-    for operand, formal in zip((*binding.operands, -1), intrinsic.accesses, strict=True):
-        access = plan.statement.operands[operand] if operand >= 0 else plan.statement.write
+    for operand, formal in zip((*binding.operands, OUTPUT), intrinsic.accesses, strict=True):
+        access = plan.statement.write if operand == OUTPUT else plan.statement.operands[operand]
         inner = plan.inner(stages[operand].depth, access)
         tiles = math.prod(
             p.count for p in inner if p in plan.loops[: plan.call_depth] and not p.level
@@ -50,6 +44,8 @@ def shared_bytes(plan: Plan) -> int:
 
 
 def check_gpu_nest(plan: Plan) -> None:
+    """Raises `ScheduleError` for the first rule that the nest breaks."""
+
     def require(condition: object, reason: str, message: str) -> None:
         if not condition:
             raise ScheduleError(reason, message)
@@ -66,11 +62,10 @@ def check_gpu_nest(plan: Plan) -> None:
         message += " Split by a divisor, or with tail='pad'."
         is_outermost = loop is next(p for p in plan.loops if p.axis is loop.axis)
         require(is_outermost or loop.tile % loop.step == 0, "loops", message)
-    for level, most in ((BLOCK, MAX_BLOCKS), (WARP, MAX_WARPS), (LANE, LANES)):
-        message = (
-            f"The loops bound to '{level}' take {bound(plan, level)}, and the limit is {most}."
-        )
-        require(bound(plan, level) <= most, f"too many {level}s", message)
+    for level, most in _MOST_OF_A_LEVEL.items():
+        count = bound(plan, level)
+        message = f"The loops bound to '{level}' take {count}, and the limit is {most}."
+        require(count <= most, f"too many {level}s", message)
     require(not nest.prefetches, "prefetch", "A GPU's kernels take no prefetches.")
     if not plan.intrinsic:
         inside = plan.loops[plan.reduction_depth :] if plan.statement.reduction else []

@@ -35,7 +35,7 @@ def named_layout(name: str, shape: tuple[int, int], along: int, size: int) -> tu
 
 @dataclass(frozen=True, eq=False)
 class SharedTile:
-    """Elements of `size` bytes lie side by side `along` a dimension, in aligned runs of `run`."""
+    """A tile in shared memory. Elements of `size` bytes lie `along` a dimension, `run` in a row."""
 
     layout: ProvedLayout
     shape: tuple[int, int]
@@ -57,7 +57,7 @@ class SharedTile:
 
 @lru_cache(maxsize=512)
 def shared_tile(layout: tuple[str, ...], shape: tuple[int, int], size: int) -> SharedTile:
-    """Searches try many of our own layouts, so those are spared the proof. A test makes it."""
+    """The tile with a layout. The `LAYOUTS` are spared the proof, which a test makes for them."""
     run = VECTOR_BYTES // size
     for along, name in itertools.product((0, 1), LAYOUTS):
         is_regular = shape[along] >= run and shape[along].bit_count() == 1
@@ -70,10 +70,9 @@ def shared_tile(layout: tuple[str, ...], shape: tuple[int, int], size: int) -> S
 
 
 def enumerated_tile(layout: tuple[str, ...], shape: tuple[int, int], size: int) -> SharedTile:
-    places, found = (
-        offsets(proved := prove(layout, shape), itertools.product(*map(range, shape))),
-        [],
-    )
+    """The tile with any layout, proved, with its runs found from every element's address."""
+    proved, found = prove(layout, shape), []
+    places = offsets(proved, itertools.product(*map(range, shape)))
     for along, step in enumerate((shape[1], 1)):
         run = VECTOR_BYTES // size
         while run > 1 and not (shape[along] % run == 0 and _has_runs(places, step, run)):
@@ -96,7 +95,7 @@ def _has_runs(places: list[int], step: int, run: int) -> bool:
 
 @dataclass(frozen=True)
 class Reading:
-    """A fragment is read by `ldmatrix`, `turned` or not; or else in `runs` of its slots."""
+    """How a fragment is loaded: by `ldmatrix`, transposed if `turned`; or in `runs` of slots."""
 
     runs: list[list[int]]
     by_matrices: bool = False
@@ -118,7 +117,7 @@ def _reading(fragment: Fragment, along: int, run: int, size: int, by_matrices: b
         return True
 
     if by_matrices and run * size == VECTOR_BYTES and fragment.slots // each in (2, 4):
-        for turned in (False, True)[: 1 + (size == 2)]:
+        for turned in (False, True) if size == 2 else (False,):
             if matches(turned):
                 return Reading([], True, turned)
     return Reading(fragment.runs(along, run))
@@ -126,7 +125,7 @@ def _reading(fragment: Fragment, along: int, run: int, size: int, by_matrices: b
 
 @dataclass(frozen=True)
 class SharedOperand:
-    """An operand's way through shared memory to its fragment. `loops` are the call's loops."""
+    """An operand's path through shared memory to its fragment. `loops` are the call's loops."""
 
     shared: Stage
     own: Stage
@@ -142,7 +141,7 @@ class SharedOperand:
 
 
 def shared_operand(plan: Plan, operand: int) -> SharedOperand:
-    """For one of the statement's operands, in a plan that is valid."""
+    """The path of one of the statement's operands, in a plan that is valid."""
     intrinsic, binding = plan.intrinsic, plan.nest.intrinsic
     assert intrinsic and binding
     shared, own = next(read.stages for read in plan.nest.reads if read.operand == operand)

@@ -1,4 +1,4 @@
-"""A systolic array as data, and the target that it makes. The defaults are Gemmini's."""
+"""A systolic array as data, with its scopes and intrinsics. The defaults are Gemmini's."""
 
 from typing import Annotated, Literal
 
@@ -7,7 +7,6 @@ from msgspec import Meta, Struct
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
 from search_space.intrinsics.scope import DmaScope, Scope
 from search_space.ir.dtypes import DType
-from search_space.ir.expr import MEMORY
 from search_space.plans.spec import TargetSpec
 
 DRIVER_HEADER = "systolic_driver.h"
@@ -15,6 +14,8 @@ CUSTOM = "sim:custom"
 ADDRESS_BITS = 28
 """The bits of a local address above these say which memory it is in."""
 SCRATCHPAD, WEIGHTS, ACCUMULATOR = range(3)
+ROWS, COLUMNS, SUM = range(3)
+"""The axes of a tile product."""
 
 Side = Annotated[int, Meta(ge=2, le=256)]
 Count = Annotated[int, Meta(ge=1, le=4096)]
@@ -23,11 +24,13 @@ KiB = Annotated[int, Meta(ge=1, le=1 << 16)]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the file that describes an array."""
 
 
 class Array(Section, frozen=True):
-    """With `overlap_preloads`, the next stationary tile shifts in while one is used, and a product
+    """The grid of multipliers.
+
+    With `overlap_preloads`, the next stationary tile shifts in while one is used, and a product
     takes at least `least_cycles`. A `transposer` can turn one operand as it is read: either
     if the array is weight-stationary, and otherwise only A.
     """
@@ -41,12 +44,14 @@ class Array(Section, frozen=True):
 
 
 class Types(Section, frozen=True):
+    """The element types of the factors and of the sums."""
+
     input: Literal["i8", "u8", "i16", "f16", "bf16", "f32"] = "i8"
     accumulator: Literal["i32", "f32"] = "i32"
 
 
 class Memories(Section, frozen=True):
-    """With no `weights_kib`, both operands share the scratchpad."""
+    """The on-chip memories. With no `weights_kib`, both operands share the scratchpad."""
 
     scratchpad_kib: KiB = 256
     weights_kib: Annotated[int, Meta(ge=0, le=1 << 16)] = 0
@@ -54,7 +59,7 @@ class Memories(Section, frozen=True):
 
 
 class Dma(Section, frozen=True):
-    """Requests are aligned. Each holds one of the places in flight for the latency."""
+    """The DMA engine. Requests are aligned, and each is in flight for the latency."""
 
     bytes_per_cycle: Count = 16
     request_bytes: Count = 64
@@ -63,7 +68,7 @@ class Dma(Section, frozen=True):
 
 
 class Queues(Section, frozen=True):
-    """Waiting slots. A command may pass the `lookahead` before it, if those wait for a slot."""
+    """The command queues. A command may pass the `lookahead` before it that wait for a slot."""
 
     load: Count = 8
     execute: Count = 16
@@ -72,6 +77,8 @@ class Queues(Section, frozen=True):
 
 
 class Host(Section, frozen=True):
+    """The processor that calls the array."""
+
     clock_ghz: Annotated[float, Meta(ge=1e-6, le=1e3)] = 1.0
     call_cycles: Cycles = 1500
 
@@ -81,6 +88,8 @@ class Host(Section, frozen=True):
 
 
 class Design(Section, frozen=True):
+    """The whole description of an array."""
+
     array: Array = Array()
     types: Types = Types()
     memory: Memories = Memories()
@@ -141,39 +150,18 @@ def design_in(target: TargetSpec) -> Design:
     return target.device
 
 
-def systolic_spec(design: Design) -> TargetSpec:
-    names = "scratchpad", "weights", "accumulator"
-    memories = {
-        number: _scope(design, names[number], number, capacity)
-        for number, capacity in enumerate(design.capacities)
-        if capacity
-    }
-    scopes = (
-        memories[SCRATCHPAD],
-        memories.get(WEIGHTS, memories[SCRATCHPAD]),
-        memories[ACCUMULATOR],
-    )
-    intrinsics = [_tile_product(design, scopes, turned) for turned in ("", *design.transposable)]
-    return TargetSpec(
-        name=design.target_name,
-        threads=1,
-        vector_bytes=8,
-        vector_operations_per_cycle=1,
-        caches=design.capacities,
-        scopes={scope.name: scope for scope in (Scope(MEMORY), *memories.values())},
-        intrinsics={intrinsic.name: intrinsic for intrinsic in intrinsics},
-        fence="array_fence();",
-        buffered_scopes=(own := tuple(scope.name for scope in memories.values())),
-        finishing_scopes=own,
-        device=design,
-    )
+def memories(design: Design) -> tuple[Scope, Scope, Scope]:
+    """The scopes of A, B and the sums. Without a memory for weights, B shares the scratchpad."""
+    inputs = _scope(design, "scratchpad", SCRATCHPAD)
+    weights = _scope(design, "weights", WEIGHTS) if design.memory.weights_kib else inputs
+    return inputs, weights, _scope(design, "accumulator", ACCUMULATOR)
 
 
-def _scope(design: Design, name: str, number: int, capacity: int) -> DmaScope:
+def _scope(design: Design, name: str, number: int) -> DmaScope:
     tile = "$tile, $rows, $columns, $skip, $width, $step"
     return DmaScope(
         name,
-        capacity,
+        design.capacities[number],
         allocate=f"{number << ADDRESS_BITS} + $offset",
         source=f'#include "{DRIVER_HEADER}"',
         move_in=f"array_move_in($memory, $stride, {tile});",
@@ -189,11 +177,12 @@ def product_name(transposed: str) -> str:
     return f"tile_product_{transposed}_transposed" if transposed else "tile_product"
 
 
-def _tile_product(design: Design, scopes: tuple[Scope, Scope, Scope], turned: str) -> Intrinsic:
-    rows, columns = design.array.rows, design.array.columns
-    a = ("k, m", "k, i") if turned == "a" else ("m, k", "i, k")
-    b = ("n, k", "j, k") if turned == "b" else ("k, n", "k, j")
-    a_turned, b_turned = int(turned == "a"), int(turned == "b")
+def tile_product(design: Design, transposed: str) -> Intrinsic:
+    """The array's intrinsic, which transposes the operand "a" or "b", or with "", neither."""
+    rows, columns, scopes = design.array.rows, design.array.columns, memories(design)
+    a = ("k, m", "k, i") if transposed == "a" else ("m, k", "i, k")
+    b = ("n, k", "j, k") if transposed == "b" else ("k, n", "k, j")
+    a_turned, b_turned = int(transposed == "a"), int(transposed == "b")
     if design.holds_weights:
         hold = f"array_preload($B, $nk, $nn, {b_turned});"
         update = f"array_compute($A, $C, $nm, {a_turned}, 0, $accumulate);"
@@ -205,7 +194,7 @@ def _tile_product(design: Design, scopes: tuple[Scope, Scope, Scope], turned: st
         return "n" + dimensions.replace(", ", ", n")
 
     return Intrinsic(
-        product_name(turned),
+        product_name(transposed),
         f"""
             nm: size(max={rows}); nk: size(max={rows}); nn: size(max={columns})
             A: {design.input}[{sized(a[0])}]; B: {design.input}[{sized(b[0])}]

@@ -17,7 +17,7 @@ from search_space.targets.built_in import TEMPLATES
 from search_space.targets.systolic.description import Array, Design, Dma, Memories, Queues, Types
 from search_space.targets.systolic.profile import STALLS
 from search_space.targets.systolic.target import systolic_target
-from search_space.targets.systolic.template import StockTiles, stock_tiles
+from search_space.targets.systolic.template import stock_tiles
 from search_space.templates.choices import RecordedChoices
 from tests.runners.simulator.support import GEMMINI, counted, stream_of
 from tests.support import examples, workload
@@ -137,9 +137,7 @@ TOO_QUICK = pytest.mark.xfail(reason="one row by 2 MB of weights is 23% under th
 def test_the_stock_tiler_is_gemminis():
     shapes = {(8, 8, 4): (5, 6, 4), (8, 48, 48): (5, 5, 48), (8, 48, 192): (5, 5, 51)}
     shapes |= {(8, 4, 8): (8, 4, 8), (1, 63, 128): (1, 8, 56)}
-    assert {s: stock_tiles(GEMMINI, *s) for s in shapes} == {
-        s: StockTiles(*t) for s, t in shapes.items()
-    }
+    assert {s: stock_tiles(GEMMINI, *s) for s in shapes} == shapes
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Which axis of a statement lies along a CPU's vector lanes, and by which intrinsic."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from search_space.errors import ScheduleError
@@ -11,17 +10,8 @@ from search_space.intrinsics.mismatch import Mismatch
 from search_space.ir.workload import Statement
 from search_space.schedule.schedule import Binding
 from search_space.target import Target
+from search_space.templates.blocking import Lanes
 from search_space.templates.groups import Group, groups_of, is_window
-
-
-@dataclass(frozen=True)
-class Lanes:
-    """A dot product also takes `depth` steps of the reduced group `dotted` in each lane."""
-
-    group: Group
-    binding: Binding | None = None
-    dotted: Group | None = None
-    depth: int = 1
 
 
 def depth_of(intrinsic: Intrinsic) -> int:
@@ -33,9 +23,7 @@ def depth_of(intrinsic: Intrinsic) -> int:
 def lane_options(
     statement: Statement, target: Target, ordered: bool, dot: str | None = None
 ) -> dict[str, Lanes]:
-    """The ways worth trying, by a label: those through the intrinsic `dot`, or else through none
-    that is a dot product.
-    """
+    """The vectorisations worth trying, by label: through the dot product `dot`, or through none."""
     groups = [group for group in groups_of(statement) if not (ordered and group.reduces)]
     options: dict[str, Lanes] = {}
     for intrinsic in target.intrinsics.values():

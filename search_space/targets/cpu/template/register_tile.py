@@ -1,12 +1,12 @@
 """The innermost loops on a CPU: rows of vector registers, and the reduction that feeds them."""
 
-from dataclasses import dataclass, field
-
 from search_space.ir.workload import Statement
 from search_space.plans.plan import MAX_STRIPS, working_type
-from search_space.schedule.schedule import Binding, Kind, Loop, Tail
+from search_space.schedule.schedule import Kind, Loop
 from search_space.target import Target
-from search_space.targets.cpu.template.lanes import Lanes, lane_options
+from search_space.targets.cpu.description import TwoStepDot
+from search_space.targets.cpu.template.lanes import lane_options
+from search_space.templates.blocking import Core, Lanes
 from search_space.templates.choices import Picker
 from search_space.templates.groups import Group, groups_of, slide_together
 
@@ -16,59 +16,20 @@ _WHOLE_WINDOW = 7
 """A reduction this short is unrolled whole, when it is unrolled at all."""
 
 
-@dataclass
-class Core:
-    """The loops that work on one tile of the output, and what they ask of the loops outside.
-
-    `steps` gives the tile's extent along `columns` and `rows`. `reduced` is in loop order.
-    `tails` says how the loop over a group's tiles ends, if not by peeling.
-    """
-
-    groups: tuple[Group, ...]
-    loops: list[tuple[Group, Loop]] = field(default_factory=list)
-    steps: dict[Group, int] = field(default_factory=dict)
-    columns: Group | None = None
-    rows: Group | None = None
-    reduced: list[Group] = field(default_factory=list)
-    binding: Binding | None = None
-    lanes: Lanes | None = None
-    tails: dict[Group, Tail] = field(default_factory=dict)
-    threaded: bool = True
-
-    def add(self, group: Group, step: int = 1, kind: Kind = "serial", tail: Tail = "mask") -> None:
-        self.loops.append((group, Loop(group.axes, step, kind, tail)))
-
-    @property
-    def row_mate(self) -> Group | None:
-        """Another axis that leaves the same operands alone as the rows: an image's height."""
-        if not (self.lanes and self.rows and self.columns):
-            return None
-        reads, rows = range(len(self.rows.strides) - 1), self.rows
-        others = (
-            g for g in reversed(self.groups) if not g.reduces and g not in (rows, self.columns)
-        )
-        return next((g for g in others if all(g.moves(n) == rows.moves(n) for n in reads)), None)
-
-    def is_reused(self, operand: int) -> bool:
-        """Whether some axis of the output reuses the operand."""
-        return any(not group.reduces and not group.moves(operand) for group in self.groups)
-
-
 def register_core(
     statement: Statement, target: Target, ordered: bool, dot: str | None, pick: Picker
 ) -> Core:
-    """An `ordered` sum is added term by term as it is written, with each product rounded."""
+    """Chooses a register tile. An `ordered` sum is added as written, each product rounded."""
     core = Core(groups_of(statement))
     if not (options := lane_options(statement, target, ordered, dot)):
         core.loops = [(group, Loop(group.axes)) for group in core.groups]
         return core
     core.lanes = lanes = options[pick("intrinsic", tuple(options))]
-    core.binding, vector = lanes.binding, lanes.group
-    width = target.lanes(working_type(statement))
+    vector, width = lanes.group, target.lanes(working_type(statement))
     core.reduced = [group for group in core.groups if group.reduces and group is not vector]
     vectors = pick("vectors", _VECTORS)
     if vector.reduces:
-        _sums_in_lanes(statement, core, vector, width, vectors, target.registers, pick)
+        _sums_in_lanes(statement, core, vector, vectors, target, pick)
         return core
 
     vectors = min(vectors, -(-vector.extent // width), 8 if statement.reduction else 2)
@@ -76,8 +37,9 @@ def register_core(
     core.rows = _row_axis(statement, core, vector, pick)
     taps = None if ordered else _taps(statement, core, vector)
     taps = taps if taps and pick.flag("sliding") else None
-    # Beside the sums: the vectors that rows share and a broadcast, or a window and its weights.
-    spare = 2 * taps.extent if taps else vectors + 1 + _needs_product_register(lanes)
+    two_steps = not lanes.binding or isinstance(target.intrinsics[lanes.binding.name], TwoStepDot)
+    # Beside the sums: a window and its weights, or shared vectors, a broadcast and any product.
+    spare = 2 * taps.extent if taps else vectors + (2 if two_steps else 1)
     rows = _rows(core, (target.registers - spare) // vectors, target.registers, pick)
     if len(core.reduced) > 1 and not ordered:
         longest_inside = pick.flag("longest_innermost")
@@ -102,15 +64,10 @@ def register_core(
 
 
 def _sums_in_lanes(
-    statement: Statement,
-    core: Core,
-    vector: Group,
-    width: int,
-    vectors: int,
-    registers: int,
-    pick: Picker,
+    statement: Statement, core: Core, vector: Group, vectors: int, target: Target, pick: Picker
 ) -> None:
     """Lanes along the reduction. Each output of the tile has a register of partial sums."""
+    width, registers = target.lanes(working_type(statement)), target.registers
     core.rows = _row_axis(statement, core, vector, pick)
     if core.rows:
         others = (g for g in core.groups if not g.reduces and _sharing(g, [vector, core.rows]))
@@ -162,10 +119,6 @@ def _taps(statement: Statement, core: Core, vector: Group) -> Group | None:
     short = (group for group in core.reduced if group.extent <= _WHOLE_WINDOW)
     rows = core.rows
     return next((g for g in short if rows and slide_together(statement, loaded, rows, g)), None)
-
-
-def _needs_product_register(lanes: Lanes) -> bool:
-    return not lanes.binding or lanes.binding.name.startswith("dot_i16")
 
 
 def _nearness(group: Group, vector: Group) -> int:

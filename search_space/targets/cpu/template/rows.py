@@ -6,7 +6,7 @@ from search_space.ir.workload import Statement, Workload
 from search_space.plans.plan import MAX_STRIPS, working_type
 from search_space.schedule.schedule import Loop, Nest, Place
 from search_space.target import Target
-from search_space.targets.cpu.template.blocking import parallel_prefix, wants_threads
+from search_space.templates.blocking import parallel_prefix, wants_threads
 from search_space.templates.choices import Picker
 from search_space.templates.groups import groups_of
 
@@ -39,6 +39,7 @@ def fusable_rows(workload: Workload) -> tuple[int, frozenset[int]]:
 
 
 def row_nests(workload: Workload, target: Target, pick: Picker) -> dict[int, Nest]:
+    """The nests of the last statement and of those placed in its rows, by number."""
     rank, joined = fusable_rows(workload)
     host = len(workload.statements) - 1
     statement = workload.statements[host]

@@ -8,12 +8,11 @@ from search_space.errors import ScheduleError
 from search_space.ir.expr import REGISTER, Load
 from search_space.ir.workload import Statement, Workload
 from search_space.plans.plan import working_type
-from search_space.schedule.schedule import Copy, Nest, Prefetch, Read, Stage
+from search_space.schedule.schedule import OUTPUT, Copy, Nest, Prefetch, Read, Stage
 from search_space.target import Target
-from search_space.targets.cpu.template.blocking import SITES, Blocking, block
-from search_space.targets.cpu.template.register_tile import Core
+from search_space.templates.blocking import SITES, Core, LoopBuilder, block
 from search_space.templates.choices import Picker
-from search_space.templates.groups import Group, is_window
+from search_space.templates.groups import Group, is_window, sorted_layout
 from search_space.templates.plain import inlined
 
 _AHEAD_BYTES = (0, 512, 2048)
@@ -23,17 +22,18 @@ _TILE_OF_THE_CACHE = 0.3
 
 
 def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: Picker) -> Nest:
-    statement = workload.statements[number]
+    """Blocks a register tile, and chooses what is packed and what is prefetched."""
+    statement, binding = workload.statements[number], core.lanes.binding if core.lanes else None
     blocking = block(statement, core, target, pick)
     loops = tuple(loop for _, loop in blocking.loops)
     if not statement.reduction:
-        return Nest(loops, intrinsic=core.binding)
+        return Nest(loops, intrinsic=binding)
     writes, prefetches = _write_stages(statement, core, blocking, target, pick)
     reads, room = [], target.scratch_limit(workload)
     waits_aside = blocking.splits_sums and statement.output.dtype is not statement.reduction.dtype
     if len(writes) > 1 or waits_aside:
         depth = blocking.sites["tile"] if waits_aside else writes[0].depth
-        needed = _bytes(blocking, depth, -1, statement.reduction.dtype.size, target)
+        needed = _bytes(blocking, depth, OUTPUT, statement.reduction.dtype.size, target)
         if needed > _MOST_OF_THE_ROOM * room:
             raise too_much_scratch(needed, room)
         room -= needed
@@ -48,7 +48,7 @@ def cpu_nest(workload: Workload, number: int, core: Core, target: Target, pick: 
         elif ahead := _ahead(read, operand, stage, core, target, pick):
             prefetches += (Prefetch(operand, ahead),)
     preload = statement.adds_to_old_value
-    return Nest(loops, tuple(reads), writes, core.binding, preload, prefetches=prefetches)
+    return Nest(loops, tuple(reads), writes, binding, preload, prefetches=prefetches)
 
 
 def too_much_scratch(needed: int, most: int) -> ScheduleError:
@@ -57,7 +57,7 @@ def too_much_scratch(needed: int, most: int) -> ScheduleError:
 
 
 def _write_stages(
-    statement: Statement, core: Core, blocking: Blocking, target: Target, pick: Picker
+    statement: Statement, core: Core, blocking: LoopBuilder, target: Target, pick: Picker
 ) -> tuple[tuple[Stage, ...], tuple[Prefetch, ...]]:
     registers = Stage(blocking.sites["core"], REGISTER)
     if not (core.lanes and core.columns is core.lanes.group):
@@ -67,17 +67,18 @@ def _write_stages(
         copy = Copy(target.lanes(working_type(statement)))
         return (Stage(depth, form="region", copy=copy), registers), ()
     is_far = statement.output.nbytes > target.caches[1]
-    return (registers,), (Prefetch(-1),) * (is_far and pick("prefetch_output", (False, True)))
+    prefetched = is_far and pick("prefetch_output", (False, True))
+    return (registers,), (Prefetch(OUTPUT),) if prefetched else ()
 
 
-def _bytes(blocking: Blocking, depth: int, operand: int, size: int, target: Target) -> int:
+def _bytes(blocking: LoopBuilder, depth: int, operand: int, size: int, target: Target) -> int:
     """The scratch that a packed stage takes, on all threads."""
     copies = target.threads if depth and blocking.serial_from else 1
     return copies * blocking.elements(depth, operand) * size
 
 
 def _within(
-    room: int, stage: Stage, blocking: Blocking, operand: int, size: int, target: Target
+    room: int, stage: Stage, blocking: LoopBuilder, operand: int, size: int, target: Target
 ) -> tuple[Stage, int]:
     """The stage, moved inwards until it leaves some of `room` bytes of scratch; and the rest."""
     while True:
@@ -93,7 +94,7 @@ def _read_stage(
     statement: Statement,
     operand: int,
     core: Core,
-    blocking: Blocking,
+    blocking: LoopBuilder,
     target: Target,
     pick: Picker,
 ) -> Stage | None:
@@ -122,7 +123,7 @@ def _read_stage(
         if not (needed or layout):
             return None
         site = "block"
-    depth = blocking.hoisted(site, operand)
+    depth = blocking.hoisted(blocking.sites[site], operand)
     is_far = constant and not region and read.tensor.nbytes > target.threads * target.caches[1]
     if is_far and along is lanes.group and pick(f"streams{operand}", (False, True)):
         layout = _in_streams(blocking, operand)
@@ -135,22 +136,18 @@ def _read_stage(
 def _contiguous_along(statement: Statement, read: Load, group: Group) -> tuple[str, ...]:
     """The layout of a region in which the dimension that `group` crosses comes last."""
     axis = statement.axes[group.axes[-1]]
-    order = sorted(range(len(read.indices)), key=lambda d: axis in read.indices[d].variables)
-    return () if order == sorted(order) else tuple(f"d{d}" for d in order)
+    return sorted_layout(axis in index.variables for index in read.indices)
 
 
-def _in_streams(blocking: Blocking, operand: int) -> tuple[str, ...]:
-    """A packed layout with the first unrolled loop outermost. Memory serves a few streams faster
-    than one.
-    """
+def _in_streams(blocking: LoopBuilder, operand: int) -> tuple[str, ...]:
+    """A packed layout with the first unrolled loop outermost: a few streams beat one."""
     kinds = [loop.kind for group, loop in blocking.loops if group.moves(operand)]
     first = kinds.index("unrolled") if "unrolled" in kinds else 0
-    order = sorted(range(len(kinds)), key=lambda d: d != first)
-    return tuple(f"d{d}" for d in order) if first else ()
+    return sorted_layout(d != first for d in range(len(kinds)))
 
 
 def _reused_tile(
-    read: Load, operand: int, stage: Stage | None, blocking: Blocking, target: Target
+    read: Load, operand: int, stage: Stage | None, blocking: LoopBuilder, target: Target
 ) -> int | None:
     """The outermost depth at which a far, packed operand has a tile that is used again and again,
     and that the second cache can hold beside the next.
@@ -170,9 +167,8 @@ def _ahead(
     """How many elements ahead to prefetch an operand that streams from beyond the second cache."""
     if not (core.lanes and core.lanes.group.moves(operand) and core.reduced):
         return 0
-    if read.tensor.nbytes <= target.caches[1] or (
-        stage and (stage.depth or stage.form == "region")
-    ):
+    is_copied_nearby = stage and (stage.depth or stage.form == "region")
+    if read.tensor.nbytes <= target.caches[1] or is_copied_nearby:
         return 0
     ahead = pick(f"prefetch{operand}", _AHEAD_BYTES) // read.dtype.size
     stride = 0 if stage else core.reduced[-1].strides[operand] or 0

@@ -1,25 +1,22 @@
 """The CPU template: rewrites first, then a nest for each statement."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from search_space.intrinsics.matcher import match
-from search_space.intrinsics.mismatch import Mismatch
 from search_space.ir.workload import Statement, Workload
 from search_space.schedule.rewrites import rewritten
-from search_space.schedule.schedule import Binding, Nest, Rewrite, Schedule, SplitReduction, Widen
-from search_space.target import Target
+from search_space.schedule.schedule import Nest, Schedule, SplitReduction, Widen
+from search_space.target import Adaptation, Mapping, Target
 from search_space.targets.cpu.template.lanes import depth_of, lane_options
 from search_space.targets.cpu.template.register_tile import register_core
 from search_space.targets.cpu.template.rows import fusable_rows, row_nests
 from search_space.targets.cpu.template.staging import cpu_nest
 from search_space.templates.choices import Choices, FirstChoices, Picker
-from search_space.templates.fits import refusal
+from search_space.templates.fits import mappings, refusal
 from search_space.templates.groups import ungrouping
-from search_space.templates.intrinsic_nests import largest_fit, tensorized_nest
+from search_space.templates.intrinsic_nests import tensorized_nest
 from search_space.templates.plain import inlined
-from search_space.templates.rewriting import Adaptation, adapt
-from search_space.templates.routing import PLAIN, route_each
+from search_space.templates.rewriting import PLAIN, Route, adapt, adapt_ungrouped, route_each
 
 _FEW_OUTPUTS_PER_THREAD = 2048
 _LONG_REDUCTION = 1024
@@ -27,13 +24,8 @@ _LONG_REDUCTION = 1024
 
 def tiled_cpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
     """Register tiles or a user's intrinsic inside cache tiles, with packing and fusion."""
-
-    def router(number: int, pick: Picker) -> tuple[str, tuple[Rewrite, ...], int]:
-        route = pick("through", _routes(workload, number, target))
-        return route, *_rewrites(workload, number, target, route, pick)
-
-    routing = route_each(workload, choices, router)
-    workload, rewrites, parts = routing.workload, routing.rewrites, routing.parts
+    rewrites, parts = route_each(workload, choices, partial(_route, workload, target))
+    workload = rewritten(workload, rewrites)
     nests = dict.fromkeys(inlined(workload), Nest(place="inline"))
     pick, plain = Picker(choices, "fused."), not rewrites and all(r == PLAIN for _, r in parts)
     if plain and not target.required and fusable_rows(workload)[1] and pick.flag("by_row"):
@@ -41,9 +33,9 @@ def tiled_cpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
     for number, (pick, route) in enumerate(parts):
         statement = workload.statements[number]
         if route != PLAIN and not _is_tiled_dot(statement, target, route):
-            mappings = _mappings(statement, target, route)
-            binding = mappings[pick(f"{route}.mapping", tuple(mappings))]
-            nests[number] = tensorized_nest(largest_fit(workload, number, target, binding), pick)
+            labelled = _by_label(workload, number, target, route)
+            mapping = labelled[pick(f"{route}.mapping", tuple(labelled))]
+            nests[number] = tensorized_nest(mapping, pick)
         elif number not in nests:
             if statement.output in workload.constants:
                 pick = Picker(FirstChoices(), "")  # It runs in `bind`, which is not timed.
@@ -54,21 +46,25 @@ def tiled_cpu(workload: Workload, target: Target, choices: Choices) -> Schedule:
 
 
 @lru_cache(maxsize=1024)
-def _routes(workload: Workload, number: int, target: Target) -> tuple[str, ...]:
-    """The dot products that suit a statement, the plain way, and the users' intrinsics that fit."""
-    dots, custom = [], []
+def _routes(workload: Workload, number: int, target: Target) -> dict[str, Adaptation]:
+    """The dot products that suit a statement, the plain route, and users' intrinsics that fit."""
+    dots, custom = {}, {}
     for name, intrinsic in target.intrinsics.items():
         if intrinsic.built_in and depth_of(intrinsic) == 1:
             continue
         if not intrinsic.built_in or name == target.required:
-            custom += [name] * (not refusal(workload, number, target, name))
-        elif not (intrinsic.fused and number in workload.quantised):
-            ungrouped = rewritten(workload, ungrouping(workload, number))
-            if isinstance(found := adapt(ungrouped, number, intrinsic), Adaptation):
-                statement = found.workload.statements[found.number]
-                dots += [name] * _is_tiled_dot(statement, target, name)
-    dots.sort(key=lambda name: -depth_of(target.intrinsics[name]))
-    return (target.required,) if target.required in custom else (*dots, PLAIN, *custom)
+            adapted = adapt(workload, number, intrinsic)
+            if isinstance(adapted, Adaptation) and not refusal(workload, number, target, name):
+                custom[name] = adapted
+            continue
+        found = adapt_ungrouped(workload, number, intrinsic)
+        if found and _is_tiled_dot(found.workload.statements[found.number], target, name):
+            dots[name] = found
+    if target.required and target.required in custom:
+        return {target.required: custom[target.required]}
+    deepest = sorted(dots.items(), key=lambda item: -depth_of(target.intrinsics[item[0]]))
+    splits = ungrouping(workload, number)
+    return dict(deepest) | {PLAIN: Adaptation(splits, rewritten(workload, splits), number)} | custom
 
 
 def _is_tiled_dot(statement: Statement, target: Target, name: str) -> bool:
@@ -76,31 +72,22 @@ def _is_tiled_dot(statement: Statement, target: Target, name: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _mappings(statement: Statement, target: Target, name: str) -> dict[str, Binding]:
-    bindings = match(statement, target.intrinsics[name])
-    assert not isinstance(bindings, Mismatch)
-    return {f"{binding.operands}{binding.axes}".replace(" ", ""): binding for binding in bindings}
+def _by_label(workload: Workload, number: int, target: Target, name: str) -> dict[str, Mapping]:
+    found = mappings(workload, number, target, name)
+    return {f"{m.binding.operands}{m.binding.axes}".replace(" ", ""): m for m in found}
 
 
-def _rewrites(
-    workload: Workload, number: int, target: Target, route: str, pick: Picker
-) -> tuple[tuple[Rewrite, ...], int]:
-    """The rewrites of a statement, and which statement then holds most of its work."""
-    if route != PLAIN and (route == target.required or not target.intrinsics[route].built_in):
-        adaptation = adapt(workload, number, target.intrinsics[route])
-        assert isinstance(adaptation, Adaptation)
-        return adaptation.rewrites, adaptation.number
-    chosen, main = ungrouping(workload, number), number
-    reads = workload.statements[number].term_reads
-    if not workload.statements[number].reduction:
-        return chosen, main
-    if route != PLAIN:
-        adaptation = adapt(rewritten(workload, chosen), number, target.intrinsics[route])
-        assert isinstance(adaptation, Adaptation)
-        chosen, main = chosen + adaptation.rewrites, adaptation.number
-    else:
-        spatial = [axis for axis in workload.statements[number].spatial if axis.extent > 1]
-        for n, read in enumerate(reads if len(reads) == 2 else ()):
+def _route(workload: Workload, target: Target, number: int, pick: Picker) -> Route:
+    """Chooses a statement's route, and adds any optional rewrites to those that it needs."""
+    routes, statement = _routes(workload, number, target), workload.statements[number]
+    route = pick("through", tuple(routes))
+    chosen, main = routes[route].rewrites, routes[route].number
+    is_built_in = route == PLAIN or (target.intrinsics[route].built_in and route != target.required)
+    if not (is_built_in and statement.reduction):
+        return route, chosen, main
+    if route == PLAIN and len(statement.term_reads) == 2:
+        spatial = [axis for axis in statement.spatial if axis.extent > 1]
+        for n, read in enumerate(statement.term_reads):
             reused = not read.variables.issuperset(spatial)
             if read.dtype is not read.dtype.compute and reused and pick.flag(f"widen{n}"):
                 chosen, main = (*chosen, Widen(main, n, read.dtype.compute)), main + 1
@@ -116,4 +103,4 @@ def _rewrites(
         splits &= longest.extent % (parts * depth_of(target.intrinsics[route])) == 0
     if starved and splits and pick.flag("split_reduction"):
         chosen += (SplitReduction(main, statement.axes.index(longest), parts),)
-    return chosen, main
+    return route, chosen, main

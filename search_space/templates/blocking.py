@@ -1,20 +1,16 @@
-"""The loops around a core: tiles for threads and caches, and where operands are staged.
-
-From the outside in: the threads' tiles, a block of the reduction, a band of the inner register
-loop, and the two loops over register tiles. An axis like the rows' may go just outside them.
-"""
+"""The builder of every template's tiled loops, and the tiles for threads and caches."""
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from search_space.ir.workload import Statement
-from search_space.schedule.schedule import Loop, Tail
+from search_space.schedule.schedule import Binding, Kind, Loop, Tail
 from search_space.target import Target
-from search_space.targets.cpu.template.register_tile import Core
 from search_space.templates.choices import Picker
 from search_space.templates.groups import Group, balanced
 
@@ -28,9 +24,59 @@ _ALWAYS_THREADED = 1 << 23
 """Operations beyond which a statement is never tried on one thread."""
 
 
+@dataclass(frozen=True)
+class Lanes:
+    """The axes along a vector. A dot product also sums `depth` steps of `dotted` in each lane."""
+
+    group: Group
+    binding: Binding | None = None
+    dotted: Group | None = None
+    depth: int = 1
+
+
 @dataclass
-class Blocking:
-    """The loops so far. `sites` names depths; loops from `serial_from` on are one thread's own."""
+class Core:
+    """The loops that work on one tile of the output, and what they ask of the loops outside.
+
+    `steps` gives the tile's extent along `columns` and `rows`. `reduced` is in loop order.
+    `tails` says how the loop over a group's tiles ends, if not by peeling.
+    """
+
+    groups: tuple[Group, ...]
+    loops: list[tuple[Group, Loop]] = field(default_factory=list)
+    steps: dict[Group, int] = field(default_factory=dict)
+    columns: Group | None = None
+    rows: Group | None = None
+    reduced: list[Group] = field(default_factory=list)
+    lanes: Lanes | None = None
+    tails: dict[Group, Tail] = field(default_factory=dict)
+    threaded: bool = True
+
+    def add(self, group: Group, step: int = 1, kind: Kind = "serial", tail: Tail = "mask") -> None:
+        self.loops.append((group, Loop(group.axes, step, kind, tail)))
+
+    @property
+    def outer_rows(self) -> Group | None:
+        """Another axis that leaves the same operands alone as the rows: an image's height."""
+        if not (self.lanes and self.rows and self.columns):
+            return None
+        reads, rows = range(len(self.rows.strides) - 1), self.rows
+        others = (
+            g for g in reversed(self.groups) if not g.reduces and g not in (rows, self.columns)
+        )
+        return next((g for g in others if all(g.moves(n) == rows.moves(n) for n in reads)), None)
+
+    def is_reused(self, operand: int) -> bool:
+        """Whether some axis of the output reuses the operand."""
+        return any(not group.reduces and not group.moves(operand) for group in self.groups)
+
+
+@dataclass
+class LoopBuilder:
+    """A nest's loops, gathered from the outermost in.
+
+    `sites` names the depths where stages may go. Loops from `serial_from` on are one thread's own.
+    """
 
     loops: list[tuple[Group, Loop]] = field(default_factory=list)
     sites: dict[str, int] = field(default_factory=dict)
@@ -54,18 +100,23 @@ class Blocking:
     def mark(self, site: str) -> None:
         self.sites[site] = len(self.loops)
 
-    def elements(self, depth: int, operand: int) -> int:
-        """How many an operand has when it is packed at `depth`."""
-        tiles, total = {group: group.extent for group, _ in self.loops}, 1
-        for position, (group, loop) in enumerate(self.loops):
-            if position >= depth and group.moves(operand):
-                total *= -(-tiles[group] // loop.step)
+    def trip_counts(self) -> Iterator[tuple[Group, int]]:
+        tiles: dict[Group, int] = {}
+        for group, loop in self.loops:
+            yield group, -(-tiles.get(group, group.extent) // loop.step)
             tiles[group] = loop.step
-        return total
 
-    def hoisted(self, site: str, operand: int) -> int:
-        """The depth of `site`, moved out of the loops that do not move the operand."""
-        depth = self.sites[site]
+    def elements(self, depth: int, operand: int) -> int:
+        """How many places of an operand the loops inside `depth` reach."""
+        inside = itertools.islice(self.trip_counts(), depth, None)
+        return math.prod([count for group, count in inside if group.moves(operand)])
+
+    def visits(self, depth: int) -> int:
+        """How many times the loops outside `depth` come to it."""
+        return math.prod([count for _, count in itertools.islice(self.trip_counts(), depth)])
+
+    def hoisted(self, depth: int, operand: int) -> int:
+        """The depth, moved out of the loops that do not move the operand."""
         while depth > self.serial_from and not self.loops[depth - 1][0].moves(operand):
             depth -= 1
         return depth
@@ -89,17 +140,21 @@ def _tile_counts(threads: int) -> tuple[int, ...]:
     return tuple(sorted({*divisors, *(threads * factor for factor in (2, 4, 8, 32))}))
 
 
-def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blocking:
-    """All of the nest's loops."""
-    blocking = Blocking(sites={"whole": 0})
+def block(statement: Statement, core: Core, target: Target, pick: Picker) -> LoopBuilder:
+    """All of a nest's loops, around its core.
+
+    From the outside in: the threads' tiles, a block of the reduction, a band of the inner register
+    loop, and the two loops over the core's tiles. The outer rows go just outside the rows.
+    """
+    blocking = LoopBuilder(sites={"whole": 0})
     tiled = {"c": core.columns, "r": core.rows}
-    mate = core.row_mate if core.reduced else None
-    mate_parts = pick("mate_tiles", (0, *_tile_counts(target.threads))) if mate else 0
+    outer_rows = core.outer_rows if core.reduced else None
+    outer_parts = pick("mate_tiles", (0, *_tile_counts(target.threads))) if outer_rows else 0
     for letter in pick("order", _ORDERS):
         if letter == "b":
             for group in core.groups:
-                if group is mate and mate_parts:
-                    blocking.split(group, balanced(group.extent, 1, mate_parts))
+                if group is outer_rows and outer_parts:
+                    blocking.split(group, balanced(group.extent, 1, outer_parts))
                 elif not group.reduces and group not in tiled.values():
                     tail: Tail = "pad" if core.tails.get(group) == "pad" else "mask"
                     blocking.split(group, core.steps.get(group, 1), tail)
@@ -108,11 +163,10 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
             parts = pick(name, _tile_counts(target.threads))
             blocking.split(cut, balanced(cut.extent, core.steps[cut], parts))
     if core.threaded and wants_threads(statement.operations, target, pick):
-        counts = [-(-group.extent // loop.step) for group, loop in blocking.loops]
+        counts = [count for _, count in blocking.trip_counts()]
         blocking.serial_from = shared = parallel_prefix(counts, target.threads)
-        blocking.loops[:shared] = [
-            (g, replace(o, kind="parallel")) for g, o in blocking.loops[:shared]
-        ]
+        for depth, (group, loop) in enumerate(blocking.loops[:shared]):
+            blocking.loops[depth] = group, replace(loop, kind="parallel")
     blocking.mark("tile")
 
     if core.reduced and (size := pick("reduction_block", _REDUCTION_BLOCKS)):
@@ -133,8 +187,8 @@ def block(statement: Statement, core: Core, target: Target, pick: Picker) -> Blo
     blocking.mark("panel")
     for group in order:
         blocking.mark("panel")
-        if group is core.rows and mate:
-            blocking.split(mate, 1)
+        if group is core.rows and outer_rows:
+            blocking.split(outer_rows, 1)
         step, tile = core.steps[group], blocking.tile(group)
         tail = core.tails.get(group, "peel")
         if step < tile or tail == "pad" or (tile < group.extent and group.extent % tile):
