@@ -42,11 +42,10 @@ class Loop(Value, frozen=True):
 
 
 class Copy(Value, frozen=True):
-    """The small nest that fills or drains a stage. `levels` share its work on a GPU."""
+    """How a stage is filled or drained: `lanes` at a time, by all threads, by an instruction."""
 
     lanes: int = 1
     parallel: bool = False
-    levels: tuple[str, ...] = ()
     intrinsic: str | None = None
 
 
@@ -201,13 +200,20 @@ class Schedule(Value, frozen=True):
     @classmethod
     def from_json(cls, text: str) -> "Schedule":
         try:
-            fields = msgspec.convert(json.loads(text), dict[str, object])
+            fields = msgspec.convert(json.loads(text, object_hook=_upgraded), dict[str, object])
             if (version := fields.pop("version", None)) != FORMAT_VERSION:
                 message = f'This release reads schedules with "version": {FORMAT_VERSION}'
                 raise ScheduleError("format", f"{message}, and this one has {version!r}.")
             return msgspec.convert(fields, cls)
         except (json.JSONDecodeError, msgspec.ValidationError, RecursionError) as error:
             raise ScheduleError("format", f"This is not a schedule: {error}.") from None
+
+
+def _upgraded(fields: dict[str, object]) -> dict[str, object]:
+    """A JSON object without the `levels` that version 0.1.0 wrote in a copy, and never read."""
+    if isinstance(copy := fields.get("copy"), dict):
+        copy.pop("levels", None)
+    return fields
 
 
 def _layout(value: object, indent: str) -> str:
