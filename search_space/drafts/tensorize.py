@@ -1,25 +1,30 @@
 """The `tensorize` step: finds the binding under which given loops can go to an intrinsic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from search_space.errors import ScheduleError
 from search_space.intrinsics.intrinsic import Intrinsic
-from search_space.intrinsics.matcher import match
+from search_space.intrinsics.matcher import match, paired
 from search_space.intrinsics.mismatch import Mismatch
 from search_space.intrinsics.scope import is_device
+from search_space.ir.printing import show
 from search_space.plans.intrinsic_rules import not_innermost
 from search_space.plans.plan import Plan
 from search_space.schedule.schedule import Binding, Nest
 
 
 def tensorize(
-    plan: Plan, intrinsic: Intrinsic, chosen: Sequence[int], check: Callable[[Nest], object]
+    plan: Plan,
+    intrinsic: Intrinsic,
+    chosen: Sequence[int],
+    mapping: Mapping[str, str | None],
+    check: Callable[[Nest], object],
 ) -> Nest:
     """The plan's nest with the loops at `chosen`, or else its innermost, bound to the intrinsic.
 
-    Of the mappings that there are, it takes the first that `check` does not refuse.
+    Of the bindings that agree with `mapping`, it takes the first that `check` does not refuse.
     """
     statement, sized_loops, loops = plan.statement, plan.loops, plan.nest.loops
     if isinstance(anywhere := match(statement, intrinsic), Mismatch):
@@ -37,25 +42,27 @@ def tensorize(
     if chosen != real[len(real) - len(chosen) :]:
         raise not_innermost(intrinsic, names, sized_loops)
     found = match(statement, intrinsic, groups)
-    bindings = (
-        []
-        if isinstance(found, Mismatch)
-        else [b for b in found if sorted(filter(None, b.axes)) == sorted(groups)]
-    )
+    if isinstance(found, Mismatch) and found.kind == "window":
+        raise found
+    candidates = () if isinstance(found, Mismatch) else found
+    bindings = [b for b in candidates if sorted(filter(None, b.axes)) == sorted(groups)]
     if not bindings:
-        if isinstance(found, Mismatch) and found.kind == "window":
-            raise found
-        usual = [
+        wanted = [
             "".join(statement.axes[n].name for n in group) for group in anywhere[0].axes if group
         ]
         raise Mismatch(
             intrinsic,
             f"the loops {', '.join(names)}",
-            f"one innermost loop over each of {', '.join(usual)}",
+            f"one innermost loop over each of {', '.join(wanted)}",
             f"loops over {', '.join(sized_loops[n].axis.name for n in chosen)}",
             "split those axes, and reorder so that their inner pieces come last",
         )
 
+    offered = {binding: _by_name(plan, intrinsic, binding) for binding in bindings}
+    bindings = [b for b in bindings if _agrees(mapping, offered[b])]
+    if not bindings:
+        choices = " or ".join(map(str, offered.values()))
+        raise ScheduleError("step", f"{mapping!r} is not a mapping here. Choose from: {choices}.")
     refusals: list[ScheduleError] = []
     for binding in bindings:
         nest = _bound(plan, intrinsic, binding, chosen)
@@ -69,6 +76,22 @@ def tensorize(
     raise min(
         refusals, key=lambda refusal: isinstance(refusal, Mismatch) and refusal.kind == "extents"
     )
+
+
+def _by_name(plan: Plan, intrinsic: Intrinsic, binding: Binding) -> dict[str, str | None]:
+    """The read or loop that stands for each of the pattern's operands and axes, if any does."""
+    pattern, pairs = intrinsic.statement, paired(plan.statement, intrinsic, binding.operands)
+    reads = {formal: show(actual) for formal, actual in pairs}
+    loops = {loop.axes: sized.name for loop, sized in zip(plan.nest.loops, plan.loops, strict=True)}
+    axes = {a.name: loops.get(group) for a, group in zip(pattern.axes, binding.axes, strict=True)}
+    return {formal.tensor.name: reads.get(formal) for formal in pattern.operands} | axes
+
+
+def _agrees(mapping: Mapping[str, str | None], offered: Mapping[str, str | None]) -> bool:
+    """Whether `mapping` is part of `offered`. A read may go by its tensor's name."""
+    by_tensor = {(key, text and text.partition("[")[0]) for key, text in offered.items()}
+    legal = [*offered.items(), *by_tensor]
+    return isinstance(mapping, Mapping) and all(item in legal for item in mapping.items())
 
 
 def _bound(plan: Plan, intrinsic: Intrinsic, binding: Binding, chosen: Sequence[int]) -> Nest:

@@ -13,7 +13,7 @@ from search_space.plans.intrinsic_rules import check_loops, check_operands
 from search_space.plans.plan import Plan
 from search_space.plans.spec import TargetSpec
 from search_space.schedule.rewrites import rewritten
-from search_space.schedule.schedule import Nest, Place, Prefetch, Schedule, Stage
+from search_space.schedule.schedule import OUTPUT, Nest, Place, Prefetch, Schedule, Stage
 
 MAX_UNROLLED = 512
 MAX_LOOPS = 64
@@ -111,7 +111,8 @@ def _check_kinds(plan: Plan) -> None:
     parallel = [n for n, loop in loops if loop.kind == "parallel" and not loop.level]
     for n, (sized, loop) in enumerate(zip(plan.loops, plan.nest.loops, strict=True)):
         if loop.level and loop.level not in plan.target.levels:
-            raise ScheduleError("level", f"{plan.target.name} has no level '{loop.level}'.")
+            hint = f"It has {', '.join(plan.target.levels) or 'none'}."
+            raise ScheduleError("level", f"{plan.target.name} has no level '{loop.level}'. {hint}")
         if sized.kind == "parallel" and sized.reduces:
             message = f"'{sized.name}' is reduced, so threads would race to add to one sum."
             raise ScheduleError("parallel reduction", f"{message} Use split_reduction first.")
@@ -146,8 +147,11 @@ def _check_order(plan: Plan) -> None:
 
 
 def _check_prefetch(plan: Plan, wanted: Prefetch) -> None:
-    if not -1 <= wanted.operand <= (last := len(plan.statement.term_reads) - 1):
-        raise ScheduleError("prefetch", f"A prefetch is of an operand from 0 to {last}, or of -1.")
+    reads = plan.statement.term_reads
+    if not OUTPUT <= wanted.operand < len(reads):
+        legal = f"an operand from 0 to {len(reads) - 1}, or of {OUTPUT}"
+        names = ", ".join(access.tensor.name for access in (*reads, plan.statement.write))
+        raise ScheduleError("prefetch", f"A prefetch is of {legal}: {names}.")
     if wanted.depth is None:
         return
     stages = (read.stages[-1:] for read in plan.nest.reads if read.operand == wanted.operand)
@@ -203,9 +207,10 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
         elif not 0 <= stage.depth <= deepest:
             problem = f"needs a depth from 0 to {deepest}, outside vectors and intrinsics."
         elif stage.copy.lanes not in (1, 2, 4, 8, 16, 32, 64):
-            problem = "is copied by a power of two of lanes, up to 64."
+            problem = f"is copied by a power of two of lanes, up to 64, not by {stage.copy.lanes}."
         elif stage.copy.intrinsic not in (None, *target.copies):
             problem = f"asks for '{stage.copy.intrinsic}', a copy that {target.name} does not have."
+            problem += f" It has {', '.join(target.copies) or 'none'}."
         elif not 1 <= stage.buffers <= (MAX_BUFFERS if overlaps else 1):
             problem = (
                 f"has one buffer, or up to {MAX_BUFFERS} in an array's or a GPU's shared memory."

@@ -87,7 +87,10 @@ def _shifted_copy(read: Load, dtype: DType, amount: int) -> tuple[Statement, Loa
 def _widen(statement: Statement, rewrite: Widen) -> list[Statement]:
     read, dtype = _operand(statement, rewrite.operand), rewrite.dtype
     _require(read.dtype is not read.dtype.compute, f"{read.dtype} is not a narrow type")
-    _require(dtype.holds(read.dtype), f"{dtype} does not hold every {read.dtype}")
+    wider = ", ".join(t for t in DType if t.holds(read.dtype) and t is not read.dtype)
+    _require(
+        dtype.holds(read.dtype), f"{dtype} does not hold every {read.dtype}; these do: {wider}"
+    )
     copy, wide = _shifted_copy(read, dtype, 0)
     # A narrow read sits under the cast that widens it, unless it is the whole value.
     value = cast(replace_node(statement.value, read, wide), statement.value.dtype)
@@ -129,8 +132,9 @@ def _offset(statement: Statement, rewrite: Offset) -> list[Statement]:
 
 
 def _zero_point(statement: Statement, rewrite: ZeroPoint) -> list[Statement]:
-    _require(rewrite.factor in (0, 1), "the factor is 0 or 1")
-    shifted = _factors(statement)[rewrite.factor]
+    factors = _factors(statement)
+    _require(rewrite.factor in (0, 1), "the factor is 0 or 1, one side of the product")
+    shifted = factors[rewrite.factor]
     reduced = statement.axes[len(statement.spatial) :]
     _require(isinstance(shifted, Call) and shifted.op in ("+", "-"), "the factor is not shifted")
     assert isinstance(shifted, Call)

@@ -3,6 +3,8 @@ import pytest
 from search_space.drafts.draft import Draft
 from search_space.errors import ScheduleError
 from search_space.intrinsics.scope import Scope
+from search_space.schedule.schedule import Place, Prefetch
+from tests.runners.cuda.support import SM_90
 from tests.support import TARGET, assert_right, suite, workload
 
 PLAIN = Draft(workload("matmul m=10 n=20 k=30 bias"), TARGET)
@@ -48,6 +50,39 @@ def test_split_reduction_keeps_earlier_steps():
     assert_all_right(draft, draft.on("C").vectorize("k_part"))
 
 
+def test_rewrites_keep_earlier_steps_and_the_results():
+    text = """
+        A: i8[6, 20]; B: i8[20, 12]; z: i8; C: i32[6, 12]
+        C[i, j] = sum(A[i, k] * (B[k, j] - z))
+    """
+    draft = Draft(workload(text), TARGET).split("i", 4).zero_point("B").offset("A", 128, "u8")
+    draft = draft.widen("B", "i16").split_axis("j", 4)
+    assert draft.loops == {"i0": 2, "i1": 4, "j_group": 3, "j": 4, "k": 20}
+    assert draft.operands[:2] == ["A_u8[i, k]", "B_i16[k, 4*j_group + j]"]
+    assert_all_right(draft)
+
+
+def test_a_rewrite_keeps_a_placed_temporary_in_its_loop():
+    text = "X: f32[8]; H: f16[8]; T: f32[8]; Y: f32[8]; T[i] = exp(X[i]); Y[i] = T[i] * H[i]"
+    draft = Draft(workload(text), TARGET).on("T").compute_at("Y", "i").on("Y")
+    draft = draft.widen("H", "f32").split_axis("i", 2)
+    assert draft.schedule.nests[0].place == Place(host=2, depth=2)
+    assert_all_right(draft)
+
+
+def test_a_prefetch_follows_its_loop():
+    draft = PLAIN.stage("B").prefetch_tile("B", at="i").prefetch("A", 64).split("i", 2)
+    assert draft.schedule.nests[0].prefetches == (Prefetch(1, depth=2), Prefetch(0, 64))
+    assert_all_right(draft)
+
+
+def test_a_mapping_chooses_among_the_bindings_and_an_error_lists_them():
+    draft = Draft(workload("matmul m=32 n=32 k=32 dtype=f16"), SM_90)
+    draft = draft.split("i", 16).split("j", 8).split("k", 16).reorder("j0", "k0", "i1", "j1")
+    with pytest.raises(ScheduleError, match=r"not a mapping here. Choose from: \{'a': 'A\[i, k\]'"):
+        draft.tensorize("mma_f16", mapping={"a": "C"})
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [
@@ -71,6 +106,27 @@ def test_split_reduction_keeps_earlier_steps():
         (lambda d: d.split_reduction("i", 2), "not reduced"),
         (lambda d: d.stage("A").split_reduction("k", 2), "before any stage"),
         (lambda d: d.tensorize("fma"), "no such intrinsic"),
+        (lambda d: d.tail("i", "cut"), "no tail 'cut'. Choose from: mask, peel, pad."),
+        (lambda d: d.remove("i"), "remove('i'): its axis has extent 10. Those of extent 1: none."),
+        (lambda d: d.stage("A", lanes=3), "up to 64, not by 3"),
+        (lambda d: d.stage("A", lanes="4"), "whole number, unlike '4'"),
+        (lambda d: d.stage("A", instruction="cp.async"), "does not have. It has none."),
+        (lambda d: d.stage("A", layout="d1"), "texts such as ('d1', 'd0'), not 'd1'"),
+        (lambda d: d.stage("A", form="box"), "Choose from: packed, region."),
+        (lambda d: d.stage("A").reorder_stages("B"), "are staged: A[i, k]."),
+        (lambda d: d.prefetch("bias"), "or of -1: A, B, C."),
+        (lambda d: d.prefetch("A", 0.5), "whole number, unlike 0.5"),
+        (lambda d: d.prefetch_tile("B", "i"), "which is packed in memory"),
+        (lambda d: d.widen("A", "f64"), "f32 is not a narrow type"),
+        (lambda d: d.widen("A", "float"), "there is no type 'float'"),
+        (lambda d: d.widen("C", "f32"), "one of the reads A[i, k], B[k, j], bias[j]."),
+        (lambda d: d.offset("A", 128, "u8"), "an integer sum of products"),
+        (lambda d: d.zero_point("A"), "an integer sum of products"),
+        (lambda d: d.split_axis("i", 3), "3 does not divide 'i'"),
+        (lambda d: d.split_axis("k", 3), "not spatial"),
+        (lambda d: d.split("i", 2).split_axis("i0", 5), "before splitting its loop"),
+        (lambda d: d.fuse("i", "j").split_axis("ij", 5), "'ij' is fused"),
+        (lambda d: d.on(1), "No statement assigns '1'. Choose from: C."),
     ],
 )
 def test_an_error_names_the_step_and_the_legal_choices(step, message):
