@@ -25,19 +25,19 @@ class Hardware:
 
     @property
     def kind(self) -> str:
-        """That of its targets."""
+        """The kind of the targets that it runs."""
         return {SIMULATED: "sim", NVIDIA: "cuda"}.get(self.vendor, "cpu")
 
     @cached_property
     def name(self) -> str:
-        """Readable, and different for any two kinds."""
+        """A readable name that differs for any two kinds of processor."""
         digest = hashlib.sha256(repr(self).encode()).hexdigest()[:8]
         return f"{self.vendor}-{self.family}-{self.model}-{digest}"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """Where a time holds. Results from different settings are never compared."""
+    """The hardware, target and threads of a time. Times of different ones are never compared."""
 
     hardware: Hardware
     target: str
@@ -45,6 +45,8 @@ class Setting:
 
 
 class Status(StrEnum):
+    """How a trial ended."""
+
     OK = "ok"
     WRONG = "wrong"
     BUILD_FAILED = "build_failed"
@@ -60,8 +62,9 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """A failure has a reason and no time. `spread` is the interquartile range over the median.
+    """The result of building, checking and timing one schedule.
 
+    A failure has a reason and no time. `spread` is the interquartile range over the median.
     A `disturbed` time was taken while other work had the machine, so it may be far too long.
     `details` are a simulator's counts. For a wrong result, `witness` shows the values that one
     wrong element was made from, and `inputs` holds the arrays, if small. Those two are not stored.

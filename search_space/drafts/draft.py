@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from numbers import Integral
 from typing import Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
@@ -70,8 +70,8 @@ def _refuse(message: str) -> ScheduleError:
     return ScheduleError("step", message)
 
 
-def _check_word(what: str, word: object, known: Collection[str]) -> None:
-    if word not in list(known):
+def _check_word(what: str, word: object, known: Sequence[str]) -> None:
+    if word not in known:
         raise _refuse(f"there is no {what} '{word}'. {suggest(str(word), known)}")
 
 
@@ -160,12 +160,11 @@ class Draft:
         """Joins adjacent, unsplit loops into one, whose name joins theirs."""
         positions, old = [self._position(loop) for loop in loops], self._nest.loops
         if len(loops) < 2 or positions != list(range(positions[0], positions[0] + len(loops))):
+            order = ", ".join(self.loops)
+            raise _refuse(f"give adjacent loops, outermost first. The order is {order}.")
+        if any(self._is_split(old[n]) for n in positions):
             raise _refuse(
-                f"give adjacent loops, outermost first. The order is {', '.join(self.loops)}."
-            )
-        if any(sum(loop.axes == old[n].axes for loop in old) > 1 for n in positions):
-            raise _refuse(
-                "fuse loops before splitting them. Adjacent parallel loops need no fusing."
+                "fuse loops before splitting them. Adjacent parallel ones need no fusing."
             )
         first, last = positions[0], positions[-1]
         joined = Loop(tuple(axis for n in positions for axis in old[n].axes))
@@ -182,13 +181,12 @@ class Draft:
         if len(set(positions)) < len(positions):
             raise _refuse("name each loop once.")
         sources = dict(zip(sorted(positions), positions, strict=True))
-        order, old = [sources.get(n, n) for n in range(len(self.loops))], self._nest.loops
+        names, old = list(self.loops), self._nest.loops
+        order = [sources.get(n, n) for n in range(len(old))]
         for a, b in itertools.combinations(order, 2):
             if a > b and old[a].axes == old[b].axes:
-                names = list(self.loops)
-                raise _refuse(
-                    f"pieces of one axis keep their order: '{names[b]}' goes before '{names[a]}'."
-                )
+                rule = f"'{names[b]}' goes before '{names[a]}'"
+                raise _refuse(f"the loops over one axis keep their order: {rule}.")
         return self._with_loops([old[n] for n in order], lambda d: d and order.index(d - 1) + 1)
 
     @_step
@@ -302,13 +300,13 @@ class Draft:
     @_step
     def widen(self, tensor: str, dtype: str) -> Self:
         """Reads an operand from a copy in a wider type, which a new statement makes."""
-        _check_word("type", dtype, DType)
+        _check_word("type", dtype, list(DType))
         return self._rewrite(Widen(self._number, self._operand(tensor), DType(dtype)))
 
     @_step
     def offset(self, tensor: str, amount: int, dtype: str) -> Self:
         """Reads a factor from a copy in `dtype` with `amount` added, and corrects the sum."""
-        _check_word("type", dtype, DType)
+        _check_word("type", dtype, list(DType))
         operand, amount = self._operand(tensor), _whole("the amount", amount)
         return self._rewrite(Offset(self._number, operand, amount, DType(dtype)))
 
@@ -324,7 +322,7 @@ class Draft:
     def split_axis(self, loop: str, extent: int) -> Self:
         """Makes two axes, `o_group` and `o` of `extent`, of the spatial axis of a loop `o`."""
         n, axis, old = self._position(loop), self._axis(loop), self._nest.loops
-        if sum(each.axes == (axis,) for each in old) > 1:
+        if self._is_split(old[n]):
             raise _refuse("split an axis before splitting its loop.")
         loops = [replace(o, axes=tuple(a + 1 if a >= axis else a for a in o.axes)) for o in old]
         loops.insert(n, Loop((axis,)))
@@ -351,9 +349,8 @@ class Draft:
         """
         if not isinstance(intrinsic, Intrinsic):
             if intrinsic not in self.target.intrinsics:
-                raise _refuse(
-                    f"there is no such intrinsic. {suggest(intrinsic, self.target.intrinsics)}"
-                )
+                hint = suggest(intrinsic, self.target.intrinsics)
+                raise _refuse(f"there is no such intrinsic. {hint}")
             intrinsic = self.target.intrinsics[intrinsic]
         target = self.target.extended([intrinsic])
 
@@ -382,6 +379,9 @@ class Draft:
 
     def _depth(self, loop: str | None) -> int:
         return 0 if loop is None else self._position(loop) + 1
+
+    def _is_split(self, loop: Loop) -> bool:
+        return sum(other.axes == loop.axes for other in self._nest.loops) > 1
 
     def _axis(self, loop: str) -> int:
         if len(axes := self._nest.loops[self._position(loop)].axes) > 1:
@@ -445,16 +445,13 @@ class Draft:
 
         nests = list(self.schedule.nests)
         for n, nest in enumerate(nests):
-            if n == self._number:
-                reads = tuple(Read(read.operand, follow(read.stages)) for read in nest.reads)
-                prefetches = tuple(
-                    p if p.depth is None else replace(p, depth=moved(p.depth))
-                    for p in nest.prefetches
-                )
-                nest = replace(nest, loops=tuple(loops), prefetches=prefetches)
-                nests[n] = replace(nest, reads=reads, writes=follow(nest.writes))
-            elif isinstance(nest.place, Place) and nest.place.host == self._number:
+            if isinstance(nest.place, Place) and nest.place.host == self._number:
                 nests[n] = replace(nest, place=Place(self._number, moved(nest.place.depth)))
+        own = self._nest
+        reads = tuple(Read(read.operand, follow(read.stages)) for read in own.reads)
+        hints = (p if p.depth is None else replace(p, depth=moved(p.depth)) for p in own.prefetches)
+        own = replace(own, loops=tuple(loops), prefetches=tuple(hints))
+        nests[self._number] = replace(own, reads=reads, writes=follow(own.writes))
         schedule = replace(self.schedule, nests=tuple(nests))
         return type(self)(self.workload, self.target, schedule, self._number)
 

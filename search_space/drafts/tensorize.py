@@ -31,11 +31,8 @@ def tensorize(
         raise anywhere
     needed = sum(axis.extent > 1 for axis in intrinsic.statement.axes)
     # Loops over whole axes of extent 1 change nothing, so they need not be named or moved.
-    real = [
-        n
-        for n, loop in enumerate(sized_loops)
-        if loop.axis.extent > 1 or loop.tile > 1 or n in chosen
-    ]
+    long = (n for n, loop in enumerate(sized_loops) if loop.axis.extent > 1 or loop.tile > 1)
+    real = sorted({*long, *chosen})
     chosen = sorted(set(chosen)) or real[max(0, len(real) - needed) :]
     names = [sized_loops[n].name for n in chosen]
     groups = tuple(loops[n].axes for n in chosen)
@@ -47,16 +44,11 @@ def tensorize(
     candidates = () if isinstance(found, Mismatch) else found
     bindings = [b for b in candidates if sorted(filter(None, b.axes)) == sorted(groups)]
     if not bindings:
-        wanted = [
-            "".join(statement.axes[n].name for n in group) for group in anywhere[0].axes if group
-        ]
-        raise Mismatch(
-            intrinsic,
-            f"the loops {', '.join(names)}",
-            f"one innermost loop over each of {', '.join(wanted)}",
-            f"loops over {', '.join(sized_loops[n].axis.name for n in chosen)}",
-            "split those axes, and reorder so that their inner pieces come last",
-        )
+        axes = ("".join(statement.axes[n].name for n in g) for g in anywhere[0].axes if g)
+        wanted = f"one innermost loop over each of {', '.join(axes)}"
+        given = f"loops over {', '.join(sized_loops[n].axis.name for n in chosen)}"
+        fix = "split those axes, and reorder so that their inner pieces come last"
+        raise Mismatch(intrinsic, f"the loops {', '.join(names)}", wanted, given, fix)
 
     offered = {binding: _by_name(plan, intrinsic, binding) for binding in bindings}
     bindings = [b for b in bindings if _agrees(mapping, offered[b])]
@@ -73,9 +65,7 @@ def tensorize(
         else:
             return nest
     # A mapping whose extents agree is the one that was meant.
-    raise min(
-        refusals, key=lambda refusal: isinstance(refusal, Mismatch) and refusal.kind == "extents"
-    )
+    raise min(refusals, key=lambda each: isinstance(each, Mismatch) and each.kind == "extents")
 
 
 def _by_name(plan: Plan, intrinsic: Intrinsic, binding: Binding) -> dict[str, str | None]:

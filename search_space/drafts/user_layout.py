@@ -18,7 +18,7 @@ _TRACEABLE = "A layout is integer arithmetic on one argument for each dimension,
 
 
 class Layout:
-    """`function` sends each element of a tile of `shape` to its stored place, and is one-to-one.
+    """A tile's arrangement: `function` sends each element of `shape` to its own stored place.
 
     It may use `+ - * // % ^ & | << >>` and `~`, but may not branch on its arguments.
     """
@@ -26,9 +26,8 @@ class Layout:
     def __init__(self, shape: Sequence[int], function: Callable[..., Any]):
         self.shape = tuple(shape) if isinstance(shape, Sequence) else ()
         if not self.shape or not all(isinstance(n, int) and n > 0 for n in self.shape):
-            raise ScheduleError(
-                "layout", f"A layout's shape is a tuple of extents, unlike {shape}."
-            )
+            message = f"A layout's shape is a tuple of extents, unlike {shape}."
+            raise ScheduleError("layout", message)
         dimensions = [Index.of(Var(f"d{n}", extent)) for n, extent in enumerate(self.shape)]
         try:
             traced = _as_tuple(function(*dimensions))
@@ -53,7 +52,7 @@ class Layout:
         return f"<Layout {self.shape} to {self.stored_shape}: {', '.join(self.expressions)}>"
 
     def bank_conflicts(self, dtype: str) -> BankConflicts:
-        """For 16-byte accesses by eight lanes: stores along rows, and loads down a column."""
+        """The conflicts of eight lanes' 16-byte stores along rows, and loads down a column."""
         *_, width = self.shape
         chunk = _ACCESS_BYTES // _element_size(dtype)
         rows = list(itertools.product(*map(range, self.shape[:-1])))

@@ -12,7 +12,7 @@ LANES = 32
 
 @dataclass(frozen=True)
 class Fragment:
-    """Each lane has `slots`. `row` and `column` say, from `lane` and `slot`, what one holds."""
+    """A warp's tile: each lane has `slots`, and each `lane` and `slot` a `row` and `column`."""
 
     slots: int
     row: str
@@ -29,7 +29,7 @@ class Fragment:
 
     @cached_property
     def table(self) -> list[list[tuple[int, ...]]]:
-        """By lane and by slot."""
+        """The row and column that each lane holds in each slot."""
         (lane, slot), indices = self._indices
         return [
             [tuple(i.evaluate({lane: n, slot: s}) for i in indices) for s in range(self.slots)]
@@ -53,4 +53,4 @@ class Fragment:
 
 
 def _moved(element: tuple[int, ...], along: int, by: int) -> tuple[int, ...]:
-    return tuple(place + by * (n == along) for n, place in enumerate(element))
+    return tuple(place + by if n == along else place for n, place in enumerate(element))

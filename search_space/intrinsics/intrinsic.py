@@ -44,7 +44,9 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Intrinsic:
-    """`pattern` is one statement in the workload notation. The rest is C, with a `$name` for each
+    """An instruction or routine that can stand for a statement's innermost loops.
+
+    `pattern` is one statement in the workload notation. The rest is C, with a `$name` for each
     of the pattern's tensors and sizes, and for each named stride.
 
     `body` overwrites the output with the pattern's value. Otherwise `reset` zeroes the output, or
@@ -86,7 +88,7 @@ class Intrinsic:
         names = [access.tensor.name for access in self.accesses]
         for name in self.operands:
             if name not in names:
-                raise self._error(f"has no operand '{name}'. {suggest(name, names)}".rstrip("."))
+                raise self._error(f"has no operand '{name}'. {suggest(name, names)}")
         for access in self.accesses:
             self._check_operand(access)
         self._check_phases()
@@ -133,7 +135,7 @@ class Intrinsic:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever the definition does. Built-in ones are versioned with the generator."""
+        """A hash of the definition. Built-in ones have none: they go with the generator."""
         definition = f"{self!r}{self.revision}".encode()
         return "" if self.built_in else hashlib.sha256(definition).hexdigest()[:12]
 
@@ -159,7 +161,8 @@ class Intrinsic:
         return tuple(self.needs(tensor).strides or compact)
 
     def _error(self, problem: str) -> InputError:
-        return InputError(f"The intrinsic '{self.name}' {problem}{'.' * (problem[-1] != '?')}")
+        stop = "" if problem.endswith((".", "?")) else "."
+        return InputError(f"The intrinsic '{self.name}' {problem}{stop}")
 
     def _holes(self, tensors: list[Tensor]) -> list[str]:
         strides = (stride for tensor in tensors for stride in self.strides(tensor))
@@ -182,10 +185,8 @@ class Intrinsic:
                 along = "one for each lane of an output that is in a register"
                 raise self._error(f"can take '{name}' in a register only as one number, or {along}")
         elif needs.strides is None and any(i.bare in self.sizes for i in access.indices[1:]):
-            example = (*(f"{name}_stride{d}" for d in range(rank - 1)), 1)
-            raise self._error(
-                f"has rows of varying length in '{name}', so it needs strides={example}"
-            )
+            strides = (*(f"{name}_stride{d}" for d in range(rank - 1)), 1)
+            raise self._error(f"has rows of varying length in '{name}', so it needs {strides=}")
 
     def _check_phases(self) -> None:
         statement, output = self.statement, self.statement.output

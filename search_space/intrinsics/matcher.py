@@ -1,12 +1,12 @@
-"""Finds the ways in which a statement's loops can be handed to an intrinsic.
+"""Finds the mappings by which a statement's loops can be handed to an intrinsic.
 
 The two terms are unified, which pairs their reads. Which of those an axis indexes proposes the
-pattern axes that it can play; the subscripts' coefficients then prove each proposal.
+pattern axes that it can stand for; the subscripts' coefficients then prove each proposal.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
@@ -21,6 +21,7 @@ from search_space.ir.workload import Statement
 from search_space.schedule.schedule import Binding
 
 Group = tuple[int, ...]
+Groups = tuple[Group, ...]
 Pairs = list[tuple[Load, Load]]
 
 MAX_PROPOSALS = 1024
@@ -29,22 +30,21 @@ MAX_PROPOSALS = 1024
 
 @lru_cache(maxsize=1024)
 def match(
-    statement: Statement, intrinsic: Intrinsic, among: tuple[Group, ...] | None = None
+    statement: Statement, intrinsic: Intrinsic, among: Groups | None = None
 ) -> tuple[Binding, ...] | Mismatch:
     """The mappings of the statement onto the pattern, or the reason why there is none.
 
-    A pattern's axis is played by one axis, or by all that could play it, fused; or with `among`,
-    by one of those groups.
+    A pattern's axis, or *role*, maps to one axis, or to all that suit it, fused; or with `among`,
+    to one of those groups.
     """
     found: list[Binding] = []
     refusals: list[Mismatch] = []
     try:
         for operands in pairings(statement, intrinsic):
             pairs = paired(statement, intrinsic, operands)
-            options = [
-                _players(statement, intrinsic, r, pairs, among) for r in intrinsic.statement.axes
-            ]
-            windows: dict[tuple[Group, ...], Mismatch | None] = {}
+            roles = intrinsic.statement.axes
+            options = [_candidates(statement, intrinsic, role, pairs, among) for role in roles]
+            windows: dict[Groups, Mismatch | None] = {}
             for axes in itertools.islice(_disjoint(options, frozenset()), MAX_PROPOSALS):
                 if (sliding := tuple(axes[n] for n in _window_roles(intrinsic))) not in windows:
                     windows[sliding] = _window_disproof(statement, intrinsic, pairs, axes)
@@ -52,7 +52,7 @@ def match(
                     found.append(Binding(intrinsic.name, operands, axes, intrinsic.digest))
             refusals += filter(None, windows.values())
             if not windows:
-                scarce = min(zip(intrinsic.statement.axes, options, strict=True), key=_scarcity)
+                scarce = min(zip(roles, options, strict=True), key=_scarcity)
                 refusals.append(_no_axis(statement, intrinsic, scarce[0], pairs))
     except Mismatch as refusal:
         return refusal.with_traceback(None)
@@ -76,7 +76,7 @@ def prove(statement: Statement, intrinsic: Intrinsic, binding: Binding) -> None:
         raise ScheduleError("binding", f"{message}statement's.")
     pairs = paired(statement, intrinsic, binding.operands)
     for role, group in zip(intrinsic.statement.axes, binding.axes, strict=True):
-        if not all(_can_play(statement.axes[n], role, pairs) for n in group):
+        if not all(_can_map(statement.axes[n], role, pairs) for n in group):
             raise _no_axis(statement, intrinsic, role, pairs)
     if refusal := _window_disproof(statement, intrinsic, pairs, binding.axes):
         raise refusal
@@ -91,6 +91,7 @@ def paired(statement: Statement, intrinsic: Intrinsic, operands: tuple[int, ...]
 
 @lru_cache(maxsize=4096)
 def stride_of(access: Load, axis: Var) -> int | None:
+    """How many elements apart `access` is at neighbouring values of `axis`, if that is fixed."""
     return _offset(access).stride(axis)
 
 
@@ -99,7 +100,7 @@ def _offset(access: Load) -> Index:
     return flatten(access.indices, access.tensor.shape)
 
 
-def _can_play(axis: Var, role: Var, pairs: Pairs) -> bool:
+def _can_map(axis: Var, role: Var, pairs: Pairs) -> bool:
     """Whether `axis` leaves alone all that `role` leaves alone, and is reduced if `role` is.
 
     An axis under `//` may well be constant across a tile; lowering decides, given the tile.
@@ -112,21 +113,16 @@ def _can_play(axis: Var, role: Var, pairs: Pairs) -> bool:
     )
 
 
-def _players(
-    statement: Statement,
-    intrinsic: Intrinsic,
-    role: Var,
-    pairs: Pairs,
-    among: Sequence[Group] | None,
+def _candidates(
+    statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs, among: Groups | None
 ) -> list[Group]:
-    """The groups of axes that could play `role`. The empty one leaves it with an extent of 1."""
+    """The groups of axes that `role` could map to. The empty one leaves it with an extent of 1."""
     factors = pairs[: len(intrinsic.statement.term_reads)]
     moved = [actual.variables for formal, actual in factors if role in formal.variables]
     fitting = [
         n
         for n, axis in enumerate(statement.axes)
-        if _can_play(axis, role, pairs)
-        and (axis.extent == 1 or all(axis in used for used in moved))
+        if _can_map(axis, role, pairs) and (axis.extent == 1 or all(axis in used for used in moved))
     ]
     long = tuple(n for n in fitting if statement.axes[n].extent > 1)
     idle: list[Group] = [()] if role in intrinsic.sizes else []
@@ -137,18 +133,18 @@ def _players(
     if not long:
         return idle or [(n,) for n in fitting]
     singles = [(n,) for n in sorted(long, key=lambda n: -statement.axes[n].extent)]
-    rivals = sum(_same_part(role, other, pairs) for other in intrinsic.statement.axes)
+    alike = sum(_interchangeable(role, other, pairs) for other in intrinsic.statement.axes)
     # With too few axes to go round, a role stays idle or takes one of extent 1, to be padded.
-    spare = (idle or [(n,) for n in fitting if n not in long]) if rivals > len(long) else []
+    spare = (idle or [(n,) for n in fitting if n not in long]) if alike > len(long) else []
     return list(dict.fromkeys([long, *singles, *spare]))
 
 
-def _same_part(role: Var, other: Var, pairs: Pairs) -> bool:
+def _interchangeable(role: Var, other: Var, pairs: Pairs) -> bool:
     same = all((role in formal.variables) == (other in formal.variables) for formal, _ in pairs)
     return same and other.extent > 1
 
 
-def _disjoint(options: list[list[Group]], taken: frozenset[int]) -> Iterator[tuple[Group, ...]]:
+def _disjoint(options: list[list[Group]], taken: frozenset[int]) -> Iterator[Groups]:
     """One group from each list, no two sharing an axis."""
     if not options:
         yield ()
@@ -164,13 +160,10 @@ def _scarcity(entry: tuple[Var, list[Group]]) -> float:
 
 def _no_axis(statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs) -> Mismatch:
     indexed = [actual.tensor.name for formal, actual in pairs if role in formal.variables]
-    return Mismatch(
-        intrinsic,
-        f"the pattern's index '{role.name}'",
-        f"a loop of its own that runs through exactly {', '.join(indexed)}",
-        statement.format(Printer()),
-        f"give '{role.name}' a size(max=...), so that it can be 1, or change the pattern",
-    )
+    subject, found = f"the pattern's index '{role.name}'", statement.format(Printer())
+    wanted = f"a loop of its own that runs through exactly {', '.join(indexed)}"
+    fix = f"give '{role.name}' a size(max=...), so that it can be 1, or change the pattern"
+    return Mismatch(intrinsic, subject, wanted, found, fix)
 
 
 @lru_cache(maxsize=256)
@@ -182,7 +175,7 @@ def _window_roles(intrinsic: Intrinsic) -> list[int]:
 
 
 def _window_disproof(
-    statement: Statement, intrinsic: Intrinsic, pairs: Pairs, axes: tuple[Group, ...]
+    statement: Statement, intrinsic: Intrinsic, pairs: Pairs, axes: Groups
 ) -> Mismatch | None:
     """Axes that share a dimension of the pattern must agree on that dimension's stride."""
     for formal, actual in pairs:
@@ -195,12 +188,9 @@ def _window_disproof(
                 if role in index.terms and any(statement.axes[n].extent > 1 for n in group)
             }
             if len(strides) > 1:
-                return Mismatch(
-                    intrinsic,
-                    f"the operand '{actual.tensor.name}'",
-                    f"a window read as {show(formal)}",
-                    f"{show(actual)}, whose indices step differently",
-                    "give the pattern the workload's stride and dilation",
-                    kind="window",
-                )
+                subject = f"the operand '{actual.tensor.name}'"
+                wanted = f"a window read as {show(formal)}"
+                found = f"{show(actual)}, whose indices step differently"
+                fix = "give the pattern the workload's stride and dilation"
+                return Mismatch(intrinsic, subject, wanted, found, fix, kind="window")
     return None

@@ -11,13 +11,16 @@ from search_space.ir.workload import Statement
 
 
 class Named(Protocol):
+    """Anything with a name, such as an intrinsic."""
+
     @property
     def name(self) -> str: ...
 
 
 class Mismatch(ScheduleError):
-    """`restage` is the operand, or -1 for the output, that a stage in memory would make fit.
+    """The error that an intrinsic does not fit: what was wanted, what was found, and a fix.
 
+    `restage` is the operand, or `OUTPUT`, that a stage in memory would make fit.
     `kind` marks the refusals that decide which of several is worth showing.
     """
 
@@ -38,36 +41,32 @@ class Mismatch(ScheduleError):
 
 
 def other_accumulator(intrinsic: Named, formal: Tensor, actual: Tensor, sums: DType) -> Mismatch:
-    return Mismatch(
-        intrinsic,
-        f"the accumulator '{actual.name}'",
-        f"sums in {formal.dtype}, the type of the pattern's '{formal.name}'",
-        f"sums in {sums}",
-        f"use an intrinsic that sums in {sums}"
-        if getattr(intrinsic, "built_in", False)
-        else f"declare '{formal.name}' as {sums}, if the hardware accumulates so",
-    )
+    """The error for a pattern that sums in another type than the statement."""
+    wanted = f"sums in {formal.dtype}, the type of the pattern's '{formal.name}'"
+    fix = f"declare '{formal.name}' as {sums}, if the hardware accumulates so"
+    if getattr(intrinsic, "built_in", False):
+        fix = f"use an intrinsic that sums in {sums}"
+    return Mismatch(intrinsic, f"the accumulator '{actual.name}'", wanted, f"sums in {sums}", fix)
 
 
 def addend_inside(intrinsic: Named, statement: Statement, where: str) -> Mismatch | None:
-    """The common slip of a bias inside the sum. `where` is "workload" or "pattern"."""
+    """The error for a bias inside the sum, if there is one. `where` is "workload" or "pattern"."""
     total, term = statement.reduction, statement.term
     if not (total and total.op == "sum" and isinstance(term, Call) and term.op == "+"):
         return None
     times = math.prod(axis.extent for axis in total.axes)
     for rest, bias in (term.args, term.args[::-1]):
         if loads(bias) and variables(bias).isdisjoint(total.axes):
-            return Mismatch(
-                intrinsic,
-                f"the operand '{loads(bias)[0].tensor.name}'",
-                f"{show(bias)} outside the sum, added once",
-                f"it inside the {where}'s sum, added {times} times",
-                f"write sum({show(rest)}) + {show(bias)}",
-            )
+            subject = f"the operand '{loads(bias)[0].tensor.name}'"
+            wanted = f"{show(bias)} outside the sum, added once"
+            found = f"it inside the {where}'s sum, added {times} times"
+            fix = f"write sum({show(rest)}) + {show(bias)}"
+            return Mismatch(intrinsic, subject, wanted, found, fix)
     return None
 
 
 def fused_into_integers(intrinsic: Named, statement: Statement) -> Mismatch:
+    """The error for fused multiply-adds where their rounding would show in an integer."""
     subject = f"the statement for '{statement.output.name}'"
     wanted, found = "products that may be fused with their sum", "floats that feed an integer"
     return Mismatch(intrinsic, subject, wanted, found, "use one that rounds its products")

@@ -13,7 +13,7 @@ from search_space.notation.parser import parse_with_declarations
 
 @dataclass(frozen=True)
 class Pattern:
-    """`accumulates` says that it was written with `+=`, which `statement` leaves out."""
+    """What an intrinsic computes. It `accumulates` if it had `+=`, which `statement` omits."""
 
     statement: Statement
     sizes: dict[Var, str]

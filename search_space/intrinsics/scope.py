@@ -51,8 +51,8 @@ class Scope:
 
 @dataclass(frozen=True, kw_only=True)
 class DmaScope(Scope):
-    """One that a DMA fills with rectangles, of up to `request_bytes` a row, or with zeros. On the
-    way out, it can scale sums to the `narrow` type. Its moves overlap the intrinsic's work.
+    """A scope that a DMA fills with rectangles, of up to `request_bytes` a row, or with zeros. On
+    the way out, it can scale sums to the `narrow` type. Its moves overlap the intrinsic's work.
     """
 
     move_in: str
@@ -73,19 +73,16 @@ def check_name(name: object) -> None:
 
 def check_alignment(owner: str, alignment: object) -> None:
     if alignment not in [1 << bits for bits in range(MAX_ALIGNMENT.bit_length())]:
-        raise InputError(
-            f"{owner} needs an alignment that is a power of two, up to {MAX_ALIGNMENT}."
-        )
+        legal = f"a power of two, up to {MAX_ALIGNMENT}"
+        raise InputError(f"{owner} needs an alignment that is {legal}.")
 
 
-def check_holes(owner: str, code: str | None, known: Collection[str]) -> list[str]:
-    """The `$names` in a piece of C, which must all be `known`."""
+def check_holes(owner: str, code: str | None, known: Collection[str]) -> None:
+    """Checks that the `$names` in some C are all `known`."""
     if code is None:
-        return []
+        return
     if not isinstance(code, str) or not Template(code).is_valid():
         raise InputError(f"{owner} must be C in which each '$' starts a name; '$$' is a plain one.")
-    holes = Template(code).get_identifiers()
-    for hole in holes:
+    for hole in Template(code).get_identifiers():
         if hole not in known:
             raise InputError(f"{owner} has ${hole}, which it is not given. {suggest(hole, known)}")
-    return holes

@@ -16,7 +16,7 @@ _MAX_PAIRINGS = 24
 
 @lru_cache(maxsize=1024)
 def pairings(statement: Statement, intrinsic: Intrinsic) -> tuple[tuple[int, ...], ...]:
-    """For each way, the statement's operand for each of the pattern's. Raises if there is none.
+    """The pairings: in each, the statement's operand for each of the pattern's. Raises if none.
 
     A pattern's addend comes last, and is left out where the sum can start without it.
     """
@@ -33,21 +33,17 @@ def pairings(statement: Statement, intrinsic: Intrinsic) -> tuple[tuple[int, ...
         if len(chosen := dict(pairs)) == len(set(pairs)):
             results[tuple(statement.operands.index(chosen[r]) for r in pattern.term_reads)] = None
     if not results:
-        slip = addend_inside(intrinsic, statement, "workload") or addend_inside(
-            intrinsic, pattern, "pattern"
-        )
+        slip = addend_inside(intrinsic, statement, "workload")
+        slip = slip or addend_inside(intrinsic, pattern, "pattern")
+        fix = "make the operations and the types agree"
         raise slip or Mismatch(
-            intrinsic,
-            subject,
-            _typed(pattern.term),
-            _typed(statement.term),
-            "make the operations and the types agree",
+            intrinsic, subject, _typed(pattern.term), _typed(statement.term), fix
         )
     return tuple(terms + last for last in _addends(statement, intrinsic) for terms in results)
 
 
 def _addends(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]]:
-    """The ways to treat the pattern's addend: as the statement's, or as absent."""
+    """What the pattern's addend can stand for: the statement's, or nothing."""
     if not intrinsic.statement.addend:
         return [()]
     options: list[tuple[int, ...]] = []
@@ -58,13 +54,9 @@ def _addends(statement: Statement, intrinsic: Intrinsic) -> list[tuple[int, ...]
         options.append(())
     if not options:
         formal = intrinsic.statement.operands[-1]
-        raise Mismatch(
-            intrinsic,
-            f"the addend '{formal.tensor.name}'",
-            f"a tensor of {formal.dtype} added to the sum",
-            "none",
-            "add one to the workload, or give the intrinsic a reset and an update",
-        )
+        wanted = f"a tensor of {formal.dtype} added to the sum"
+        fix = "add one to the workload, or give the intrinsic a reset and an update"
+        raise Mismatch(intrinsic, f"the addend '{formal.tensor.name}'", wanted, "none", fix)
     return options
 
 
@@ -88,7 +80,8 @@ def _unify(pattern: Expr, actual: Expr, intrinsic: Intrinsic) -> Iterator[list[t
         case Cast(), Cast():
             yield from _unify(pattern.value, actual.value, intrinsic)
         case Call(), Call() if pattern.op == actual.op:
-            for args in [actual.args, actual.args[::-1]][: 1 + (actual.op in _COMMUTATIVE)]:
+            swapped = [actual.args[::-1]] if actual.op in _COMMUTATIVE else []
+            for args in (actual.args, *swapped):
                 options = [_unify(p, a, intrinsic) for p, a in zip(pattern.args, args, strict=True)]
                 for parts in itertools.product(*options):
                     yield [pair for part in parts for pair in part]

@@ -5,6 +5,8 @@ from functools import cached_property
 
 
 class DType(StrEnum):
+    """The type of a tensor's elements."""
+
     F64 = "f64"
     F32 = "f32"
     F16 = "f16"

@@ -44,7 +44,7 @@ class Const:
 
 @dataclass(frozen=True)
 class Load:
-    """One element. With a `fill`, that value stands for elements outside the tensor."""
+    """A read of one element. With a `fill`, that value stands for elements outside the tensor."""
 
     tensor: Tensor
     indices: tuple[Index, ...]
@@ -61,7 +61,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Cast:
-    """Rounds to nearest even; to an integer it saturates, and NaN gives 0."""
+    """A conversion. It rounds to nearest even; to an integer it saturates, and NaN gives 0."""
 
     value: Expr
     dtype: DType
@@ -69,7 +69,7 @@ class Cast:
 
 @dataclass(frozen=True)
 class Call:
-    """`+ - * /`, `neg`, `abs`, `maximum`, `minimum`, `sqrt` or one of `TRANSCENDENTAL`."""
+    """An operation: `+ - * /`, `neg`, `abs`, `maximum`, `minimum`, `sqrt` or a `TRANSCENDENTAL`."""
 
     op: str
     args: tuple[Expr, ...]
@@ -78,7 +78,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Reduce:
-    """`sum`, `max` or `min` of `term` over `axes`."""
+    """A reduction: the `sum`, `max` or `min` of `term` over `axes`."""
 
     op: str
     axes: tuple[Var, ...]
@@ -98,7 +98,7 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Select:
-    """`value` where every condition is at least zero, else `otherwise`. Only one is evaluated."""
+    """A choice that evaluates `value` if every condition is at least zero, else `otherwise`."""
 
     conditions: tuple[Index, ...]
     value: Expr

@@ -24,7 +24,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Op:
-    """`left op right`, for an `op` in `OPERATIONS`. `//` and `%` floor, by something positive."""
+    """One of `OPERATIONS` on two indices. `//` and `%` floor, by something positive."""
 
     op: str
     left: Index
@@ -49,8 +49,16 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _operator(op: str) -> Callable[[Index, Index | int], Index]:
+    return lambda index, other: apply(op, index, other)
+
+
+def _reflected(op: str) -> Callable[[Index, int], Index]:
+    return lambda index, other: apply(op, other, index)
+
+
 class Index:
-    """`constant + sum(weight * atom)`. Immutable; Python's integer operators build new ones."""
+    """An immutable integer expression, `constant + sum(weight * atom)`, with Python's operators."""
 
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0):
         self.terms = terms
@@ -164,47 +172,22 @@ class Index:
     def __floordiv__(self, other: Index | int) -> Index:
         return self if other == 1 else apply("//", self, other)
 
-    def __mod__(self, other: Index | int) -> Index:
-        return apply("%", self, other)
-
-    def __xor__(self, other: Index | int) -> Index:
-        return apply("^", self, other)
-
-    def __and__(self, other: Index | int) -> Index:
-        return apply("&", self, other)
-
-    def __or__(self, other: Index | int) -> Index:
-        return apply("|", self, other)
-
     def __invert__(self) -> Index:
         return -1 - self
 
-    def __lshift__(self, bits: Index | int) -> Index:
-        return apply("<<", self, bits)
-
-    def __rshift__(self, bits: Index | int) -> Index:
-        return apply(">>", self, bits)
-
-    def __rlshift__(self, other: int) -> Index:
-        return apply("<<", other, self)
-
-    def __rrshift__(self, other: int) -> Index:
-        return apply(">>", other, self)
-
-    def __rfloordiv__(self, other: int) -> Index:
-        return apply("//", other, self)
-
-    def __rmod__(self, other: int) -> Index:
-        return apply("%", other, self)
-
-    __radd__, __rmul__, __rxor__, __rand__, __ror__ = __add__, __mul__, __xor__, __and__, __or__
+    __radd__, __rmul__ = __add__, __mul__
+    __rfloordiv__ = _reflected("//")
+    __mod__, __rmod__ = _operator("%"), _reflected("%")
+    __lshift__, __rlshift__ = _operator("<<"), _reflected("<<")
+    __rshift__, __rrshift__ = _operator(">>"), _reflected(">>")
+    __xor__ = __rxor__ = _operator("^")
+    __and__ = __rand__ = _operator("&")
+    __or__ = __ror__ = _operator("|")
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Index)
-            and self.constant == other.constant
-            and self.terms == other.terms
-        )
+        if not isinstance(other, Index):
+            return False
+        return self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -233,7 +216,8 @@ def apply(op: str, first: Index | int, second: Index | int) -> Index:
         if op in ("*", "<<"):
             return Index.weighted_sum([(left, OPERATIONS[op](1, right.value))])
         if op in ("//", "%", ">>"):
-            return _divide(left, 1 << right.value if op == ">>" else right.value)[op == "%"]
+            quotient, remainder = _divide(left, 1 << right.value if op == ">>" else right.value)
+            return remainder if op == "%" else quotient
     if op in ("min", "max"):
         low, high = (left - right).bounds
         if high <= 0 or low >= 0:
@@ -272,13 +256,10 @@ def _rejoin(index: Index) -> Index:
 
 def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     """The floored quotient and the remainder."""
-    whole = Index(
-        {atom: w // divisor for atom, w in index.terms.items() if w % divisor == 0},
-        index.constant // divisor,
-    )
-    rest = Index(
-        {atom: w for atom, w in index.terms.items() if w % divisor}, index.constant % divisor
-    )
+    multiples = {atom: w // divisor for atom, w in index.terms.items() if w % divisor == 0}
+    others = {atom: w for atom, w in index.terms.items() if w % divisor}
+    whole = Index(multiples, index.constant // divisor)
+    rest = Index(others, index.constant % divisor)
     low, high = rest.bounds
     if low // divisor == high // divisor:
         return whole + low // divisor, rest - low // divisor * divisor
@@ -302,6 +283,6 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
         return 0, min(masks)
     if atom.op in ("&", "^", "|"):
         limit = 1 << max(end.bit_length() for end in (*left, *right))
-        return -limit * (min(left[0], right[0]) < 0), limit - 1
+        return -limit if min(left[0], right[0]) < 0 else 0, limit - 1
     corners = [OPERATIONS[atom.op](a, b) for a in left for b in right]
     return min(corners), max(corners)

@@ -43,9 +43,8 @@ class IndexPrinter:
             if left.terms:
                 texts.append(f"{self.operand(left)} >= {self.operand(left - condition)}")
             else:
-                texts.append(
-                    f"{self.operand(condition.constant - condition)} <= {condition.constant}"
-                )
+                right = condition.constant
+                texts.append(f"{self.operand(right - condition)} <= {right}")
         return conjunction.join(texts)
 
     def _atom(self, atom: Atom, alone: bool) -> str:

@@ -1,12 +1,11 @@
 """A tensor computation: what is computed, with no word on how."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from search_space.ir.dtypes import DType
 from search_space.ir.expr import Call, Cast, Expr, Load, Reduce, Tensor, cast, loads, walk
 from search_space.ir.index import Index, Var
 from search_space.ir.printing import Printer
@@ -14,7 +13,7 @@ from search_space.ir.printing import Printer
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """`output[spatial] = value`. The value has the output's type and at most one reduction.
+    """An assignment `output[spatial] = value`, of the output's type, with at most one reduction.
 
     Where a rewrite has split a spatial axis, `subscripts` stand on the left in its place.
     """
@@ -81,7 +80,7 @@ class Statement:
     def operations(self) -> int:
         """Arithmetic operations in the main loop: two a term for a contraction."""
         calls = sum(isinstance(node, Call) for node in walk(self.term))
-        return self.points * max(1, calls + bool(self.reduction))
+        return self.points * max(1, calls + 1 if self.reduction else calls)
 
     def format(self, printer: Printer) -> str:
         return f"{printer.expr(self.write)} = {printer.stored(self.value)}"
@@ -164,7 +163,7 @@ class Workload:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two texts that differ only in names, spacing or comments."""
+        """A hash that is equal for two texts that differ only in names, spacing or comments."""
         names: dict[Tensor | Var, str] = {t: f"t{n}" for n, t in enumerate(self.tensors)}
         printer = Printer(names.__getitem__)
         lines = [printer.declaration(tensor) for tensor in self.tensors]
@@ -175,4 +174,10 @@ class Workload:
 
 
 def assign(output: Tensor, spatial: tuple[Var, ...], value: Expr) -> Statement:
+    """The statement `output[spatial] = value`, converted to the output's type."""
     return Statement(output, spatial, cast(value, output.dtype))
+
+
+def temporary(name: str, axes: tuple[Var, ...], value: Expr, dtype: DType) -> Statement:
+    """A statement that assigns `value` to a new tensor with these axes."""
+    return assign(Tensor(name, dtype, tuple(axis.extent for axis in axes)), axes, value)

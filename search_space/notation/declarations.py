@@ -16,6 +16,8 @@ MAX_INDICES = 16
 
 @dataclass
 class Declarations:
+    """What a text has declared so far, by name."""
+
     source: SourceText
     allow_sizes: bool
     tensors: dict[str, Tensor] = field(default_factory=dict)

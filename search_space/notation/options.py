@@ -13,7 +13,7 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 class Options:
-    """Reading an option marks it as known. `finish` refuses the rest, then names missing ones."""
+    """A shorthand's options. `finish` refuses those that were not read, then names missing ones."""
 
     def __init__(self, text: str):
         self._source = SourceText(" ".join(text.splitlines()), "shorthand")
@@ -35,17 +35,14 @@ class Options:
         """An error at an option; or, since placeholders may be its cause, at a missing one."""
         if self._missing:
             key = self._missing[0]
-            cause, fix = (
-                f"{self._head[0]} needs '{key}'",
-                f"Add {key}=N, and quote the shorthand to keep it in one argument.",
-            )
+            cause = f"{self._head[0]} needs '{key}'"
+            fix = f"Add {key}=N, and quote the shorthand to keep it in one argument."
         return self._source.error_at(1, self._columns.get(key, 0), cause, fix)
 
     def head(self, names: Collection[str]) -> str:
         if (name := self._head[0]) not in names:
-            raise self._source.error_at(
-                1, 0, f"there is no shorthand '{name}'", name_hint(name, names)
-            )
+            cause = f"there is no shorthand '{name}'"
+            raise self._source.error_at(1, 0, cause, name_hint(name, names))
         return name
 
     def positional(self, what: str) -> str:
@@ -82,11 +79,8 @@ class Options:
         for key, value in self._values.items():
             if key not in self._known:
                 cause = f"{self._head[0]} has no option '{key or value}'"
-                fix = (
-                    suggest(key, filter(None, self._known))
-                    if key
-                    else "Put spaces between options."
-                )
+                known = filter(None, self._known)
+                fix = suggest(key, known) if key else "Put spaces between options."
                 raise self._source.error_at(1, self._columns[key], cause, fix)
         if self._missing:
             raise self.error("", "", "")

@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from search_space.ir.expr import Load, Reduce, Tensor, replace_node, variables, walk
-from search_space.ir.index import Index, Var
-from search_space.ir.workload import Statement, Workload, assign
+from search_space.ir.expr import Reduce, Tensor, replace_node, variables, walk
+from search_space.ir.workload import Statement, Workload, temporary
 from search_space.notation.axes import find_axes
 from search_space.notation.declarations import Declarations
 from search_space.notation.source import SourceText
@@ -97,10 +96,8 @@ def _check_order(
                 cause = f"'{tensor.name}' is read before line {producer_node.lineno} assigns it"
                 raise source.error(node, cause, "Put that statement first.")
             if assigned[tensor] < n and any(r.tensor is tensor for r in producer.reads):
-                cause = (
-                    f"'{tensor.name}' is a temporary, since line {node.lineno} reads it, "
-                    "so it has no old value to read"
-                )
+                cause = f"'{tensor.name}' is a temporary, since line {node.lineno} reads it, "
+                cause += "so it has no old value to read"
                 raise source.error(producer_node, cause, "Use '=', and add a separate input.")
 
 
@@ -109,9 +106,8 @@ def _one_reduction_each(statement: Statement) -> Iterator[Statement]:
     value = statement.value
     reductions = dict.fromkeys(node for node in walk(value) if isinstance(node, Reduce))
     for n, reduction in enumerate(list(reductions)[:-1]):
-        kept: tuple[Var, ...] = tuple(a for a in statement.spatial if a in variables(reduction))
+        kept = tuple(a for a in statement.spatial if a in variables(reduction))
         name = f"{statement.output.name}_{reduction.op}{n}"
-        temporary = Tensor(name, reduction.dtype, tuple(axis.extent for axis in kept))
-        yield assign(temporary, kept, reduction)
-        value = replace_node(value, reduction, Load(temporary, tuple(map(Index.of, kept))))
+        yield (part := temporary(name, kept, reduction, reduction.dtype))
+        value = replace_node(value, reduction, part.write)
     yield Statement(statement.output, statement.spatial, value)

@@ -22,6 +22,7 @@ def is_shorthand(text: str) -> bool:
 
 
 def expand(text: str) -> str:
+    """The workload that a shorthand stands for, in the notation."""
     options = Options(text)
     lines = SHORTHANDS[options.head(SHORTHANDS)](options)
     options.finish()
@@ -71,9 +72,8 @@ def _product(options: Options, terms: list[list[str]], result: list[str], axes: 
 
 def _matmul(options: Options, batch: Axes | None = None) -> list[str]:
     outer = list(batch or ())
-    axes = (batch or {}) | {
-        axis: options.extent(key) for axis, key in zip("ijk", "mnk", strict=True)
-    }
+    extents = {axis: options.extent(key) for axis, key in zip("ijk", "mnk", strict=True)}
+    axes = (batch or {}) | extents
     a = outer + list("ki" if options.flag("transpose_a") else "ik")
     b = outer + list("jk" if options.flag("transpose_b") else "kj")
     return _product(options, [a, b], [*outer, "i", "j"], axes)
@@ -116,10 +116,10 @@ def _convolution(options: Options, depthwise: bool) -> list[str]:
             raise options.error("kernel", cause, "Add padding, or use a smaller kernel.")
         pixels[axis] = (image[d] + 2 * padding[d] - reach) // stride[d] + 1
         shift = f" - {padding[d]}" if padding[d] else ""
-        subscripts.append(f"{_times(stride[d], axis)} + {_times(dilation[d], tap)}{shift}")
+        subscripts.append(f"{times(stride[d], axis)} + {times(dilation[d], tap)}{shift}")
 
     feature = "c" if depthwise else "o"
-    group = f"{_times(channels // groups, f'(o // {features // groups})')} + " if groups > 1 else ""
+    group = f"{times(channels // groups, f'(o // {features // groups})')} + " if groups > 1 else ""
     taps = {"r": window[0], "s": window[1]}
     mixing = {"c": channels} if depthwise else {"o": features, "c": channels // groups}
     if channels_last:
@@ -134,8 +134,9 @@ def _convolution(options: Options, depthwise: bool) -> list[str]:
     return _layer(options, {"X": shape, "W": list(weights.values())}, ("Y", result), value, feature)
 
 
-def _times(factor: int, text: str) -> str:
-    return text if factor == 1 else f"{factor}*{text}"
+def times(factor: int, text: str) -> str:
+    """A subscript's text for `factor * text`."""
+    return text if factor <= 1 else f"{factor}*{text}"
 
 
 SHORTHANDS: dict[str, Callable[[Options], list[str]]] = {

@@ -19,6 +19,8 @@ _SPACES = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
 
 
 class SourceText:
+    """A text's lines, with the `origin` by which errors call it."""
+
     def __init__(self, text: str, origin: str):
         if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise InputError(f"{origin} is longer than the limit of 64 KiB of text.")

@@ -22,6 +22,7 @@ def read_index(
     node: ast.expr, source: SourceText, lookup: Callable[[ast.Name], Var], *, affine: bool = True
 ) -> Index:
     """The index that `node` spells. Without `affine`, products and bit operations are allowed."""
+    operators = _AFFINE if affine else _AFFINE | _BITWISE
 
     def read(node: ast.expr) -> Index:
         index = combine(node)
@@ -43,9 +44,7 @@ def read_index(
                 return read(node.left) + read(node.right)
             case ast.BinOp(op=ast.Sub()):
                 return read(node.left) - read(node.right)
-            case ast.BinOp() if op := (_AFFINE if affine else _AFFINE | _BITWISE).get(
-                type(node.op)
-            ):
+            case ast.BinOp() if op := operators.get(type(node.op)):
                 return binary(node, op, read(node.left), read(node.right))
             case ast.BinOp(op=ast.Div()):
                 raise source.error(node, "'/' does not give a whole number", "Use '//'.")

@@ -38,6 +38,8 @@ _MAX_ENUMERATED = 1 << 16
 
 @dataclass
 class ValueReader:
+    """Turns the syntax tree of one statement's value into a typed expression."""
+
     declared: Declarations
     axes: dict[str, Var]
     spatial: tuple[Var, ...]

@@ -46,6 +46,7 @@ class Fusion:
 
 @lru_cache(maxsize=1024)
 def fuse(statement: Statement, groups: frozenset[tuple[int, ...]]) -> Fusion:
+    """The statement's axes as parts of one variable for each of these groups."""
     fusion = Fusion({}, dict.fromkeys(statement.axes, ZERO))
     for group in sorted(groups):
         axes = [statement.axes[n] for n in group]
@@ -67,7 +68,7 @@ def working_type(statement: Statement) -> DType:
 
 
 class Plan:
-    """Built by `validate`, which has checked the positions that the nest names."""
+    """A statement's nest with its loops' sizes on a target. `validate` checks and builds it."""
 
     def __init__(self, workload: Workload, number: int, nest: Nest, target: TargetSpec):
         self.workload, self.number, self.nest, self.target = workload, number, nest, target
@@ -112,8 +113,8 @@ class Plan:
     @cached_property
     def call_depth(self) -> int:
         """The depth at which an intrinsic takes over, or else the number of loops."""
-        bound = sum(map(bool, self.nest.intrinsic.axes)) if self.nest.intrinsic else 0
-        return len(self.loops) - bound
+        groups = self.nest.intrinsic.axes if self.nest.intrinsic else ()
+        return len(self.loops) - sum(1 for group in groups if group)
 
     @cached_property
     def body_depth(self) -> int:
@@ -148,11 +149,8 @@ class Plan:
         """The code of the intrinsic that starts a sum for its `update`, if it has any that can."""
         phase = "preload" if self.takes_addend else None if self.nest.preload else "reset"
         intrinsic = self.intrinsic
-        return (
-            phase
-            if phase and intrinsic and intrinsic.update and getattr(intrinsic, phase)
-            else None
-        )
+        has_code = phase and intrinsic and intrinsic.update and getattr(intrinsic, phase)
+        return phase if has_code else None
 
     @property
     def starts_by_flag(self) -> bool:
@@ -215,10 +213,8 @@ class Plan:
 
     def epilogue(self, total: Expr) -> Expr:
         """The statement's value, given what has been accumulated."""
-        statement = self.statement
-        done = (
-            statement.addend[0] if self.nest.preload and statement.addend else statement.reduction
-        )
+        statement, addend = self.statement, self.statement.addend
+        done = addend[0] if self.nest.preload and addend else statement.reduction
         return replace_node(statement.value, done, total) if done else total
 
     def inner(self, depth: int, access: Load) -> list[SizedLoop]:

@@ -41,30 +41,33 @@ def checked_plans(workload: Workload, schedule: Schedule, target: TargetSpec) ->
     return plans
 
 
+def _misplaced(name: str, problem: str) -> ScheduleError:
+    return ScheduleError("place", f"'{name}' {problem}.")
+
+
 def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
     nest, statement = schedule.nests[number], workload.statements[number]
     name, place = statement.output.name, nest.place
     if place == "root":
         return
     if not workload.consumers[number]:
-        raise ScheduleError("place", f"'{name}' is an output, so it is computed at the root.")
+        raise _misplaced(name, "is an output, so it is computed at the root")
     if statement.subscripts:
-        raise ScheduleError("place", f"'{name}' has a split axis, so it is computed at the root.")
+        raise _misplaced(name, "has a split axis, so it is computed at the root")
     if not isinstance(place, Place):
         if statement.reduction or nest != Nest(place="inline"):
-            message = f"'{name}' can be inlined only if it has no reduction, loops or stages."
-            raise ScheduleError("place", message)
+            raise _misplaced(name, "can be inlined only if it has no reduction, loops or stages")
         return
     host = schedule.nests[place.host] if number < place.host < len(schedule.nests) else None
     if not host or host.place != "root":
-        raise ScheduleError("place", f"'{name}' must be placed in a later statement at the root.")
+        raise _misplaced(name, "must be placed in a later statement at the root")
     outer = host.loops[: place.depth]
     if not 0 <= place.depth <= len(host.loops) or any(o.kind == "vectorized" for o in outer):
-        message = f"'{name}' must be placed at a depth of its host outside any vectorised loop."
-        raise ScheduleError("place", message)
+        raise _misplaced(name, "must be placed at a depth of its host outside any vectorised loop")
     if any(loop.kind == "parallel" or len(loop.axes) > 1 for loop in nest.loops):
-        message = f"'{name}' is placed in another nest, so its loops cannot be parallel or fused."
-        raise ScheduleError("place", message)
+        raise _misplaced(
+            name, "is placed in another nest, so its loops cannot be parallel or fused"
+        )
     readers = list(workload.consumers[number])
     for reader in readers:
         where = schedule.nests[reader].place
@@ -74,9 +77,7 @@ def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
             isinstance(where, Place) and where.host == place.host and where.depth >= place.depth
         ):
             other = workload.statements[reader].output.name
-            raise ScheduleError(
-                "place", f"'{other}' reads '{name}' outside the loop that holds it."
-            )
+            raise _misplaced(other, f"reads '{name}' outside the loop that holds it")
 
 
 def _check_coverage(statement: Statement, nest: Nest) -> None:
@@ -101,9 +102,8 @@ def _check_coverage(statement: Statement, nest: Nest) -> None:
         if step != 1:
             raise ScheduleError("loops", f"The innermost loop over {names} must have step 1.")
         if min(group) < len(statement.spatial) <= max(group):
-            raise ScheduleError(
-                "loops", f"Of {names}, only some are reduced; they cannot be fused."
-            )
+            message = f"Of {names}, only some are reduced; they cannot be fused."
+            raise ScheduleError("loops", message)
 
 
 def _check_kinds(plan: Plan) -> None:
@@ -141,9 +141,8 @@ def _check_order(plan: Plan) -> None:
     reordered = plan.nest.preload and not plan.statement.adds_to_old_value
     if axes != sorted(set(axes)) or plan.partial_lanes() or reordered:
         message = f"The float sum for '{plan.statement.output.name}' feeds an integer, so its"
-        raise ScheduleError(
-            "sum order", f"{message} loops keep their order and are not vectorised."
-        )
+        message += " loops keep their order and are not vectorised."
+        raise ScheduleError("sum order", message)
 
 
 def _check_prefetch(plan: Plan, wanted: Prefetch) -> None:
@@ -169,9 +168,8 @@ def _check_stages(plan: Plan) -> None:
     available = len(statement.operands) if nest.preload else len(statement.term_reads)
     staged = [read.operand for read in nest.reads]
     if len(set(staged)) < len(staged) or not set(staged) <= set(range(available)):
-        raise ScheduleError(
-            "stage", f"Each of operands 0 to {available - 1} is staged at most once."
-        )
+        message = f"Each of operands 0 to {available - 1} is staged at most once."
+        raise ScheduleError("stage", message)
     for read in nest.reads:
         name = statement.operands[read.operand].tensor.name
         _check_chain(plan, name, read.stages)
@@ -198,9 +196,10 @@ def _check_addend(plan: Plan, name: str, stage: Stage) -> None:
 
 def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
     target = plan.target
-    deepest = min(plan.call_depth, len(plan.loops) - bool(plan.vector))
+    deepest = min(plan.call_depth, len(plan.loops) - 1) if plan.vector else plan.call_depth
     for stage in stages:
         problem, overlaps = None, stage.scope in target.buffered_scopes
+        threaded = any(loop.kind == "parallel" for loop in plan.loops[: stage.depth])
         if stage.scope not in target.scopes:
             hint = suggest(stage.scope, target.scopes, "Use memory, register, or a Scope itself.")
             problem = f"is in the unknown scope '{stage.scope}'. {hint}"
@@ -215,10 +214,7 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
             problem = (
                 f"has one buffer, or up to {MAX_BUFFERS} in an array's or a GPU's shared memory."
             )
-        elif stage.copy.parallel and (
-            plan.nest.place != "root"
-            or any(p.kind == "parallel" for p in plan.loops[: stage.depth])
-        ):
+        elif stage.copy.parallel and (plan.nest.place != "root" or threaded):
             problem = "cannot be copied in parallel from inside another parallel loop or nest."
         if problem:
             raise ScheduleError("stage", f"A stage of '{name}' {problem}")

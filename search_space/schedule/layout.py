@@ -43,9 +43,8 @@ def prove(layout: tuple[str, ...], tile: tuple[int, ...]) -> ProvedLayout:
     points = _points(dimensions)
     columns = [_at_every_point(index, points) for index in indices]
     sources: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for point, image in zip(
-        zip(*points.values(), strict=True), zip(*columns, strict=True), strict=True
-    ):
+    images = zip(*columns, strict=True)
+    for point, image in zip(zip(*points.values(), strict=True), images, strict=True):
         if min(image) < 0:
             raise ScheduleError("layout", f"The layout sends {point} to {image}, below zero.")
         if (first := sources.setdefault(image, point)) != point:
@@ -55,7 +54,7 @@ def prove(layout: tuple[str, ...], tile: tuple[int, ...]) -> ProvedLayout:
 
 
 def offsets(layout: ProvedLayout, elements: Iterable[tuple[int, ...]]) -> list[int]:
-    """Where these are stored."""
+    """The offsets at which these elements are stored."""
     points = dict(zip(layout.dimensions, zip(*elements, strict=True), strict=True))
     return _at_every_point(flatten(layout.indices, layout.shape), points)
 
@@ -78,6 +77,7 @@ def _at_every_point(index: Index, points: Mapping[Var, Sequence[int]]) -> list[i
 
 
 def parse_index(text: str, dimensions: tuple[Var, ...]) -> Index:
+    """The index that `text` spells, in terms of these variables."""
     source = SourceText(text, "layout")
     known = {dimension.name: dimension for dimension in dimensions}
 

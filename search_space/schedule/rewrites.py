@@ -12,7 +12,6 @@ from search_space.ir.expr import (
     Expr,
     Load,
     Reduce,
-    Tensor,
     cast,
     children,
     loads,
@@ -22,7 +21,7 @@ from search_space.ir.expr import (
     variables,
 )
 from search_space.ir.index import Index, Var
-from search_space.ir.workload import Statement, Workload, assign
+from search_space.ir.workload import Statement, Workload, temporary
 from search_space.schedule.schedule import (
     Offset,
     Rewrite,
@@ -35,6 +34,7 @@ from search_space.schedule.schedule import (
 
 @lru_cache(maxsize=256)
 def rewritten(workload: Workload, rewrites: tuple[Rewrite, ...]) -> Workload:
+    """The workload after these rewrites, in order. Raises `ScheduleError`."""
     if not rewrites:
         return workload
     workload, rewrite = rewritten(workload, rewrites[:-1]), rewrites[-1]
@@ -69,17 +69,13 @@ def _operand(statement: Statement, position: int) -> Load:
     return statement.operands[position]
 
 
-def _temporary(name: str, axes: tuple[Var, ...], value: Expr, dtype: DType) -> Statement:
-    return assign(Tensor(name, dtype, tuple(axis.extent for axis in axes)), axes, value)
-
-
 def _shifted_copy(read: Load, dtype: DType, amount: int) -> tuple[Statement, Load]:
     """A statement that copies `read`'s tensor plus `amount`, and the same read of that copy."""
     axes = tuple(Var(f"d{n}", extent) for n, extent in enumerate(read.tensor.shape))
     value: Expr = Load(read.tensor, tuple(map(Index.of, axes)))
     if amount:
         value = Call("+", (cast(value, DType.I32), Const(amount, DType.I32)), DType.I32)
-    copy = _temporary(f"{read.tensor.name}_{dtype}", axes, value, dtype)
+    copy = temporary(f"{read.tensor.name}_{dtype}", axes, value, dtype)
     fill = read.fill and Const(read.fill.value + amount, dtype if amount else read.dtype)
     return copy, Load(copy.output, read.indices, fill)
 
@@ -112,8 +108,8 @@ def _shifted_out(
     total, other = statement.reduction, _factors(statement)[1 - side]
     assert total
     kept = tuple(axis for axis in statement.spatial if axis in variables(other))
-    sums = _temporary(f"{statement.output.name}_sums", kept, replace(total, term=other), DType.I32)
-    product = Call("*", (factor, other)[:: -1 if side else 1], DType.I32)
+    sums = temporary(f"{statement.output.name}_sums", kept, replace(total, term=other), DType.I32)
+    product = Call("*", (other, factor) if side else (factor, other), DType.I32)
     excess = Call("*", (by, sums.write), DType.I32)
     corrected = Call(op, (replace(total, term=product), excess), DType.I32)
     return [sums, replace(statement, value=replace_node(statement.value, total, corrected))]
@@ -182,7 +178,7 @@ def _split_reduction(statement: Statement, rewrite: SplitReduction) -> list[Stat
     axes = tuple(within if other is axis else other for other in total.axes)
     value = replace(total, axes=axes, term=term)
     name = f"{statement.output.name}_parts"
-    partial = _temporary(name, (part, *statement.spatial), value, total.dtype)
+    partial = temporary(name, (part, *statement.spatial), value, total.dtype)
     combined = Reduce(total.op, (part,), partial.write, total.dtype)
     return [partial, replace(statement, value=replace_node(statement.value, total, combined))]
 

@@ -23,11 +23,11 @@ OUTPUT = -1
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    """The base of a schedule's parts: immutable, and written as JSON without its defaults."""
 
 
 class Loop(Value, frozen=True):
-    """A piece of an axis, or of several fused: it crosses the enclosing piece's tile by `step`.
+    """A loop over an axis, or over several fused: it crosses the enclosing loop's tile by `step`.
 
     Where `step` does not divide that tile, the last step is cut short by run-time bounds and lane
     masks (`mask`), gets code of its own (`peel`), or runs in full on padded operands (`pad`).
@@ -88,7 +88,7 @@ class Binding(Value, frozen=True):
 
 class Prefetch(Value, frozen=True):
     """Asks the cache for what lies `ahead` elements past an operand's reads, in each pass of the
-    innermost serial loop. Operand -1 is where the accumulator's tile will go, once for each tile.
+    innermost serial loop. `OUTPUT` is where the accumulator's tile will go, once for each tile.
 
     With a `depth`, the passes inside it share the asking for a packed operand's next tile there.
     """
@@ -99,7 +99,7 @@ class Prefetch(Value, frozen=True):
 
 
 class Place(Value, frozen=True):
-    """Inside the nest of the later statement `host`."""
+    """Where a temporary is computed: at `depth` in the nest of the later statement `host`."""
 
     host: int
     depth: int
@@ -129,7 +129,7 @@ class Widen(Value, frozen=True, tag_field="rewrite", tag="widen"):
 
 
 class Offset(Value, frozen=True, tag_field="rewrite", tag="offset"):
-    """`sum(A * B)` as `sum((A + amount) * B) - amount * sum(B)`, with `A + amount` in `dtype`."""
+    """Computes `sum(A * B)` as `sum(X * B) - amount * sum(B)`, with `X = A + amount` in `dtype`."""
 
     statement: int
     operand: int
@@ -138,7 +138,7 @@ class Offset(Value, frozen=True, tag_field="rewrite", tag="offset"):
 
 
 class ZeroPoint(Value, frozen=True, tag_field="rewrite", tag="zero_point"):
-    """`sum((A - z) * B)` as `sum(A * B) - z * sum(B)`. `factor` is 0 for the left one, or 1."""
+    """Computes `sum((A - z) * B)` as `sum(A * B) - z * sum(B)`. `factor` is 0 (left) or 1."""
 
     statement: int
     factor: int
@@ -164,7 +164,7 @@ Rewrite = Widen | Offset | ZeroPoint | SplitAxis | SplitReduction
 
 
 class Schedule(Value, frozen=True):
-    """`rewrites` apply in order; `nests` then has one entry for each resulting statement."""
+    """How a workload is computed: `rewrites` in order, then a nest for each resulting statement."""
 
     nests: tuple[Nest, ...]
     rewrites: tuple[Rewrite, ...] = ()
@@ -183,9 +183,9 @@ class Schedule(Value, frozen=True):
 
     @staticmethod
     def read_variant(variant: str) -> dict[str, str]:
-        return {
-            name: digest for name, _, digest in (part.partition("@") for part in variant.split())
-        }
+        """The digest of each intrinsic that a `variant` names."""
+        parts = (part.partition("@") for part in variant.split())
+        return {name: digest for name, _, digest in parts}
 
     def to_dict(self) -> dict[str, object]:
         return {"version": FORMAT_VERSION, **msgspec.json.decode(msgspec.json.encode(self))}

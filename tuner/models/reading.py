@@ -23,6 +23,7 @@ _MOVES = {
 
 
 def read_network(model: onnx.ModelProto, path: Path) -> Network:
+    """The model's layers, and the nodes that are in none. Raises `InputError`."""
     try:
         graph = Graph(model, path)
         _refuse_mismatches(graph, path)
@@ -47,7 +48,7 @@ def _refuse_mismatches(graph: Graph, path: Path) -> None:
 
 
 def _layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
-    """And why some products have none."""
+    """The layers, and the reason for each product that has none."""
     layers, reasons = [], {}
     last_product: dict[str, int] = {}
     for position, node in enumerate(graph.nodes):
@@ -82,14 +83,13 @@ def _layer(graph: Graph, node: Node, is_ready: Callable[[str], bool]) -> Layer:
 
 
 def _left_out(graph: Graph, layers: list[Layer], reasons: dict[Node, str]) -> Iterator[LeftOut]:
-    """Nodes that make constants, and those that layers read through, are not."""
+    """The nodes in no layer, but for those that make constants or that layers read through."""
     taken = {name for layer in layers for name in layer.nodes}
     needed = graph.outputs.union(*(layer.inputs.values() for layer in layers))
     for node in graph.nodes:
         readers = {reader.name for reader in graph.consumers[node.output]}
-        is_bypassed = (
-            node.op == "DequantizeLinear" and node.output not in needed and readers <= taken
-        )
+        is_unread = node.output not in needed and readers <= taken
+        is_bypassed = node.op == "DequantizeLinear" and is_unread
         if not (node.name in taken or node.output in graph.constants or is_bypassed):
             yield LeftOut(node.name, node.op, reasons.get(node) or _reason(node))
 

@@ -40,6 +40,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class LeftOut:
+    """A node that is in no layer, and why."""
+
     node: str
     operator: str
     reason: str
@@ -47,7 +49,7 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Network:
-    """Its `layers` are in an order in which they can run."""
+    """A model as `layers`, in an order in which they can run, and the nodes left out of them."""
 
     name: str
     layers: list[Layer]
@@ -55,7 +57,7 @@ class Network:
 
     @cached_property
     def workloads(self) -> list[Workload]:
-        """One for all the layers that are alike, named after the first."""
+        """One workload for all the layers that are alike, named after the first."""
         alike: dict[str, list[Layer]] = {}
         for layer in self.layers:
             alike.setdefault(layer.workload.key, []).append(layer)

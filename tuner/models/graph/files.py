@@ -18,7 +18,7 @@ _POINTER = b"version https://git-lfs"
 
 
 def open_model(path: Path) -> onnx.ModelProto:
-    """Weights in other files stay there until they are needed."""
+    """Reads a model's file. Weights in other files stay there until they are needed."""
     try:
         if path.stat().st_size >= _MOST_BYTES:
             raise InputError(f"'{path}' is not an ONNX model: those are under 2 GiB.")
@@ -56,7 +56,7 @@ def size_names(model: onnx.ModelProto) -> list[str]:
 
 
 def set_sizes(path: Path, model: onnx.ModelProto, given: Mapping[str, int]) -> None:
-    """An input with a default has the default's shape, unless it is given another."""
+    """Fixes the symbolic sizes. An input with a default has its shape, unless given another."""
     sizes, defaults = list(_open_sizes(model)), overridable(model)
     known = {name for name, _, _ in sizes}
     needed = dict.fromkeys(name for name, value, _ in sizes if value not in defaults)
@@ -65,11 +65,8 @@ def set_sizes(path: Path, model: onnx.ModelProto, given: Mapping[str, int]) -> N
         hint = "".join(f" It has no '{name}'. {suggest(name, missing)}" for name in strangers[:1])
         options = " ".join(f"--dim {name}=N" for name in missing)
         raise InputError(f"'{path}' has symbolic sizes. Give them: {options}.{hint}")
-    chosen = {
-        name: whole_number(f"The size '{name}'", given[name], 0, 2**31)
-        for name in given
-        if name in known
-    }
+    used = (name for name in given if name in known)
+    chosen = {name: whole_number(f"The size '{name}'", given[name], 0, 2**31) for name in used}
     for name, _, size in sizes:
         if name in chosen:
             size.dim_value = chosen[name]

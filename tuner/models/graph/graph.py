@@ -53,9 +53,8 @@ class Graph:
 
     def __init__(self, model: onnx.ModelProto, path: Path):
         self._path = path.absolute()
-        self._version = max(
-            (i.version for i in model.opset_import if i.domain in ("", "ai.onnx")), default=1
-        )
+        standard = (i.version for i in model.opset_import if i.domain in ("", "ai.onnx"))
+        self._version = max(standard, default=1)
         graph = model.graph
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {value.name: value.type for value in (*graph.output, *graph.value_info)}
@@ -77,9 +76,8 @@ class Graph:
 
     def shape(self, value: str) -> Shape:
         if (shape := self._shape(value)) is None:
-            raise Unsupported(
-                f"shapes cannot be worked out past {self._unknown_since.get(value, repr(value))}"
-            )
+            cause = self._unknown_since.get(value, repr(value))
+            raise Unsupported(f"shapes cannot be worked out past {cause}")
         return shape
 
     def dtype(self, value: str) -> DType:
@@ -145,13 +143,11 @@ class Graph:
                 if value not in given and value not in self.producers:
                     raise damaged(self._path, f"nothing gives '{value}', which '{node.name}' reads")
                 self.consumers[value].append(node)
-                waits[node] += value in self.producers
+                waits[node] += 1 if value in self.producers else 0
         ready, ordered = [places[node] for node in nodes if not waits[node]], []
         while ready:
             ordered.append(node := nodes[heappop(ready)])
-            for reader in (
-                r for value in node.proto.output if value for r in self.consumers[value]
-            ):
+            for reader in (r for v in node.proto.output if v for r in self.consumers[v]):
                 waits[reader] -= 1
                 if not waits[reader]:
                     heappush(ready, places[reader])

@@ -1,6 +1,6 @@
-"""A model's node, and what is known of its inputs when its output's shape is worked out."""
+"""A model's node, what is known of its inputs, and the names of a product's indices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -90,6 +90,30 @@ class Inputs:
     def constant(self, position: int) -> Array | None:
         """An input's contents, if they are the same in every run."""
         return self._constant(self.node.input(position))
+
+
+def batch_indices(count: int) -> list[str]:
+    """Names for leading dimensions. They are numbered from the last, as they broadcast."""
+    return [f"b{n}" for n in reversed(range(count))]
+
+
+def einsum_indices(node: Node, shapes: Sequence[Shape]) -> tuple[list[list[str]], list[str]]:
+    """The indices of each of an Einsum's operands, and those of its result."""
+    equation = node.attributes["equation"].decode().replace(" ", "").replace("...", ".")
+    left, arrow, right = equation.partition("->")
+    terms = left.split(",")
+    if not arrow:
+        right = "." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    ranks = zip(map(len, shapes), terms, strict=True)
+    batches = [rank - len(term.replace(".", "")) for rank, term in ranks]
+    return list(map(_indices, terms, batches)), _indices(right, max(batches))
+
+
+def _indices(term: str, batch: int) -> list[str]:
+    names = (
+        batch_indices(batch) if x == "." else [x if x.islower() else f"{x.lower()}_"] for x in term
+    )
+    return [name for each in names for name in each]
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -52,7 +52,7 @@ ELEMENTWISE = {
 
 
 def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:
-    """`inside` has the values that the layer has made so far."""
+    """The term for an elementwise node's output. `inside` has the layer's values so far."""
     graph, first = writer.graph, inside.get(node.input(0))
     if graph.shape(node.output) != tuple(writer.extents[axis] for axis in writer.axes):
         raise Unsupported("it changes the shape")
@@ -65,10 +65,10 @@ def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:
         return _outside(writer, value, _operand_axes(writer, node, position))
 
     if node.op in _FORMULAS and (dtype.is_float or (dtype is DType.I32 and node.op in _EXACT)):
-        formula = (
-            _TANH_GELU if node.attributes.get("approximate") == b"tanh" else _FORMULAS[node.op]
-        )
-        if len(node.proto.input) != 1 + ("{1}" in formula) or node.attributes.get("broadcast"):
+        is_tanh = node.attributes.get("approximate") == b"tanh"
+        formula = _TANH_GELU if is_tanh else _FORMULAS[node.op]
+        arity = 2 if "{1}" in formula else 1
+        if len(node.proto.input) != arity or node.attributes.get("broadcast"):
             raise Unsupported("it has other operands than usual")
         given = _DEFAULTS.get(node.op, {}).items()
         numbers = {name: literal(np.float32(node.attributes.get(name, n))) for name, n in given}

@@ -66,9 +66,7 @@ def _steps(
         if spelt_out := _gelu(graph, nodes[-1]):
             yield spelt_out, Term(f"gelu({writer.real(inside[last])})")
     for node in _followers(graph, inside, nodes):
-        if node.op in ELEMENTWISE and all(
-            value in inside or is_ready(value) for value in node.reads
-        ):
+        if node.op in ELEMENTWISE and all(v in inside or is_ready(v) for v in node.reads):
             with suppress(Unsupported):
                 if len((term := applied(writer, node, inside)).text) <= _LONGEST_TEXT:
                     yield [node], term

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from search_space.ir.dtypes import DType
+from search_space.notation.shorthands import times
 from tuner.models.graph.errors import Unsupported
 from tuner.models.graph.graph import Graph
-from tuner.models.graph.indices import batch_indices, einsum_indices
-from tuner.models.graph.nodes import Node
+from tuner.models.graph.nodes import Node, batch_indices, einsum_indices
 from tuner.models.layers.quantisation import Quantised, dequantised
 from tuner.models.layers.writer import Term, Writer, literal
 from tuner.models.shapes.corrections import window_span
@@ -22,7 +22,7 @@ _QGEMM = "com.microsoft.QGemm"
 
 @dataclass(frozen=True)
 class _Operands:
-    """`result` is how an integer operator quantises its output."""
+    """A product's factors and bias. `result` is how an integer operator quantises its output."""
 
     factors: list[Quantised]
     bias: str = ""
@@ -30,7 +30,7 @@ class _Operands:
 
 
 def product(graph: Graph, node: Node) -> tuple[Writer, Term]:
-    """In integers, if both factors are dequantised from 8 bits in a way that allows it."""
+    """A product as a sum: in integers, if both factors come from 8 bits and that is possible."""
     with suppress(Unsupported):
         factors = [dequantised(graph, node.input(n)) for n in (0, 1)]
         found = [each for each in factors if each and graph.dtype(each.value).size == 1]
@@ -173,15 +173,12 @@ def _convolution(writer: Writer, node: Node, factors: Sequence[Quantised]) -> li
         channel = f"{channels}*({group}) + c" if groups > 1 else "c"
     else:
         channel = group
-    places, is_padded = zip(
-        *(_window(writer, node, n, side) for n, side in enumerate(sides)), strict=True
-    )
+    windows = (_window(writer, node, n, side) for n, side in enumerate(sides))
+    places, is_padded = zip(*windows, strict=True)
     weight_axes = ["o", "c" if "c" in writer.extents else "0", *taps]
     read = _image(writer, image, ["n", channel, *places], any(is_padded))
-    return [
-        read,
-        weights.centred(writer, writer.read(weights.value, "W", weight_axes), "W", weight_axes),
-    ]
+    weight = writer.read(weights.value, "W", weight_axes)
+    return [read, weights.centred(writer, weight, "W", weight_axes)]
 
 
 def _window(writer: Writer, node: Node, n: int, side: int) -> tuple[str, bool]:
@@ -193,11 +190,7 @@ def _window(writer: Writer, node: Node, n: int, side: int) -> tuple[str, bool]:
     excess, own = max(0, reach - side), node.per_axis("pads", n, 0)
     automatic = {b"SAME_UPPER": excess // 2, b"SAME_LOWER": (excess + 1) // 2, b"VALID": 0}
     before = automatic.get(given.get("auto_pad", b""), own)
-    steps = (
-        f"{step}*{index}" if step > 1 else index
-        for step, index in [(stride, pixel), (dilation, tap)]
-    )
-    place = " + ".join(steps)
+    place = f"{times(stride, pixel)} + {times(dilation, tap)}"
     return f"{place} - {before}" if before else place, bool(before or excess)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _element(name: str, subscripts: Sequence[str]) -> str:
 
 
 class Writer:
-    """`axes` index the layer's output. `extents` are theirs, and those of the summed indices."""
+    """Builds a layer's text. `axes` index its output; `extents` has those and summed ones."""
 
     def __init__(self, graph: Graph):
         self.graph, self.axes, self.extents = graph, list[str](), dict[str, int]()
@@ -52,7 +52,7 @@ class Writer:
         return _element(self._inputs[value], subscripts)
 
     def broadcast(self, value: str, stem: str, axes: Sequence[str]) -> str:
-        """Along the last of these axes, as NumPy would."""
+        """A read of a value that is broadcast along the last of these axes, as NumPy would."""
         shape = self.graph.shape(value)
         if len(shape) > len(axes):
             raise Unsupported("it has more dimensions than its layer")
@@ -69,7 +69,7 @@ class Writer:
         return name
 
     def precomputed(self, stem: str, text: str, dtype: DType = DType.F32) -> str:
-        """If it reads only constants, `bind` works it out."""
+        """`text`, as a temporary that `bind` works out if it reads only constants."""
         names = _NAME.findall(text)
         if " " not in text.replace(", ", ""):
             return text
@@ -79,9 +79,9 @@ class Writer:
         return _element(self.temporary(stem, dtype, axes, text), axes)
 
     def real(self, term: Term) -> str:
-        return (
-            f"({term.text} * {self.precomputed('scale', term.scale)})" if term.scale else term.text
-        )
+        """The text of a term's real value, with its scale applied."""
+        scale = term.scale and self.precomputed("scale", term.scale)
+        return f"({term.text} * {scale})" if scale else term.text
 
     def finished(self, term: Term, output: str) -> tuple[str, dict[str, str]]:
         """The text, and the value that each input stands for. What is not read is left out."""
@@ -104,8 +104,5 @@ class Writer:
 
 
 def _is_bracketed(text: str) -> bool:
-    depth = 0
-    for character in text[:-1]:
-        if not (depth := depth + (character == "(") - (character == ")")):
-            return False
-    return text.startswith("(")
+    depths = accumulate({"(": 1, ")": -1}.get(character, 0) for character in text[:-1])
+    return text.startswith("(") and all(depths)

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tuner.models.graph.errors import ShapeMismatch
-from tuner.models.graph.indices import einsum_indices
-from tuner.models.graph.nodes import Inputs, Node, Shape
+from tuner.models.graph.nodes import Inputs, Node, Shape, einsum_indices
 
 SAME_PADDING = (b"SAME_UPPER", b"SAME_LOWER")
 _POOLS = ("MaxPool", "AveragePool", "LpPool", "com.microsoft.QLinearAveragePool")

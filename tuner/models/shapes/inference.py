@@ -23,7 +23,7 @@ _AS_STANDARD = ("QuantizeLinear", "DequantizeLinear")
 
 
 def operator(node: onnx.NodeProto) -> str:
-    """With its domain, unless it means what the standard one of its name does."""
+    """The operator's name, with its domain unless it means the same as the standard one."""
     is_same = node.domain == MICROSOFT and node.op_type in (*_AS_STANDARD, "Gelu")
     if is_same or node.domain in ("", "ai.onnx"):
         return str(node.op_type)
@@ -72,14 +72,12 @@ def is_about_shapes(error: Exception) -> bool:
 def output_types(
     node: onnx.NodeProto, version: int, types: Mapping[str, TypeProto], data: dict[str, TensorProto]
 ) -> dict[str, TypeProto]:
-    """`data` has the small constants among its inputs. It raises whatever ONNX does."""
+    """The types of a node's outputs. `data` has its small constants. Raises whatever ONNX does."""
     if node.domain == MICROSOFT and node.op_type in _SHAPED_LIKE:
         return _borrowed(node, types)
     version = onnx.defs.onnx_opset_version() if node.domain == MICROSOFT else version
-    schema, imports = (
-        onnx.defs.get_schema(operator(node), version),
-        [helper.make_opsetid("", version)],
-    )
+    schema = onnx.defs.get_schema(operator(node), version)
+    imports = [helper.make_opsetid("", version)]
     return onnx.shape_inference.infer_node_outputs(
         schema, as_standard(node), dict(types), data, opset_imports=imports
     )
