@@ -11,6 +11,7 @@ from search_space.ir.dtypes import DType
 from search_space.ir.expr import REGISTER
 from search_space.schedule.rewrites import rewritten
 from search_space.schedule.schedule import (
+    OUTPUT,
     Copy,
     Loop,
     Nest,
@@ -231,7 +232,7 @@ def _any_nest(rng, statement, target, place):
     if (binding and intrinsic.lane_axis) or rng.random() < 0.4:
         writes += (Stage(accumulator, REGISTER),)
     reads = tuple(Read(n, stages) for n in range(operands) if (stages := chain(deepest)))
-    hinted = (n for n in range(-1, len(statement.term_reads)) if rng.random() < 0.15)
+    hinted = (n for n in (OUTPUT, *range(len(statement.term_reads))) if rng.random() < 0.15)
     prefetches = tuple(Prefetch(n, rng.choice([0, 100])) for n in hinted)
     for read in reads:
         stage = read.stages[-1]

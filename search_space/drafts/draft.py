@@ -163,16 +163,11 @@ class Draft:
             order = ", ".join(self.loops)
             raise _refuse(f"give adjacent loops, outermost first. The order is {order}.")
         if any(self._is_split(old[n]) for n in positions):
-            raise _refuse(
-                "fuse loops before splitting them. Adjacent parallel ones need no fusing."
-            )
+            raise _refuse("fuse loops before splitting them. Parallel neighbours need no fusing.")
         first, last = positions[0], positions[-1]
         joined = Loop(tuple(axis for n in positions for axis in old[n].axes))
-
-        def moved(depth: int) -> int:
-            return depth if depth <= first else max(first + 1, depth - last + first)
-
-        return self._with_loops([*old[:first], joined, *old[last + 1 :]], moved)
+        fused = [*old[:first], joined, *old[last + 1 :]]
+        return self._with_loops(fused, lambda d: d if d <= first else first + max(1, d - last))
 
     @_step
     def reorder(self, *loops: str) -> Self:
@@ -239,6 +234,8 @@ class Draft:
         target = self.target.extended(scopes=[scope] if isinstance(scope, Scope) else [])
         name = scope.name if isinstance(scope, Scope) else scope
         default = target.default_copy(plan, name)
+        width = default.lanes if lanes is None else _whole("the number of lanes", lanes)
+        instruction = default.intrinsic if instruction == "auto" else instruction
         stage = Stage(
             depth=self._depth(at),
             scope=name,
@@ -246,11 +243,7 @@ class Draft:
             layout=tuple(texts),
             shape=layout.shape if isinstance(layout, Layout) else (),
             buffers=_whole("the number of buffers", buffers),
-            copy=Copy(
-                default.lanes if lanes is None else _whole("the number of lanes", lanes),
-                bool(parallel),
-                default.intrinsic if instruction == "auto" else instruction,
-            ),
+            copy=Copy(width, bool(parallel), instruction),
         )
         if (operands := self._accesses(tensor)) == [OUTPUT]:
             return self._with(replace(nest, writes=_chain([*nest.writes, stage])), target)
@@ -348,10 +341,9 @@ class Draft:
         Where it fits in several ways, `mapping` names loops and operands for the pattern's own.
         """
         if not isinstance(intrinsic, Intrinsic):
-            if intrinsic not in self.target.intrinsics:
-                hint = suggest(intrinsic, self.target.intrinsics)
-                raise _refuse(f"there is no such intrinsic. {hint}")
-            intrinsic = self.target.intrinsics[intrinsic]
+            if intrinsic not in (offered := self.target.intrinsics):
+                raise _refuse(f"there is no such intrinsic. {suggest(intrinsic, offered)}")
+            intrinsic = offered[intrinsic]
         target = self.target.extended([intrinsic])
 
         def check(nest: Nest) -> None:
@@ -424,8 +416,8 @@ class Draft:
         added = (Prefetch(n, ahead, depth) for n in self._accesses(tensor))
         return self._with(replace(self._nest, prefetches=(*self._nest.prefetches, *added)))
 
-    def _with(self, nest: Nest, target: Target | None = None) -> Self:
-        nests = list(self.schedule.nests)
+    def _with(self, nest: Nest, target: Target | None = None, others: Sequence[Nest] = ()) -> Self:
+        nests = list(others or self.schedule.nests)
         nests[self._number] = nest
         schedule = replace(self.schedule, nests=tuple(nests))
         return type(self)(self.workload, target or self.target, schedule, self._number)
@@ -451,9 +443,7 @@ class Draft:
         reads = tuple(Read(read.operand, follow(read.stages)) for read in own.reads)
         hints = (p if p.depth is None else replace(p, depth=moved(p.depth)) for p in own.prefetches)
         own = replace(own, loops=tuple(loops), prefetches=tuple(hints))
-        nests[self._number] = replace(own, reads=reads, writes=follow(own.writes))
-        schedule = replace(self.schedule, nests=tuple(nests))
-        return type(self)(self.workload, self.target, schedule, self._number)
+        return self._with(replace(own, reads=reads, writes=follow(own.writes)), others=nests)
 
 
 def _chain(stages: Sequence[Stage]) -> tuple[Stage, ...]:

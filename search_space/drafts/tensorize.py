@@ -79,8 +79,8 @@ def _by_name(plan: Plan, intrinsic: Intrinsic, binding: Binding) -> dict[str, st
 
 def _agrees(mapping: Mapping[str, str | None], offered: Mapping[str, str | None]) -> bool:
     """Whether `mapping` is part of `offered`. A read may go by its tensor's name."""
-    by_tensor = {(key, text and text.partition("[")[0]) for key, text in offered.items()}
-    legal = [*offered.items(), *by_tensor]
+    names = ((k, v and v.removeprefix("pad(").partition("[")[0]) for k, v in offered.items())
+    legal = [*offered.items(), *names]
     return isinstance(mapping, Mapping) and all(item in legal for item in mapping.items())
 
 
@@ -88,13 +88,11 @@ def _bound(plan: Plan, intrinsic: Intrinsic, binding: Binding, chosen: Sequence[
     nest = plan.nest
     roles = zip(intrinsic.statement.axes, binding.axes, strict=True)
     lanes = next((group for role, group in roles if role is intrinsic.lane_axis), None)
-    outer = [loop for n, loop in enumerate(nest.loops) if n not in chosen]
-    inner = [
-        replace(nest.loops[n], kind="vectorized") if nest.loops[n].axes == lanes else nest.loops[n]
-        for n in chosen
-    ]
+    loops = [loop for n, loop in enumerate(nest.loops) if n not in chosen]
+    for loop in (nest.loops[n] for n in chosen):
+        loops.append(replace(loop, kind="vectorized") if loop.axes == lanes else loop)
     takes_addend = len(plan.statement.term_reads) in binding.operands
     in_device = is_device(intrinsic.needs(intrinsic.statement.output).scope_name)
     staged_addend = any(read.operand == len(plan.statement.term_reads) for read in nest.reads)
     preload = takes_addend or staged_addend or (nest.preload and not in_device)
-    return replace(nest, loops=(*outer, *inner), intrinsic=binding, preload=preload)
+    return replace(nest, loops=tuple(loops), intrinsic=binding, preload=preload)

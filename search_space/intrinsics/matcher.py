@@ -5,7 +5,6 @@ pattern axes that it can stand for; the subscripts' coefficients then prove each
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
@@ -52,8 +51,9 @@ def match(
                     found.append(Binding(intrinsic.name, operands, axes, intrinsic.digest))
             refusals += filter(None, windows.values())
             if not windows:
-                scarce = min(zip(roles, options, strict=True), key=_scarcity)
-                refusals.append(_no_axis(statement, intrinsic, scarce[0], pairs))
+                needy = {r: len(g) for r, g in zip(roles, options, strict=True) if () not in g}
+                scarcest = min(needy, key=needy.__getitem__, default=roles[0])
+                refusals.append(_no_axis(statement, intrinsic, scarcest, pairs))
     except Mismatch as refusal:
         return refusal.with_traceback(None)
     return tuple(found) or max(refusals, key=lambda refusal: refusal.kind == "window")
@@ -108,9 +108,8 @@ def _can_map(axis: Var, role: Var, pairs: Pairs) -> bool:
     (formal_output, output), reads = pairs[-1], pairs[:-1]
     if (role in formal_output.variables) != (axis in output.variables):
         return False
-    return axis.extent == 1 or all(
-        role in formal.variables or not stride_of(actual, axis) for formal, actual in reads
-    )
+    still = (actual for formal, actual in reads if role not in formal.variables)
+    return axis.extent == 1 or not any(stride_of(actual, axis) for actual in still)
 
 
 def _candidates(
@@ -119,12 +118,10 @@ def _candidates(
     """The groups of axes that `role` could map to. The empty one leaves it with an extent of 1."""
     factors = pairs[: len(intrinsic.statement.term_reads)]
     moved = [actual.variables for formal, actual in factors if role in formal.variables]
-    fitting = [
-        n
-        for n, axis in enumerate(statement.axes)
-        if _can_map(axis, role, pairs) and (axis.extent == 1 or all(axis in used for used in moved))
-    ]
-    long = tuple(n for n in fitting if statement.axes[n].extent > 1)
+    axes = statement.axes
+    legal = (n for n, axis in enumerate(axes) if _can_map(axis, role, pairs))
+    fitting = [n for n in legal if axes[n].extent == 1 or all(axes[n] in used for used in moved)]
+    long = tuple(n for n in fitting if axes[n].extent > 1)
     idle: list[Group] = [()] if role in intrinsic.sizes else []
     if role.extent == 1:
         return [()]
@@ -132,7 +129,7 @@ def _candidates(
         return [group for group in among if set(group) <= set(fitting)] + idle
     if not long:
         return idle or [(n,) for n in fitting]
-    singles = [(n,) for n in sorted(long, key=lambda n: -statement.axes[n].extent)]
+    singles = [(n,) for n in sorted(long, key=lambda n: -axes[n].extent)]
     alike = sum(_interchangeable(role, other, pairs) for other in intrinsic.statement.axes)
     # With too few axes to go round, a role stays idle or takes one of extent 1, to be padded.
     spare = (idle or [(n,) for n in fitting if n not in long]) if alike > len(long) else []
@@ -152,10 +149,6 @@ def _disjoint(options: list[list[Group]], taken: frozenset[int]) -> Iterator[Gro
         for group in options[0]:
             if taken.isdisjoint(group):
                 yield from ((group, *rest) for rest in _disjoint(options[1:], taken.union(group)))
-
-
-def _scarcity(entry: tuple[Var, list[Group]]) -> float:
-    return math.inf if () in entry[1] else len(entry[1])
 
 
 def _no_axis(statement: Statement, intrinsic: Intrinsic, role: Var, pairs: Pairs) -> Mismatch:

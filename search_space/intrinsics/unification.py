@@ -35,10 +35,9 @@ def pairings(statement: Statement, intrinsic: Intrinsic) -> tuple[tuple[int, ...
     if not results:
         slip = addend_inside(intrinsic, statement, "workload")
         slip = slip or addend_inside(intrinsic, pattern, "pattern")
+        terms = _typed(pattern.term), _typed(statement.term)
         fix = "make the operations and the types agree"
-        raise slip or Mismatch(
-            intrinsic, subject, _typed(pattern.term), _typed(statement.term), fix
-        )
+        raise slip or Mismatch(intrinsic, subject, *terms, fix)
     return tuple(terms + last for last in _addends(statement, intrinsic) for terms in results)
 
 

@@ -58,8 +58,7 @@ class Statement:
     @cached_property
     def addend(self) -> tuple[Call, Expr] | None:
         """In `sum(...) + x`, the addition and `x`: a value that could start the sum."""
-        reductions = [node for node in walk(self.value) if isinstance(node, Reduce)]
-        if [reduction.op for reduction in reductions] == ["sum"]:
+        if [node.op for node in walk(self.value) if isinstance(node, Reduce)] == ["sum"]:
             for node in walk(self.value):
                 if isinstance(node, Call) and node.op == "+":
                     for side, other in (node.args, node.args[::-1]):
@@ -143,10 +142,8 @@ class Workload:
         """The statements whose float arithmetic feeds an integer, and so must not be fused."""
         found: set[int] = set()
         for n, statement in reversed(list(enumerate(self.statements))):
-            rounds = any(
-                isinstance(node, Cast) and node.value.dtype.is_float and not node.dtype.is_float
-                for node in walk(statement.value)
-            )
+            casts = (node for node in walk(statement.value) if isinstance(node, Cast))
+            rounds = any(each.value.dtype.is_float and not each.dtype.is_float for each in casts)
             if rounds or found.intersection(self.consumers[n]):
                 found.add(n)
         return frozenset(found)

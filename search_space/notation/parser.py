@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from search_space.ir.expr import Reduce, Tensor, replace_node, variables, walk
 from search_space.ir.workload import Statement, Workload, temporary
-from search_space.notation.axes import find_axes
-from search_space.notation.declarations import Declarations
+from search_space.notation.declarations import Declarations, find_axes
 from search_space.notation.source import SourceText
 from search_space.notation.values import ValueReader
 
 MAX_STATEMENTS = 64
+_Assignment = ast.Assign | ast.AugAssign
 
 
 def parse(text: str, origin: str = "workload", name: str = "") -> Workload:
@@ -23,11 +23,11 @@ def parse_with_declarations(
 ) -> tuple[Workload, Declarations]:
     source = SourceText(text, origin)
     declared = Declarations(source, allow_sizes)
-    assignments: list[ast.Assign | ast.AugAssign] = []
+    assignments: list[_Assignment] = []
     for node in source.statements():
         if isinstance(node, ast.AnnAssign):
             declared.add(node)
-        elif isinstance(node, ast.Assign | ast.AugAssign):
+        elif isinstance(node, _Assignment):
             assignments.append(node)
         else:
             fix = "Declare with 'A: f32[64, 32]'; assign with 'B[i] = sum(A[i, k])'."
@@ -46,7 +46,7 @@ def parse_with_declarations(
     return Workload(tuple(tensors), statements, "\n".join(source.lines), name), declared
 
 
-def _statement(node: ast.Assign | ast.AugAssign, declared: Declarations) -> Statement:
+def _statement(node: _Assignment, declared: Declarations) -> Statement:
     error = declared.source.error
     if isinstance(node, ast.Assign) and len(node.targets) > 1:
         raise error(node.targets[1], "a statement assigns one tensor", "Write one for each.")
@@ -80,9 +80,7 @@ def _statement(node: ast.Assign | ast.AugAssign, declared: Declarations) -> Stat
     return statement
 
 
-def _check_order(
-    written: list[tuple[ast.Assign | ast.AugAssign, Statement]], source: SourceText
-) -> None:
+def _check_order(written: list[tuple[_Assignment, Statement]], source: SourceText) -> None:
     assigned: dict[Tensor, int] = {}
     for n, (node, statement) in enumerate(written):
         if (first := assigned.setdefault(statement.output, n)) != n:

@@ -12,7 +12,7 @@ MAX_DEPTH = 100
 _EXAMPLE = (
     "A line is a declaration, like 'A: f32[64, 32]', or a statement, like 'B[i] = sum(A[i, k])'."
 )
-_TOO_DEEP = f"this statement is nested deeper than the limit of {MAX_DEPTH} operations"
+_TOO_DEEP = f"statement is nested deeper than the limit of {MAX_DEPTH} operations"
 _SPLIT_IT = "Split it with a temporary tensor."
 # Pasted text brings spaces that Python does not know. Each becomes one plain space.
 _SPACES = re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
@@ -36,13 +36,12 @@ class SourceText:
             line = min(error.lineno or 1, len(self.lines))
             raise self._syntax_error(error.msg, line, max(0, (error.offset or 1) - 1)) from None
         except (RecursionError, MemoryError):
-            cause = f"a statement is nested deeper than the limit of {MAX_DEPTH} operations"
-            raise self.error_at(1, 0, cause, _SPLIT_IT) from None
+            raise self.error_at(1, 0, f"a {_TOO_DEEP}", _SPLIT_IT) from None
         except ValueError as error:
             raise self.error_at(1, 0, f"this cannot be parsed: {error}", _EXAMPLE) from None
         for statement in tree.body:
             if _depth(statement) > MAX_DEPTH:
-                raise self.error(statement, _TOO_DEEP, _SPLIT_IT)
+                raise self.error(statement, f"this {_TOO_DEEP}", _SPLIT_IT)
         return tree.body
 
     def error(self, node: ast.stmt | ast.expr, cause: str, fix: str) -> WorkloadError:
@@ -60,7 +59,7 @@ class SourceText:
         if "never closed" in cause or "unmatched" in cause or "does not match" in cause:
             fix = "Make the brackets pair up."
         elif "too many nested" in cause:
-            cause, fix = _TOO_DEEP, _SPLIT_IT
+            cause, fix = f"this {_TOO_DEEP}", _SPLIT_IT
         elif "invalid character" in cause:
             fix = "Retype it with plain characters: + - * / ( ) [ ]."
         elif "decimal literal" in cause:

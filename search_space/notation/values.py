@@ -20,8 +20,7 @@ from search_space.ir.expr import (
     walk,
 )
 from search_space.ir.index import Index, Var
-from search_space.notation.axes import index_names
-from search_space.notation.declarations import Declarations
+from search_space.notation.declarations import Declarations, index_names
 from search_space.notation.hints import function_hint
 from search_space.notation.subscripts import read_index
 
@@ -145,10 +144,8 @@ class ValueReader:
             low, high, exact = _reach(index, extent)
             if low < 0 or high >= extent:
                 runs = f"runs from {low} to {high}" if exact else "cannot be shown to stay inside"
-                cause = (
-                    f"'{ast.unparse(subscript)}' {runs}, and this dimension "
-                    f"of '{tensor.name}' goes from 0 to {extent - 1}"
-                )
+                limits = f"this dimension of '{tensor.name}' goes from 0 to {extent - 1}"
+                cause = f"'{ast.unparse(subscript)}' {runs}, and {limits}"
                 fix = f"Correct the extents, or write pad({ast.unparse(node)}, 0)."
                 raise self.error(subscript, cause, fix)
         return Load(tensor, indices)

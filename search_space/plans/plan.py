@@ -1,7 +1,5 @@
 """A nest read against its statement: the sizes that validation, ranking and lowering all need."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -15,6 +13,7 @@ from search_space.ir.workload import Statement, Workload
 from search_space.plans.spec import TargetSpec
 from search_space.schedule.schedule import Copy, Kind, Nest, Stage, Tail
 
+_Groups = frozenset[tuple[int, ...]]
 MAX_STRIPS = 4
 """A vectorised loop of up to this many registers is unrolled; a longer one stays a loop."""
 
@@ -45,7 +44,7 @@ class Fusion:
 
 
 @lru_cache(maxsize=1024)
-def fuse(statement: Statement, groups: frozenset[tuple[int, ...]]) -> Fusion:
+def fuse(statement: Statement, groups: _Groups) -> Fusion:
     """The statement's axes as parts of one variable for each of these groups."""
     fusion = Fusion({}, dict.fromkeys(statement.axes, ZERO))
     for group in sorted(groups):
@@ -79,32 +78,30 @@ class Plan:
         sizes = {axis: {axis.extent} for axis in self.fusion.variables.values()}
         numbers, groups = dict.fromkeys(sizes, 0), [loop.axes for loop in nest.loops]
         split = {group for group in groups if groups.count(group) > 1}
+        taken: set[str] = set()
         for loop in nest.loops:
             axis, step = self.fusion.variables[loop.axes], loop.step
             tile, remainders = max(sizes[axis]), {size % step for size in sizes[axis]} - {0}
-            self.loops.append(
-                SizedLoop(
-                    name=f"{axis.name}{numbers[axis]}" if loop.axes in split else axis.name,
-                    axis=axis,
-                    step=step,
-                    tile=tile,
-                    count=-(-tile // step),
-                    kind=loop.kind,
-                    tail=loop.tail,
-                    reduces=loop.axes[0] >= len(statement.spatial),
-                    level=loop.level,
-                    ragged=bool(remainders),
-                    lanes=self.lanes if loop.kind == "vectorized" else 1,
-                )
+            sized = SizedLoop(
+                name=f"{axis.name}{numbers[axis]}" if loop.axes in split else axis.name,
+                axis=axis,
+                step=step,
+                tile=tile,
+                count=-(-tile // step),
+                kind=loop.kind,
+                tail=loop.tail,
+                reduces=loop.axes[0] >= len(statement.spatial),
+                level=loop.level,
+                ragged=bool(remainders),
+                lanes=self.lanes if loop.kind == "vectorized" else 1,
             )
-            whole = {step} if tile >= step or loop.tail == "pad" else set()
-            sizes[axis] = whole if loop.tail == "pad" else whole | remainders
-            numbers[axis] += 1
-        taken: set[str] = set()
-        for sized in self.loops:
             while sized.name in taken:
                 sized.name += "_"
             taken.add(sized.name)
+            self.loops.append(sized)
+            whole = {step} if tile >= step or loop.tail == "pad" else set()
+            sizes[axis] = whole if loop.tail == "pad" else whole | remainders
+            numbers[axis] += 1
 
     @property
     def intrinsic(self) -> Intrinsic | None:
@@ -237,10 +234,7 @@ class Plan:
 
 
 @lru_cache(maxsize=4096)
-def moving_axes(
-    statement: Statement, groups: frozenset[tuple[int, ...]], access: Load
-) -> frozenset[Var]:
+def moving_axes(statement: Statement, groups: _Groups, access: Load) -> frozenset[Var]:
     """The fused variables that `access` depends on."""
-    variables = fuse(statement, groups).variables
-    used = access.variables
+    variables, used = fuse(statement, groups).variables, access.variables
     return frozenset(v for g, v in variables.items() if any(statement.axes[n] in used for n in g))

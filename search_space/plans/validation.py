@@ -65,17 +65,15 @@ def _check_place(workload: Workload, schedule: Schedule, number: int) -> None:
     if not 0 <= place.depth <= len(host.loops) or any(o.kind == "vectorized" for o in outer):
         raise _misplaced(name, "must be placed at a depth of its host outside any vectorised loop")
     if any(loop.kind == "parallel" or len(loop.axes) > 1 for loop in nest.loops):
-        raise _misplaced(
-            name, "is placed in another nest, so its loops cannot be parallel or fused"
-        )
+        problem = "is placed in another nest, so its loops cannot be parallel or fused"
+        raise _misplaced(name, problem)
     readers = list(workload.consumers[number])
     for reader in readers:
         where = schedule.nests[reader].place
+        held = isinstance(where, Place) and where.host == place.host and where.depth >= place.depth
         if where == "inline":
             readers += workload.consumers[reader]
-        elif reader != place.host and not (
-            isinstance(where, Place) and where.host == place.host and where.depth >= place.depth
-        ):
+        elif reader != place.host and not held:
             other = workload.statements[reader].output.name
             raise _misplaced(other, f"reads '{name}' outside the loop that holds it")
 
@@ -211,9 +209,8 @@ def _check_chain(plan: Plan, name: str, stages: tuple[Stage, ...]) -> None:
             problem = f"asks for '{stage.copy.intrinsic}', a copy that {target.name} does not have."
             problem += f" It has {', '.join(target.copies) or 'none'}."
         elif not 1 <= stage.buffers <= (MAX_BUFFERS if overlaps else 1):
-            problem = (
-                f"has one buffer, or up to {MAX_BUFFERS} in an array's or a GPU's shared memory."
-            )
+            memories = "an array's or a GPU's shared memory"
+            problem = f"has one buffer, or up to {MAX_BUFFERS} in {memories}."
         elif stage.copy.parallel and (plan.nest.place != "root" or threaded):
             problem = "cannot be copied in parallel from inside another parallel loop or nest."
         if problem:

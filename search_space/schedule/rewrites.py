@@ -83,10 +83,8 @@ def _shifted_copy(read: Load, dtype: DType, amount: int) -> tuple[Statement, Loa
 def _widen(statement: Statement, rewrite: Widen) -> list[Statement]:
     read, dtype = _operand(statement, rewrite.operand), rewrite.dtype
     _require(read.dtype is not read.dtype.compute, f"{read.dtype} is not a narrow type")
-    wider = ", ".join(t for t in DType if t.holds(read.dtype) and t is not read.dtype)
-    _require(
-        dtype.holds(read.dtype), f"{dtype} does not hold every {read.dtype}; these do: {wider}"
-    )
+    wider = " or ".join(t for t in DType if t.holds(read.dtype) and t is not read.dtype)
+    _require(dtype.holds(read.dtype), f"{dtype} does not hold every {read.dtype}; use {wider}")
     copy, wide = _shifted_copy(read, dtype, 0)
     # A narrow read sits under the cast that widens it, unless it is the whole value.
     value = cast(replace_node(statement.value, read, wide), statement.value.dtype)
@@ -148,12 +146,9 @@ def _split_axis(statement: Statement, rewrite: SplitAxis) -> Statement:
     _require(extent > 0 and axis.extent % extent == 0, f"{extent} does not divide '{axis.name}'")
     group, within = Var(f"{axis.name}_group", axis.extent // extent), Var(axis.name, extent)
     values = {axis: Index.of(group) * extent + Index.of(within)}
-    return Statement(
-        statement.output,
-        (*spatial[:position], group, within, *spatial[position + 1 :]),
-        substitute(statement.value, values),
-        tuple(index.substitute(values) for index in statement.write.indices),
-    )
+    axes = (*spatial[:position], group, within, *spatial[position + 1 :])
+    subscripts = tuple(index.substitute(values) for index in statement.write.indices)
+    return Statement(statement.output, axes, substitute(statement.value, values), subscripts)
 
 
 def _split_reduction(statement: Statement, rewrite: SplitReduction) -> list[Statement]:

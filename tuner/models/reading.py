@@ -41,10 +41,8 @@ def _refuse_mismatches(graph: Graph, path: Path) -> None:
     for node, cause in graph.mismatches.items():
         if node in needed:
             shapes = ", ".join(f"'{value}' {list(graph.shape(value))}" for value in node.reads)
-            raise InputError(
-                f"'{path}' cannot run at these sizes. The {node.op} '{storable(node.name)}' "
-                f"is given {shapes}: {cause}."
-            )
+            given = f"The {node.op} '{storable(node.name)}' is given {shapes}"
+            raise InputError(f"'{path}' cannot run at these sizes. {given}: {cause}.")
 
 
 def _layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:

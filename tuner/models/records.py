@@ -61,10 +61,8 @@ class Network:
         alike: dict[str, list[Layer]] = {}
         for layer in self.layers:
             alike.setdefault(layer.workload.key, []).append(layer)
-        return [
-            replace(group[0].workload, model=self.name, layers=tuple(layer.name for layer in group))
-            for group in alike.values()
-        ]
+        named = ((group[0].workload, tuple(x.name for x in group)) for group in alike.values())
+        return [replace(first, model=self.name, layers=names) for first, names in named]
 
 
 def layers_by_model(workloads: Iterable[Workload]) -> Models:

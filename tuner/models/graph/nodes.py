@@ -110,10 +110,8 @@ def einsum_indices(node: Node, shapes: Sequence[Shape]) -> tuple[list[list[str]]
 
 
 def _indices(term: str, batch: int) -> list[str]:
-    names = (
-        batch_indices(batch) if x == "." else [x if x.islower() else f"{x.lower()}_"] for x in term
-    )
-    return [name for each in names for name in each]
+    letters = (x if x.islower() or x == "." else f"{x.lower()}_" for x in term)
+    return [name for x in letters for name in (batch_indices(batch) if x == "." else [x])]
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -39,16 +39,8 @@ _DEFAULTS = {
     "Swish": {"alpha": 1.0},
 }
 _QUANTISED_PAIRS = {"com.microsoft.QLinearAdd": "+", "com.microsoft.QLinearMul": "*"}
-ELEMENTWISE = {
-    *_QUANTISED_PAIRS,
-    "Pow",
-    *_FORMULAS,
-    "Cast",
-    "Clip",
-    "BatchNormalization",
-    "QuantizeLinear",
-    "DequantizeLinear",
-}
+_OWN_RULES = ("Pow", "Cast", "Clip", "BatchNormalization", "QuantizeLinear", "DequantizeLinear")
+ELEMENTWISE = {*_FORMULAS, *_QUANTISED_PAIRS, *_OWN_RULES}
 
 
 def applied(writer: Writer, node: Node, inside: Mapping[str, Term]) -> Term:

@@ -35,9 +35,9 @@ def fused(
     """
     graph, nodes, inside = writer.graph, [product], {product.output: term}
     longest = [product], term
-    while len(nodes) < _MOST_NODES and (
-        step := next(_steps(writer, nodes, inside, is_ready), None)
-    ):
+    while len(nodes) < _MOST_NODES:
+        if not (step := next(_steps(writer, nodes, inside, is_ready), None)):
+            break
         added, term = step
         nodes += added
         inside[nodes[-1].output] = term
@@ -48,10 +48,8 @@ def fused(
 
 
 def _is_closed(graph: Graph, nodes: Sequence[Node]) -> bool:
-    return all(
-        node.output not in graph.outputs and set(graph.consumers[node.output]) <= set(nodes)
-        for node in nodes[:-1]
-    )
+    inner = (node.output for node in nodes[:-1])
+    return all(v not in graph.outputs and set(graph.consumers[v]) <= set(nodes) for v in inner)
 
 
 def _followers(graph: Graph, values: Collection[str], taken: Collection[Node]) -> Iterator[Node]:

@@ -86,11 +86,8 @@ def _summed_terms(writer: Writer) -> int:
 
 def _can_wrap(writer: Writer, factors: Sequence[Quantised]) -> bool:
     """Whether a sum of 8-bit products can leave i32. Weights are read only if types leave doubt."""
-    return all(
-        _summed_terms(writer) * math.prod(f.magnitude(writer.graph, read_weights) for f in factors)
-        >= 2**31
-        for read_weights in (False, True)
-    )
+    bounds = (math.prod(f.magnitude(writer.graph, read) for f in factors) for read in (False, True))
+    return all(_summed_terms(writer) * term >= 2**31 for term in bounds)
 
 
 def _biased(writer: Writer, node: Node, operands: _Operands, total: Term, beta: np.float32) -> Term:
