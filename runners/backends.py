@@ -6,24 +6,20 @@ Every query of the database imports a backend, so each imports its code generato
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from search_space.errors import InputError
-from search_space.ir.expr import Tensor
 from search_space.ir.workload import Workload
 from search_space.plans.spec import TargetSpec
 from search_space.records import Hardware, Outcome, Setting
 from search_space.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
-    from ctypes import Array, c_void_p
-
     from runners.runtime.kernel import Kernel
-    from runners.sources.c_source import Signature
     from runners.sources.plugin_files import PluginFiles
     from runners.sources.standalone import Standalone
     from search_space.target import Target
@@ -95,26 +91,6 @@ class Harness(Protocol):
     def keep(self, build: Any) -> None: ...
 
     def discard(self, build: Any) -> None: ...
-
-
-class Library(Protocol):
-    """A loaded kernel. Calls take the addresses of its parameters, constants and scratch."""
-
-    signature: Signature
-
-    def prepare(self, arguments: Array[c_void_p]) -> None: ...
-
-    def run(self, arguments: Array[c_void_p]) -> None: ...
-
-    def fast_call(
-        self,
-        free: Sequence[tuple[Tensor, int, int]],
-        outputs: int,
-        fixed: Sequence[int],
-        prepares: bool,
-        /,
-    ) -> Callable[[tuple[object, ...], Any], bool]:
-        """Runs the kernel on arrays that are just right and gives True, or does nothing."""
 
 
 class Backend(ABC):

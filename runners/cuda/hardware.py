@@ -10,7 +10,7 @@ from runners.backends import Card as Card
 from runners.cuda import compiler
 from search_space.errors import InputError, missing_extra, suggest
 from search_space.records import NVIDIA, Hardware
-from search_space.targets.cuda.description import USUAL_GPUS, Gpu
+from search_space.targets.cuda.description import DEFAULT_GPUS, Gpu
 
 LEAST_ARCHITECTURE = 80
 _NOMINAL = "nominal"
@@ -80,6 +80,8 @@ def gpu_of(hardware: Hardware, target: str = "cuda") -> Gpu:
 
 def usual_gpu(target: str) -> Gpu:
     """The GPU that stands for an architecture where none is at hand."""
-    if target not in USUAL_GPUS:
-        raise InputError(f"There is no target '{target}'. {suggest(target, ['cuda', *USUAL_GPUS])}")
-    return USUAL_GPUS[target]
+    if target not in DEFAULT_GPUS:
+        raise InputError(
+            f"There is no target '{target}'. {suggest(target, ['cuda', *DEFAULT_GPUS])}"
+        )
+    return DEFAULT_GPUS[target]

@@ -42,7 +42,7 @@ def test_the_gpu_schedule_is_right():
 
 
 def test_the_accelerators_schedules_are_right_on_stand_ins():
-    array, block = JOBS["systolic_array"].tile_product, JOBS["convolution_block"].strided_block
+    array, block = JOBS["accelerator_driver"].tile_product, JOBS["convolution_block"].strided_block
     target = TARGET.extended([array, replace(block, name="window")])
     assert_right(suite("dense_i8_bias"), [six.bias_preload()], target)
     assert_right(suite("conv_unpadded"), [six.fused_window()], target)

@@ -15,7 +15,7 @@ from tuner.options.settings import choose_setting, simulated
 
 LAYER = "conv2d c=5 o=20 h=9 w=9 kernel=3 padding=1 layout=nhwc dtype=i8 const bias"
 SMALL = "matmul m=40 n=50 k=70 dtype=i8"
-EXAMPLE = runpy.run_path(str(ROOT / "examples" / "simulated_array.py"))
+EXAMPLE = runpy.run_path(str(ROOT / "examples" / "counting_cycles.py"))
 
 
 @pytest.mark.slow
@@ -200,7 +200,9 @@ def test_a_design_is_shown_by_its_keys_and_its_exports_refuse_another(tmp_path):
     tuner.tune(f"{layer}f16", target=f"sim:{file}", trials=1)
     assert 'sim:custom (input="f16", accumulator="f32")' in run("best").stdout
     [first] = tuner.export(f"{layer}f16", tmp_path, target=f"sim:{file}")
-    tuner.export(f"{layer}i8", tmp_path, target="sim", nearest=True)
+    with pytest.raises(tuner.InputError, match="is for another array"):
+        tuner.export(f"{layer}i8", tmp_path, target="sim", nearest=True)
+    tuner.export(f"{layer}i8", tmp_path, target="sim", nearest=True, force=True)
     built = subprocess.run(["cc", "-fsyntax-only", first.source], capture_output=True, text=True)
     assert "is for another array" in built.stderr
 

@@ -2,9 +2,7 @@
 
 import errno
 import os
-import signal
 import stat
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,8 +13,6 @@ from typing import BinaryIO
 from search_space.errors import InputError
 
 File = str | os.PathLike[str]
-
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def path_of(file: File) -> Path:
@@ -85,6 +81,9 @@ class _Transaction:
     """Files that are written under temporary names, and renamed if the block ends normally."""
 
     def __init__(self) -> None:
+        from database.engine.interrupts import DeferredInterrupts  # SQLAlchemy is slow to import.
+
+        self._interrupts = DeferredInterrupts(fatal_too=True)
         self._replacements: list[_Replacement] = []
         self._new_folders: list[Path] = []
 
@@ -92,7 +91,7 @@ class _Transaction:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        with _interrupts_deferred():
+        with self._interrupts:
             try:
                 if error_type is None:
                     self._commit()
@@ -171,20 +170,3 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"'{path}' cannot be written: {error.strerror or error}.") from None
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Delivers Ctrl-C and requests to terminate only once the block is over."""
-    received: list[int] = []
-    try:
-        with ExitStack() as restore:
-            if threading.current_thread() is threading.main_thread():
-                for number in _INTERRUPTS:
-                    if (handler := signal.getsignal(number)) is not None:
-                        restore.callback(signal.signal, number, handler)
-                        signal.signal(number, lambda caught, _: received.append(caught))
-            yield
-    finally:
-        for caught in received:
-            signal.raise_signal(caught)

@@ -1,10 +1,13 @@
 """The CPU targets and their built-in intrinsics."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
+from search_space.intrinsics.scope import Scope
 from search_space.ir.dtypes import DType
-from search_space.ir.expr import REGISTER
+from search_space.ir.expr import MEMORY, REGISTER
+from search_space.plans.spec import TargetSpec
 
 
 @dataclass(frozen=True)
@@ -147,4 +150,24 @@ def _dot_product(isa: InstructionSet, dot: Dot, swapped: bool) -> Intrinsic:
         thread_safe=True,
         fused=total.is_float,
         built_in=True,
+    )
+
+
+@cache
+def cpu_spec(
+    isa: InstructionSet,
+    threads: int,
+    caches: tuple[int, int, int],
+    extensions: frozenset[str] = frozenset(),
+) -> TargetSpec:
+    """The description of an instruction set, with those of its `extensions` that the processor has."""
+    scopes = [Scope(MEMORY), Scope(REGISTER, isa.registers * isa.vector_bytes)]
+    return TargetSpec(
+        name=isa.target_name,
+        threads=threads,
+        vector_bytes=isa.vector_bytes,
+        vector_operations_per_cycle=2,
+        caches=caches,
+        scopes={scope.name: scope for scope in scopes},
+        intrinsics={each.name: each for each in built_in_intrinsics(isa, extensions)},
     )

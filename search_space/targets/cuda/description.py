@@ -1,11 +1,13 @@
 """NVIDIA GPUs as targets, and their intrinsics: each is a product that a warp makes together."""
 
 from dataclasses import dataclass
+from functools import cache
 
-from search_space.intrinsics.fragment import FRAGMENT, Fragment
+from search_space.intrinsics.fragment import FRAGMENT, SHARED, Fragment
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
 from search_space.intrinsics.scope import Scope
 from search_space.ir.dtypes import DType
+from search_space.ir.expr import MEMORY, REGISTER
 from search_space.plans.spec import TargetSpec
 
 LEVELS = BLOCK, WARP, LANE = "block", "warp", "lane"
@@ -27,7 +29,7 @@ class Gpu:
         return f"cuda:sm_{self.architecture}"
 
 
-USUAL_GPUS = {
+DEFAULT_GPUS = {
     gpu.target_name: gpu
     for gpu in [
         Gpu(80, 108, 163 << 10, 40 << 20),
@@ -124,3 +126,29 @@ def _dp4a(left: DType, right: DType) -> Intrinsic:
 
 def _types_name(left: DType, right: DType) -> str:
     return "_".join(dict.fromkeys([left, right]))
+
+
+@cache
+def cuda_spec(gpu: Gpu) -> TargetSpec:
+    """The description of a GPU."""
+    scopes = [
+        Scope(MEMORY),
+        Scope(REGISTER, 4 * MAX_REGISTERS),
+        Scope(SHARED, gpu.shared_bytes, alignment=128),
+        Scope(FRAGMENT),
+    ]
+    return TargetSpec(
+        name=gpu.target_name,
+        threads=1,
+        vector_bytes=8,
+        vector_operations_per_cycle=1,
+        caches=(gpu.shared_bytes, gpu.l2_bytes, 0),
+        scopes={scope.name: scope for scope in scopes},
+        intrinsics={intrinsic.name: intrinsic for intrinsic in built_in_intrinsics()},
+        levels=LEVELS,
+        copies=(ASYNC_COPY, LOAD_MATRIX),
+        buffered_scopes=(SHARED,),
+        finishing_scopes=(SHARED, FRAGMENT),
+        sums_in_registers=True,
+        device=gpu,
+    )

@@ -5,8 +5,6 @@ from functools import cache
 from search_space.intrinsics.fragment import FRAGMENT, SHARED
 from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.intrinsics.mismatch import Mismatch, fused_into_integers
-from search_space.intrinsics.scope import Scope
-from search_space.ir.expr import MEMORY, REGISTER
 from search_space.ir.workload import Workload
 from search_space.plans.plan import Plan
 from search_space.schedule.banks import BankConflicts
@@ -14,11 +12,9 @@ from search_space.schedule.schedule import Copy, Schedule
 from search_space.target import Adapted, Choices, Target
 from search_space.targets.cuda.description import (
     ASYNC_COPY,
-    LEVELS,
     LOAD_MATRIX,
-    MAX_REGISTERS,
     Gpu,
-    built_in_intrinsics,
+    cuda_spec,
 )
 from search_space.targets.cuda.lowering.program import CudaLowering
 from search_space.targets.cuda.rules import check_gpu_nest
@@ -61,24 +57,4 @@ class CudaTarget(Target):
 @cache
 def cuda_target(gpu: Gpu) -> Target:
     """The target for a GPU."""
-    scopes = [
-        Scope(MEMORY),
-        Scope(REGISTER, 4 * MAX_REGISTERS),
-        Scope(SHARED, gpu.shared_bytes, alignment=128),
-        Scope(FRAGMENT),
-    ]
-    return CudaTarget(
-        name=gpu.target_name,
-        threads=1,
-        vector_bytes=8,
-        vector_operations_per_cycle=1,
-        caches=(gpu.shared_bytes, gpu.l2_bytes, 0),
-        scopes={scope.name: scope for scope in scopes},
-        intrinsics={intrinsic.name: intrinsic for intrinsic in built_in_intrinsics()},
-        levels=LEVELS,
-        copies=(ASYNC_COPY, LOAD_MATRIX),
-        buffered_scopes=(SHARED,),
-        finishing_scopes=(SHARED, FRAGMENT),
-        sums_in_registers=True,
-        device=gpu,
-    )
+    return CudaTarget(**vars(cuda_spec(gpu)))

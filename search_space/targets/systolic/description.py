@@ -1,5 +1,6 @@
 """A systolic array as data, with its scopes and intrinsics. The defaults are Gemmini's."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -7,6 +8,7 @@ from msgspec import Meta, Struct
 from search_space.intrinsics.intrinsic import Intrinsic, Operand
 from search_space.intrinsics.scope import DmaScope, Scope
 from search_space.ir.dtypes import DType
+from search_space.ir.expr import MEMORY
 from search_space.plans.spec import TargetSpec
 
 DRIVER_HEADER = "systolic_driver.h"
@@ -212,4 +214,24 @@ def tile_product(design: Design, transposed: str) -> Intrinsic:
         update=update,
         fused=design.sums.is_float,
         built_in=True,
+    )
+
+
+@lru_cache(maxsize=64)
+def systolic_spec(design: Design) -> TargetSpec:
+    """The description of an array."""
+    on_chip = {scope.name: scope for scope in memories(design)}
+    products = [tile_product(design, transposed) for transposed in ("", *design.transposable)]
+    return TargetSpec(
+        name=design.target_name,
+        threads=1,
+        vector_bytes=8,
+        vector_operations_per_cycle=1,
+        caches=design.capacities,
+        scopes={MEMORY: Scope(MEMORY), **on_chip},
+        intrinsics={product.name: product for product in products},
+        fence="array_fence();",
+        buffered_scopes=tuple(on_chip),
+        finishing_scopes=tuple(on_chip),
+        device=design,
     )

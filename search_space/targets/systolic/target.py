@@ -4,13 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from search_space.intrinsics.intrinsic import Intrinsic
-from search_space.intrinsics.scope import Scope
-from search_space.ir.expr import MEMORY
 from search_space.ir.workload import Workload
 from search_space.plans.plan import Plan
 from search_space.schedule.schedule import Nest, Schedule
 from search_space.target import Adaptation, Adapted, Choices, Mapping, Target
-from search_space.targets.systolic.description import Design, memories, tile_product
+from search_space.targets.systolic.description import Design, systolic_spec
 from search_space.targets.systolic.lowering.program import ArrayLowering
 from search_space.targets.systolic.mappings import host_work, ranked, ungrouped
 from search_space.targets.systolic.product import Tiling, array_nest
@@ -49,18 +47,4 @@ class SystolicTarget(Target):
 @lru_cache(maxsize=64)
 def systolic_target(design: Design) -> Target:
     """The target for an array."""
-    on_chip = {scope.name: scope for scope in memories(design)}
-    products = [tile_product(design, transposed) for transposed in ("", *design.transposable)]
-    return SystolicTarget(
-        name=design.target_name,
-        threads=1,
-        vector_bytes=8,
-        vector_operations_per_cycle=1,
-        caches=design.capacities,
-        scopes={MEMORY: Scope(MEMORY), **on_chip},
-        intrinsics={product.name: product for product in products},
-        fence="array_fence();",
-        buffered_scopes=tuple(on_chip),
-        finishing_scopes=tuple(on_chip),
-        device=design,
-    )
+    return SystolicTarget(**vars(systolic_spec(design)))

@@ -5,13 +5,13 @@ from runners.cuda.source import source_of, standalone
 from runners.sources.c_source import CSource
 from search_space.records import Status
 from search_space.targets.built_in import tiled
-from search_space.targets.cuda.description import USUAL_GPUS
+from search_space.targets.cuda.description import DEFAULT_GPUS
 from search_space.targets.cuda.target import cuda_target
 from search_space.templates.choices import FirstChoices
 from tests.runners.cuda import on_host
 from tests.support import sample_template
 
-SM_80, SM_90 = (cuda_target(USUAL_GPUS[f"cuda:sm_{n}"]) for n in (80, 90))
+SM_80, SM_90 = (cuda_target(DEFAULT_GPUS[f"cuda:sm_{n}"]) for n in (80, 90))
 
 
 class _OnHost(Harness):
