@@ -13,7 +13,8 @@ from runners.cpu.guarded import Guarded
 from runners.cpu.library import Library, addresses
 from runners.cpu.runtime import keep_spinning, runtime
 from runners.host.arrays import Array, aligned_bytes, aligned_copy, numpy_type
-from runners.measuring.bench import Bench, Timer
+from runners.measuring.bench import Bench
+from runners.measuring.samples import Timer
 from runners.sources.c_source import Signature
 from search_space.errors import InputError
 from search_space.ir.expr import Tensor
@@ -21,7 +22,9 @@ from search_space.ir.workload import Workload
 from search_space.records import Outcome
 
 
-class CpuBench(Bench[Library]):
+class CpuBench(Bench[Signature, Library]):
+    """Checks and times shared libraries, loaded into this process."""
+
     def __init__(self, workload: Workload):
         keep_spinning()
         self._types = {tensor: numpy_type(tensor.dtype) for tensor in workload.tensors}
@@ -39,7 +42,7 @@ class CpuBench(Bench[Library]):
             library.unload()
 
     def _fault(self, library: Library, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
-        """The full check, which has `at_start`, also tries the least alignment that is allowed."""
+        """The first fault. The full check, with `at_start`, also tries the least alignment."""
         alignments = dict(zip(self._parameters, library.signature.alignments, strict=True))
         memory = {}
         for tensor, alignment in alignments.items():
@@ -81,7 +84,7 @@ class CpuBench(Bench[Library]):
 
     @contextmanager
     def _timer(self, library: Library) -> Iterator[Timer]:
-        """On arrays as NumPy allocates them for users."""
+        """A timer on arrays as NumPy allocates them for users."""
         signature, arrays = library.signature, []
         _require_team(signature.threads)
         for tensor, alignment in zip(self._parameters, signature.alignments, strict=True):
@@ -99,7 +102,7 @@ class CpuBench(Bench[Library]):
         yield partial(library.time, arguments)
 
     def _wait_for_cores(self, library: Library) -> float:
-        """Even a serial kernel counts the whole team, or a busy machine would favour it."""
+        """The whole team's wait, even for a serial kernel, or a busy machine would favour it."""
         return float(runtime().tuner_team_wait(library.signature.threads))
 
 

@@ -2,21 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runners.cpu.runtime import runtime_image
 from runners.host.hardware import usable_cores
 from runners.host.thread_counts import with_thread_counts
 from runners.measuring.harness import Build, TimingHarness
-from runners.sources.c_source import CSource
+from runners.sources.c_source import CSource, Signature
 from runners.toolchain import cache
 from runners.toolchain.compiler import BuildError, find_compiler
 from search_space.ir.workload import Workload
 
+if TYPE_CHECKING:
+    from runners.cpu.bench import CpuBench
 
-class Harness(TimingHarness[CSource]):
-    """Users' code may call libraries with threads, so it gets the caller's `thread_counts`."""
+
+def _new_bench(workload: Workload) -> "CpuBench":
+    from runners.cpu.bench import CpuBench  # Only the sandbox pays for this import.
+
+    return CpuBench(workload)
+
+
+class Harness(TimingHarness[CSource, Signature]):
+    """Builds and times C. Users' code may start threads, so gets the caller's `thread_counts`."""
 
     def __init__(
         self,
@@ -32,9 +42,9 @@ class Harness(TimingHarness[CSource]):
     def build(self, source: CSource) -> Build[CSource]:
         return super().build(self._relocated(source))
 
-    def _start(self, held: ExitStack) -> tuple[Any, ...]:
+    def _start(self, held: ExitStack) -> Callable[[], "CpuBench"]:
         runtime_image()  # The sandbox finds it in the cache.
-        return "runners.cpu.bench:CpuBench", self.workload
+        return partial(_new_bench, self.workload)
 
     def _environment(self) -> dict[str, str]:
         counts = self._thread_counts
@@ -51,5 +61,5 @@ class Harness(TimingHarness[CSource]):
     def _identity(self, source: CSource) -> object:
         return cache.checked_identity(self.workload, source.digest)
 
-    def _described(self, source: CSource) -> object:
+    def _described(self, source: CSource) -> Signature:
         return source.signature

@@ -12,7 +12,8 @@ from runners.checking.probe import Arrays, Probe
 from runners.cuda.device import Device, Launcher, Stream
 from runners.cuda.source import CudaSource
 from runners.host.arrays import numpy_type
-from runners.measuring.bench import Bench, Timer
+from runners.measuring.bench import Bench
+from runners.measuring.samples import Timer
 from search_space.ir.workload import Workload
 from search_space.records import Outcome
 
@@ -26,7 +27,9 @@ class _Loaded:
     run: Launcher
 
 
-class GpuBench(Bench[_Loaded]):
+class GpuBench(Bench[CudaSource, _Loaded]):
+    """Checks and times cubins on the GPU of that `index`."""
+
     def __init__(self, workload: Workload, index: int):
         super().__init__(workload)
         self._device = Device(index)
@@ -99,8 +102,7 @@ class _Region:
         self._device.upload(self.address - _MARGIN, self._whole, self._stream)
 
     def download(self) -> bool:
-        """Whether the margins are intact."""
+        """Copies the region back, and says whether its margins are intact."""
         self._device.download(self._whole, self.address - _MARGIN, self._stream)
-        return all(
-            (part == _MARGIN_BYTE).all() for part in (self._whole[:_MARGIN], self._whole[-_MARGIN:])
-        )
+        margins = self._whole[:_MARGIN], self._whole[-_MARGIN:]
+        return all((margin == _MARGIN_BYTE).all() for margin in margins)

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from runners.checking.probe import Probe
 from runners.checking.probes import search_probes, stress_probes
-from runners.measuring.samples import Samples, Wait
-from runners.measuring.samples import Timer as Timer
+from runners.measuring.samples import Samples, Timer, Wait
 from search_space.ir.workload import Workload
 from search_space.records import Outcome, Status
 
@@ -31,11 +31,12 @@ _LONG_CALL_SECONDS = 0.02
 _STRESS_COST = 1.5
 _KEPT_PROBE_BYTES = 64 << 20
 
+Description = TypeVar("Description")
 Loaded = TypeVar("Loaded")
 
 
-class Bench(ABC, Generic[Loaded]):
-    """A build comes as its path, and what its harness says of it."""
+class Bench(ABC, Generic[Description, Loaded]):
+    """Checks and times builds, each given as its path and its harness's description of it."""
 
     def __init__(self, workload: Workload):
         self._workload, self._parameters = workload, workload.inputs + workload.outputs
@@ -46,25 +47,25 @@ class Bench(ABC, Generic[Loaded]):
         self._stress: list[Probe] | None = None
 
     @abstractmethod
-    def _loaded(self, built: Any) -> AbstractContextManager[Loaded]: ...
+    def _loaded(self, built: tuple[Path, Description]) -> AbstractContextManager[Loaded]: ...
 
     @abstractmethod
     def _fault(self, library: Loaded, probes: Iterable[Probe], at_start: bool) -> Outcome | None:
-        """With `at_start`, strays ahead of a tensor matter more than those past its end."""
+        """The first fault on these inputs. With `at_start`, tensors are guarded at their start."""
 
     @abstractmethod
     def _timer(self, library: Loaded) -> AbstractContextManager[Timer]:
-        """With the kernel prepared and warm."""
+        """A timer of the kernel, which is prepared and warm."""
 
     def _wait_for_cores(self, library: Loaded) -> float:
-        """A `Wait`. A device's own clock does not count the host's."""
+        """The kernel's `Wait`. It is none for a device, whose clock does not count the host's."""
         return 0.0
 
     def check_seconds(self) -> float:
         """About how long `full_check` will spend on the reference."""
         return _STRESS_COST * self._setup_seconds
 
-    def trial(self, built: Any, best: float | None) -> Outcome:
+    def trial(self, built: tuple[Path, Description], best: float | None) -> Outcome:
         """Checks a kernel, then times it: briefly if it is far slower than `best`."""
         with self._loaded(built) as library:
             if fault := self._fault(library, self._probes, at_start=False):
@@ -72,7 +73,7 @@ class Bench(ABC, Generic[Loaded]):
             with self._timer(library) as timer:
                 return self._samples(timer, partial(self._wait_for_cores, library), best).low()
 
-    def full_check(self, built: Any) -> Outcome:
+    def full_check(self, built: tuple[Path, Description]) -> Outcome:
         """The full check that a winner faces."""
         if self._stress is None and sum(t.nbytes for t in self._parameters) < _KEPT_PROBE_BYTES:
             self._stress = list(stress_probes(self._workload))
@@ -82,7 +83,7 @@ class Bench(ABC, Generic[Loaded]):
             )
         return fault or Outcome(Status.OK)
 
-    def race(self, entrants: list[Any], seconds: float) -> list[Outcome]:
+    def race(self, entrants: list[tuple[Path, Description]], seconds: float) -> list[Outcome]:
         """Times kernels in turns, so that all meet the same noise. Gives medians and spreads.
 
         A race that is disturbed is run again, for longer.

@@ -1,14 +1,16 @@
 """Builds one workload's kernels on all cores, then checks and times them one by one."""
 
+from __future__ import annotations
+
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from runners.host.children import temporary_folder
 from runners.host.hardware import usable_memory
@@ -17,6 +19,9 @@ from runners.toolchain import cache
 from search_space.errors import InputError, TunerError
 from search_space.ir.workload import Workload
 from search_space.records import Outcome, Status
+
+if TYPE_CHECKING:
+    from runners.measuring.bench import Bench
 
 MAX_POINTS = 2**40
 MEMORY_FACTOR = 12
@@ -32,6 +37,7 @@ _SETUP_SECONDS = 60.0
 _CHECK_SECONDS = 10.0
 
 SourceType = TypeVar("SourceType")
+Description = TypeVar("Description")
 
 
 def check_size(workload: Workload, memory: float | None = None) -> None:
@@ -59,8 +65,8 @@ class Build(Generic[SourceType]):
     error: Future[str | None]
 
 
-class TimingHarness(ABC, Generic[SourceType]):
-    """For targets whose kernels are built and timed. Use it in a `with` block."""
+class TimingHarness(ABC, Generic[SourceType, Description]):
+    """Builds kernels, and has a `Bench` in a sandbox check and time them. Use it in `with`."""
 
     _builder: object = None
     """What tells its builds in the cache from those of another compiler."""
@@ -73,23 +79,26 @@ class TimingHarness(ABC, Generic[SourceType]):
         self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
 
     @abstractmethod
-    def _start(self, held: ExitStack) -> tuple[Any, ...]:
-        """Sets up what building needs. Gives the bench's class and arguments."""
+    def _start(self, held: ExitStack) -> Callable[[], Bench[Description, Any]]:
+        """Sets up what building needs. Gives what makes the bench, in the sandbox."""
 
     @abstractmethod
     def _compile(self, source: SourceType, path: Path) -> str | None:
-        """What went wrong, if anything did."""
+        """Builds the source into `path`. Gives what went wrong, if anything did."""
 
     @abstractmethod
     def _identity(self, source: SourceType) -> object:
-        """In the cache, once it has passed the full check."""
+        """Its key in the cache, once it has passed the full check."""
 
     @abstractmethod
-    def _described(self, source: SourceType) -> object:
+    def _described(self, source: SourceType) -> Description:
         """What the bench must know of it."""
 
+    def _outcome_of(self, failure: SandboxFailure) -> Outcome:
+        return failure.outcome
+
     def _environment(self) -> dict[str, str]:
-        """The sandbox's. The reference's BLAS threads sleep at once, or they would be timed."""
+        """The sandbox's variables. The reference's BLAS threads must sleep, or be timed too."""
         blas = {"OPENBLAS_NUM_THREADS": str(self._cores), "OPENBLAS_THREAD_TIMEOUT": "4"}
         return {**os.environ, **blas}
 
@@ -98,12 +107,8 @@ class TimingHarness(ABC, Generic[SourceType]):
             self._folder = held.enter_context(temporary_folder())
             self._builders = ThreadPoolExecutor(self._cores)
             held.callback(self._builders.shutdown, cancel_futures=True)
-            self._bench = SandboxedObject(
-                self._start(held),
-                self._environment(),
-                _SETUP_SECONDS + 10 * self._slowest,
-                self._memory,
-            )
+            make, seconds = self._start(held), _SETUP_SECONDS + 10 * self._slowest
+            self._bench = SandboxedObject(make, self._environment(), seconds, self._memory)
             held.callback(self._bench.close)
             self._bench.start()
             self._held = held.pop_all()
@@ -139,7 +144,8 @@ class TimingHarness(ABC, Generic[SourceType]):
         if error := build.error.result():
             return Outcome(Status.BUILD_FAILED, reason=error)
         seconds = min(self._slowest, _SLOWEST_RATIO * best) if best else self._slowest
-        return self._outcome(self._checking + seconds, "trial", self._built(build), best)
+        bench = self._bench.proxy(self._checking + seconds)
+        return self._outcome(lambda: bench.trial(self._built(build), best))
 
     def full_check(self, build: Build[SourceType]) -> Outcome:
         """The full check, without timing, unless this very code has passed it before."""
@@ -147,36 +153,35 @@ class TimingHarness(ABC, Generic[SourceType]):
             return Outcome(Status.BUILD_FAILED, reason=error)
         if cache.find(self._identity(build.source), self._builder):
             return Outcome(Status.OK)
-        return self._outcome(_CHECK_SECONDS + 3 * self._slowest, "full_check", self._built(build))
+        bench = self._bench.proxy(_CHECK_SECONDS + 3 * self._slowest)
+        return self._outcome(lambda: bench.full_check(self._built(build)))
 
     def race(self, builds: Sequence[Build[SourceType]], seconds: float) -> list[Outcome]:
         """Times builds that have passed a trial, interleaved. If one fails, each goes alone."""
         limit = self._checking + 2 * seconds + self._slowest * len(builds)
         try:
-            return list(
-                self._bench.call(limit, "race", [self._built(build) for build in builds], seconds)
-            )
+            return self._bench.proxy(limit).race([self._built(build) for build in builds], seconds)
         except SandboxFailure as failure:
             if len(builds) == 1:
-                return [failure.outcome]
+                return [self._outcome_of(failure)]
             return [self.race([build], seconds / len(builds))[0] for build in builds]
 
     def keep(self, build: Build[SourceType]) -> None:
-        """Caches a build that has been checked_identity."""
+        """Caches a build that has passed the full check."""
         cache.keep(self._identity(build.source), build.path.read_bytes(), self._builder)
 
     def discard(self, build: Build[SourceType]) -> None:
         build.path.unlink(missing_ok=True)
 
-    def _outcome(self, seconds: float, method: str, *arguments: object) -> Outcome:
+    def _outcome(self, call: Callable[[], Outcome]) -> Outcome:
         try:
-            outcome: Outcome = self._bench.call(seconds, method, *arguments)
+            outcome = call()
         except SandboxFailure as failure:
-            return failure.outcome
+            return self._outcome_of(failure)
         if outcome.status is Status.WRONG:
             # A wrong kernel may have written anywhere, the reference included.
             self._bench.close()
         return outcome
 
-    def _built(self, build: Build[SourceType]) -> tuple[Path, object]:
+    def _built(self, build: Build[SourceType]) -> tuple[Path, Description]:
         return build.path, self._described(build.source)

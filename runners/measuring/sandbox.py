@@ -4,10 +4,13 @@ import mmap
 import os
 import queue
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Pipe
+from operator import methodcaller
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 from runners.host.children import start_child
 from search_space.errors import TunerError
@@ -16,21 +19,32 @@ from search_space.records import Outcome, Status
 _POLL_SECONDS = 0.02
 
 
+class Sandboxable(Protocol):
+    """An object that a sandbox can hold."""
+
+    def check_seconds(self) -> float: ...
+
+
+Held = TypeVar("Held", bound=Sandboxable, covariant=True)
+
+
 class SandboxFailure(Exception):
+    """A call crashed, hung or ran out of memory, as its `outcome` says."""
+
     def __init__(self, status: Status, reason: str):
         super().__init__(reason)
         self.outcome = Outcome(status, reason=reason)
 
 
 class SandboxKilled(SandboxFailure):
-    """From outside, by a person or by the system: no kernel raises SIGKILL."""
+    """The sandbox was killed from outside, by a person or the system: no kernel raises SIGKILL."""
 
     def __init__(self) -> None:
         super().__init__(Status.OUT_OF_MEMORY, "killed by SIGKILL, as when memory runs out")
 
 
 class Sandbox:
-    """Holds one object, and calls its methods. After a `SandboxFailure` the process is gone.
+    """A child process that holds one object. After a `SandboxFailure` the process is gone.
 
     The child ends when this process does, however that comes about.
     """
@@ -45,10 +59,10 @@ class Sandbox:
         far_end.close()
         os.close(lifeline)
 
-    def send(self, method: str, *arguments: object) -> None:
-        """Starts a call. A `method` of the form `module:Class` makes the object to hold."""
+    def send(self, request: Callable[..., object]) -> None:
+        """Starts a call. The first request makes the object, and later ones are applied to it."""
         try:
-            self._channel.send((method, arguments))
+            self._channel.send(request)
         except ConnectionError:
             raise self._died() from None
 
@@ -98,32 +112,41 @@ class Sandbox:
         return self._ended(Status.CRASHED, how or f"the process exited with status {code}")
 
 
-class SandboxedObject:
-    """A bench in a sandbox, made again after each failure. `maker` is its class and arguments.
+@dataclass
+class _Proxy:
+    """Stands for an object in a sandbox, and forwards the calls of its methods."""
+
+    _forward: Callable[[methodcaller], object]
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        return lambda *arguments, **named: self._forward(methodcaller(name, *arguments, **named))
+
+
+@dataclass
+class SandboxedObject(Generic[Held]):
+    """An object in a sandbox, made again after each failure by `make`, which must pickle.
 
     Making it may take `seconds`, and it may use `memory` bytes.
     """
 
-    def __init__(
-        self, maker: tuple[Any, ...], environment: Mapping[str, str], seconds: float, memory: int
-    ):
-        self._maker, self._environment = maker, environment
-        self._seconds, self._memory = seconds, memory
-        self.sandbox: Sandbox | None = None
-        self.check_seconds, self._ready, self._retired = 0.0, False, False
+    make: Callable[[], Held]
+    environment: Mapping[str, str]
+    seconds: float
+    memory: int
+    sandbox: Sandbox | None = None
+    check_seconds: float = 0.0
+    _ready: bool = False
+    _retired: bool = False
 
     def start(self) -> Sandbox:
-        """It works out the reference while the first candidates are made."""
-        self.sandbox, self._ready = Sandbox(self._environment), False
-        self.sandbox.send(*self._maker)
+        """Starts making the object and returns, so that the caller can work meanwhile."""
+        self.sandbox, self._ready = Sandbox(self.environment), False
+        self.sandbox.send(self.make)
         return self.sandbox
 
-    def call(self, seconds: float, method: str, *arguments: object) -> Any:
-        """A sandbox that is killed from outside says nothing of the kernel, so that goes again."""
-        try:
-            return self._call_once(seconds, method, *arguments)
-        except SandboxKilled:
-            return self._call_once(seconds, method, *arguments)
+    def proxy(self, seconds: float) -> Held:
+        """The object, for calls that raise `SandboxFailure` if they fail or last over `seconds`."""
+        return cast(Held, _Proxy(partial(self._call, seconds)))
 
     def retire(self) -> None:
         """Ends a call that another thread is in."""
@@ -136,17 +159,21 @@ class SandboxedObject:
             self.sandbox.close()
             self.sandbox = None
 
-    def _call_once(self, seconds: float, method: str, *arguments: object) -> Any:
+    def _call(self, seconds: float, request: methodcaller) -> object:
+        try:
+            return self._call_once(seconds, request)
+        except SandboxKilled:  # That says nothing of the kernel, so the call is made again.
+            return self._call_once(seconds, request)
+
+    def _call_once(self, seconds: float, request: methodcaller) -> object:
         if self._retired:
             raise SandboxKilled
         sandbox = self.sandbox or self.start()
         try:
             if not self._ready:
-                sandbox.receive(self._seconds, self._memory)
-                sandbox.send("check_seconds")
-                self.check_seconds, self._ready = sandbox.receive(self._seconds, self._memory), True
-            sandbox.send(method, *arguments)
-            return sandbox.receive(seconds, self._memory)
+                self.check_seconds, self._ready = sandbox.receive(self.seconds, self.memory), True
+            sandbox.send(request)
+            return sandbox.receive(seconds, self.memory)
         except SandboxFailure as failure:
             self.sandbox = None
             if self._ready or isinstance(failure, SandboxKilled):
@@ -157,15 +184,15 @@ class SandboxedObject:
             raise
 
 
-class SandboxPool:
-    """So many of them, each started when it is first needed, for as many threads to call."""
+class SandboxPool(Generic[Held]):
+    """Copies of a sandboxed object, for as many threads to call. Each starts when first needed."""
 
-    def __init__(self, count: int, maker: tuple[Any, ...], seconds: float, memory: int):
+    def __init__(self, count: int, make: Callable[[], Held], seconds: float, memory: int):
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-        self.all = [SandboxedObject(maker, environment, seconds, memory) for _ in range(count)]
-        self._idle: queue.LifoQueue[SandboxedObject] = queue.LifoQueue()
-        for resident in reversed(self.all):
-            self._idle.put(resident)
+        self.all = [SandboxedObject(make, environment, seconds, memory) for _ in range(count)]
+        self._idle: queue.LifoQueue[SandboxedObject[Held]] = queue.LifoQueue()
+        for copy in reversed(self.all):
+            self._idle.put(copy)
 
     def __enter__(self) -> Self:
         self.all[0].start()
@@ -173,15 +200,19 @@ class SandboxPool:
 
     def __exit__(self, *_: object) -> None:
         """Calls that are under way fail, and so do later ones."""
-        for resident in self.all:
-            resident.retire()
-        for resident in [self._idle.get() for _ in self.all]:
-            resident.close()
-            self._idle.put(resident)
+        for copy in self.all:
+            copy.retire()
+        for copy in [self._idle.get() for _ in self.all]:
+            copy.close()
+            self._idle.put(copy)
 
-    def call(self, seconds: float, method: str, *arguments: object) -> Any:
-        resident = self._idle.get()
+    def proxy(self, seconds: float) -> Held:
+        """Like `SandboxedObject.proxy`, but each call goes to whichever copy is idle."""
+        return cast(Held, _Proxy(partial(self._call, seconds)))
+
+    def _call(self, seconds: float, request: methodcaller) -> object:
+        copy = self._idle.get()
         try:
-            return resident.call(seconds, method, *arguments)
+            return copy._call(seconds, request)
         finally:
-            self._idle.put(resident)
+            self._idle.put(copy)

@@ -1,7 +1,7 @@
 """The sandbox's own side: it runs calls until its parent goes."""
 
 import os
-import pkgutil
+import pickle
 import re
 import resource
 import sys
@@ -18,21 +18,22 @@ def serve() -> None:
     channel, lifeline = Connection(int(sys.argv[1])), int(sys.argv[2])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    def outlive_nothing() -> NoReturn:
+    def exit_with_parent() -> NoReturn:
         os.read(lifeline, 1)
         os._exit(0)
 
-    threading.Thread(target=outlive_nothing, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     held = None
     with suppress(EOFError, ConnectionError):
         while True:
-            method, arguments = channel.recv()
-            reply: tuple[bool, object] = True, None
+            request = channel.recv_bytes()
+            reply: tuple[bool, object]
             try:
-                if ":" in method:
-                    held = pkgutil.resolve_name(method)(*arguments)
+                if held is None:
+                    held = pickle.loads(request)()
+                    reply = True, held.check_seconds()
                 else:
-                    reply = True, getattr(held, method)(*arguments)
+                    reply = True, pickle.loads(request)(held)
             except TunerError as error:
                 reply = False, error
             except MemoryError as error:
@@ -41,4 +42,4 @@ def serve() -> None:
                 reason = re.sub(r"/\S*tensor-tuner-\w+/", "", f"{type(error).__name__}: {error}")
                 reply = False, (Status.CRASHED, reason)
             channel.send(reply)
-    outlive_nothing()
+    exit_with_parent()

@@ -1,15 +1,18 @@
 """Simulates one workload's programs, one on each core."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from runners.host.hardware import usable_memory
 from runners.measuring.sandbox import SandboxFailure, SandboxPool
+from runners.simulator.bench import Bench
 from runners.simulator.source import ArraySource, checked_identity
 from runners.toolchain import cache
 from search_space.ir.workload import Workload
+from search_space.lowering.ir import Program
 from search_space.records import Outcome, Status
 from search_space.targets.systolic.description import Design
 
@@ -18,17 +21,20 @@ _PATIENCE_SECONDS = 900.0
 
 @dataclass(frozen=True)
 class Build:
+    """A program, and the outcome of its trial, which may be under way."""
+
     source: ArraySource
     outcome: Future[Outcome]
 
 
 class Harness:
-    """A build is the whole trial: cycles do not depend on what else the machine is doing."""
+    """Runs each whole trial as its build: cycles do not depend on what else the machine does."""
 
     def __init__(self, workload: Workload, design: Design, cores: int):
         self.workload, self._design = workload, design
-        maker = "runners.simulator.bench:Bench", workload, design
-        self._benches = SandboxPool(cores, maker, _PATIENCE_SECONDS, usable_memory())
+        make = partial(Bench, workload, design)
+        self._benches = SandboxPool(cores, make, _PATIENCE_SECONDS, usable_memory())
+        self._bench = self._benches.proxy(_PATIENCE_SECONDS)
         self._threads = ThreadPoolExecutor(cores)
 
     def __enter__(self) -> Self:
@@ -44,7 +50,7 @@ class Harness:
         return self._benches.all[0].check_seconds
 
     def build(self, source: ArraySource) -> Build:
-        return Build(source, self._threads.submit(self._call, "trial", source))
+        return Build(source, self._threads.submit(_outcome, self._bench.trial, source.program))
 
     def wait_for(self, builds: Iterable[Build]) -> None:
         wait([build.outcome for build in builds])
@@ -61,7 +67,7 @@ class Harness:
     def full_check(self, build: Build) -> Outcome:
         if cache.find(checked_identity(self.workload, self._design, build.source)):
             return Outcome(Status.OK)
-        return self._call("full_check", build.source)
+        return _outcome(self._bench.full_check, build.source.program)
 
     def keep(self, build: Build) -> None:
         cache.keep(checked_identity(self.workload, self._design, build.source), b"passed")
@@ -69,9 +75,9 @@ class Harness:
     def discard(self, build: Build) -> None:
         build.outcome.cancel()
 
-    def _call(self, method: str, source: ArraySource) -> Outcome:
-        try:
-            outcome: Outcome = self._benches.call(_PATIENCE_SECONDS, method, source.program)
-        except SandboxFailure as failure:
-            return failure.outcome
-        return outcome
+
+def _outcome(run: Callable[[Program], Outcome], program: Program) -> Outcome:
+    try:
+        return run(program)
+    except SandboxFailure as failure:
+        return failure.outcome
