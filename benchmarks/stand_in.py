@@ -10,7 +10,7 @@ from search_space.records import Outcome, Status
 
 
 class SleepingWorker(Worker):
-    """Each trial is a sleep of one second."""
+    """A worker for which each trial is a sleep of one second."""
 
     def describe(self):
         return replace(super().describe(), compiler="sleeping stand-in", needs_quiet=False)
@@ -18,9 +18,9 @@ class SleepingWorker(Worker):
     def _nothing(self, *_):
         pass
 
-    prepare = open = begin = end = _nothing
+    prepare = open = begin_turn = end_turn = _nothing
 
-    def offer(self, schedule):
+    def build(self, schedule):
         return hashlib.sha256(schedule.to_json().encode()).hexdigest()
 
     def measure(self, schedule, best):
@@ -30,7 +30,7 @@ class SleepingWorker(Worker):
         seconds = random.uniform(1e-3, 2e-3)
         return Measurement(Outcome(Status.OK, seconds), seconds, 0.0)
 
-    def settle(self, seconds):
+    def wait_for_builds(self, seconds):
         self._deadline = time.monotonic() + seconds
 
     def race(self, schedules, seconds):

@@ -1,4 +1,4 @@
-"""A machine's speed drifts by more than good kernels differ, so a search allows for that."""
+"""Corrects timings for drift in a machine's speed, which is more than good kernels differ by."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _OUTDATED = 0.85
 
 @dataclass
 class Drift:
-    """Times one kernel, the `anchor`, before each batch. It took `seconds` at the usual speed."""
+    """Tracks the `slowdown` by timing an `anchor` kernel, that normally takes `seconds`."""
 
     harness: Harness
     anchor: object = None
@@ -20,21 +20,21 @@ class Drift:
     slowdown: float = 1.0
 
     def check(self) -> None:
-        """After builds, the machine may be slow for a moment. This waits that out."""
+        """Measures the slowdown before a batch, waiting out the slow moment after builds."""
         for _ in range(_TRIES):
             self.slowdown = self._measure()
             if self.slowdown < _SLOWED:
                 break
 
-    def usual(self, build: object, seconds: float, to_beat: float) -> float:
-        """What a kernel that just took `seconds` would take at the usual speed."""
+    def corrected(self, build: object, seconds: float, to_beat: float) -> float:
+        """What a kernel that just took `seconds` would take at the normal speed."""
         if seconds / self.slowdown < to_beat < seconds:
             # It ranks well only if the machine is still slow, so that must be shown again.
             self.slowdown = min(self.slowdown, self._measure())
-        usual = seconds / self.slowdown
-        if not self.anchor or max(usual, seconds) < _OUTDATED * self.seconds:
-            self.anchor, self.seconds = build, usual
-        return usual
+        corrected = seconds / self.slowdown
+        if not self.anchor or max(corrected, seconds) < _OUTDATED * self.seconds:
+            self.anchor, self.seconds = build, corrected
+        return corrected
 
     def _measure(self) -> float:
         """A disturbed timing says nothing of how fast the machine is between disturbances."""

@@ -1,102 +1,44 @@
-"""The workers that a driver can call, and the simplest such fleet: this machine, in process."""
+"""Opens the fleet that a job asks for: this machine's workers in this process, or a Ray cluster."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-from runners.workers.worker import Machine, Worker
-from search_space.errors import InputError, TunerError
-
-
-class WorkerLost(Exception):
-    """A worker went away; or with an `error`, it cannot go on."""
-
-    def __init__(self, error: TunerError | None = None):
-        super().__init__(error)
-        self.error = error
-
-
-@dataclass(eq=False)
-class Call:
-    """A call of a worker's method. A worker takes its calls in order."""
-
-    fleet: "Fleet"
-    done: bool = False
-    value: Any = None
-    lost: WorkerLost | None = None
-
-    def result(self) -> Any:
-        while not self.done:
-            self.fleet.wait(1.0)
-        if self.lost:
-            raise self.lost
-        return self.value
-
-
-@dataclass(eq=False)
-class WorkerHandle:
-    """A driver's hold on one worker. The driver keeps still while one `beside` it is timing."""
-
-    name: str
-    machine: Machine
-    beside: bool
-    call: Callable[..., Call]
-
-
-class Fleet(ABC):
-    """`links` and `problems`, which say why a node has no worker, change while it `wait`s."""
-
-    name: str
-    is_remote: bool
-    links: list[WorkerHandle]
-    problems: list[str]
-    on_wait: Callable[[], None] = staticmethod(lambda: None)
-    """Called while a worker waits for its machine's turn."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @abstractmethod
-    def wait(self, seconds: float) -> None:
-        """Returns once something has happened, or after that long."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+from runners.workers.base import Call
+from runners.workers.base import Fleet as Fleet
+from runners.workers.base import WorkerHandle as WorkerHandle
+from runners.workers.worker import Worker
+from search_space.errors import InputError
 
 
 class LocalFleet(Fleet):
+    """A worker for this machine's processor and, with `gpus`, one for its first GPU."""
+
     name, is_remote = "This machine", False
 
     def __init__(self, gpus: bool = False):
-        """With `gpus`, it has a worker on the first GPU too."""
-        self._workers, self.links, self.problems = [Worker(), *[Worker(gpu=0)] * gpus], [], []
+        devices = [None, 0] if gpus else [None]
+        self._workers = [Worker(gpu=gpu, on_wait=lambda: self.on_wait()) for gpu in devices]
+        self.links, self.problems = [], []
         for worker in self._workers:
             try:
-                self.links.append(
-                    WorkerHandle(self.name, worker.describe(), True, partial(self._call, worker))
-                )
+                send = partial(self._send, worker)
+                self.links.append(WorkerHandle(self.name, worker.describe(), True, send))
             except InputError as error:
                 self.problems.append(str(error))
 
     def wait(self, seconds: float) -> None:
-        """Each call is done by the time that it returns."""
+        """Returns at once: each call is done by the time that it returns."""
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
 
-    def _call(self, worker: Worker, method: str, *arguments: object) -> Call:
-        arguments += (self.on_wait,) * (method == "begin")
-        return Call(self, True, getattr(worker, method)(*arguments))
+    def _send(self, worker: Worker, method: str, *arguments: Any, **options: Any) -> Call[Any]:
+        return Call(self, True, getattr(worker, method)(*arguments, **options))
 
 
 def open_fleet(ray: str | None, gpus: bool) -> Fleet:
-    """Without `gpus`, none is looked for, which saves a second."""
+    """The fleet at that Ray address, or else the local one. Looking for `gpus` takes a second."""
     if ray is None:
         return LocalFleet(gpus)
     from runners.workers.ray.ray_fleet import RayFleet

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from runners.backends import Source, Workplace, backend_of
@@ -26,7 +26,7 @@ _ROOM_ON_GPU = 4
 
 @dataclass(frozen=True)
 class Machine:
-    """What a worker has: the `cores` that a kernel's threads can fill, and `memory` in bytes.
+    """A worker's resources: the `cores` that a kernel's threads can fill, and `memory` in bytes.
 
     One that `needs_quiet` is disturbed by a driver on its cores.
     """
@@ -41,21 +41,28 @@ class Machine:
 
 @dataclass(frozen=True)
 class Measurement:
-    """`usual` is the time with drift allowed for. A full check will take about `check_seconds`."""
+    """A trial's outcome, its time `corrected` for drift, and how long a full check should take."""
 
     outcome: Outcome
-    usual: float | None
+    corrected: float | None
     check_seconds: float
 
 
 class Worker:
-    """`prepare` for a job and `open` a workload. Then, between `begin` and `end`: `offer` a batch,
-    `settle`, and `measure` each; or `race` and `full_check`.
+    """Builds, checks and times kernels, on the processor or on the GPU of that number.
+
+    `prepare` it for a job and `open` a workload. Then, in a turn on the machine: `build` a batch,
+    `wait_for_builds` and `measure` each; or `race` the finalists and give one the `full_check`.
     """
 
-    def __init__(self, cores: int | None = None, gpu: int | None = None):
-        """It times on the processor, or on the machine's GPU of that number."""
+    def __init__(
+        self,
+        cores: int | None = None,
+        gpu: int | None = None,
+        on_wait: Callable[[], None] = lambda: None,
+    ):
         self._cores, self._gpu = min(usable_cores(), cores or usable_cores()), gpu
+        self._on_wait = on_wait
         self._card: Card | None = None
         self._opened, self._turn = ExitStack(), ExitStack()
         self._builds: dict[Schedule, object] = {}
@@ -74,39 +81,40 @@ class Worker:
             return replace(machine, cannot_build=str(error))
 
     def prepare(self, target: Target, plugin_files: PluginFiles) -> Mapping[str, str]:
-        """Gives the faults of users' intrinsics that the job must go without, by name."""
+        """Sets up for a job. Gives the faults of users' intrinsics that fail here, by name."""
         self._target, self._backend = target, backend_of(target)
         self._place = Workplace(self._cores, plugin_files, self._card)
         return self._backend.prepare(target, self._place) or {}
 
-    def open(self, workload: Workload, limit_scratch: bool, settled: Collection[str]) -> None:
-        """Code whose digest is `settled` has been measured, and is not worth building."""
+    def open(self, workload: Workload, limit_scratch: bool, measured: Collection[str]) -> None:
+        """Turns to a workload. Code whose digest is among the `measured` is not built again."""
         self.close()
         harness = self._backend.harness(workload, self._target, self._place)
         self._workload, self._harness = workload, self._opened.enter_context(harness)
-        self._frugal, self._seen, self._drift = limit_scratch, set(settled), Drift(self._harness)
-        self._best = self._deadline = math.inf
+        self._limit_scratch, self._seen = limit_scratch, set(measured)
+        self._drift, self._best, self._deadline = Drift(self._harness), math.inf, math.inf
 
     def close(self) -> None:
         self._builds.clear()
         self._opened.close()
         self._turn.close()
 
-    def begin(self, patience: float, on_wait: Callable[[], None] = lambda: None) -> None:
-        self._turn.enter_context(
-            machine_turn(patience, on_wait, self._card.uuid if self._card else None)
-        )
+    def begin_turn(self, patience: float) -> None:
+        """Takes the machine for this job, waiting at most `patience` seconds for other jobs."""
+        device = self._card.uuid if self._card else None
+        self._turn.enter_context(machine_turn(patience, self._on_wait, device))
 
-    def end(self, finalists: Collection[Schedule]) -> None:
+    def end_turn(self, finalists: Collection[Schedule]) -> None:
+        """Gives the machine up, and discards the builds that will not be timed again."""
         self._turn.close()
         for schedule, build in list(self._builds.items()):
             if schedule not in finalists and build is not self._drift.anchor:
                 self._harness.discard(self._builds.pop(schedule))
 
-    def offer(self, schedule: Schedule) -> str | ScheduleError:
-        """The digest of its code, whose build starts if that is new; or why it has none."""
+    def build(self, schedule: Schedule) -> str | ScheduleError:
+        """Lowers a schedule, and starts a build if its code is new. Gives a digest or a refusal."""
         try:
-            source = self._backend.source(self._workload, schedule, self._target, self._frugal)
+            source = self._source(schedule, self._limit_scratch)
         except ScheduleError as error:
             return ScheduleError(error.reason, error.message)
         if source.digest not in self._seen:
@@ -114,14 +122,14 @@ class Worker:
             self._build(schedule, source)
         return source.digest
 
-    def settle(self, seconds: float) -> None:
+    def wait_for_builds(self, seconds: float) -> None:
         """Waits for the builds. The batch may last for `seconds` from now."""
         self._deadline = time.monotonic() + seconds
         self._harness.wait_for(self._builds.values())
         self._is_cold = True
 
     def measure(self, schedule: Schedule, best: float | None) -> Measurement | None:
-        """None if the batch's time is over, once some kernel has passed."""
+        """Checks and times a build. None if the batch's time is over and some kernel has passed."""
         best = min(self._best, best or math.inf)
         if best < math.inf and time.monotonic() > self._deadline:
             return None
@@ -130,28 +138,24 @@ class Worker:
             self._is_cold = False
             drift.check()
         outcome = self._harness.measure(build, best * drift.slowdown if best < math.inf else None)
-        usual = outcome.seconds
-        if usual and not outcome.disturbed:
-            usual = drift.usual(build, usual, best)
-        self._best = min(best, usual or math.inf)
-        return Measurement(replace(outcome, inputs=None), usual, self._harness.check_seconds)
+        corrected = outcome.seconds
+        if corrected and not outcome.disturbed:
+            corrected = drift.corrected(build, corrected, best)
+        self._best = min(best, corrected or math.inf)
+        return Measurement(replace(outcome, inputs=None), corrected, self._harness.check_seconds)
 
     def race(self, schedules: Sequence[Schedule], seconds: float) -> dict[Schedule, Outcome]:
-        """Of those that can be built here."""
+        """Times the schedules against one another, leaving out any that cannot be built here."""
         builds = {}
         for schedule in schedules:
-            try:
+            with suppress(ScheduleError):
                 builds[schedule] = self._build(schedule)
-            except ScheduleError:
-                continue
-        ready = {
-            schedule: build for schedule, build in builds.items() if self._harness.is_built(build)
-        }
+        ready = {each: build for each, build in builds.items() if self._harness.is_built(build)}
         timings = self._harness.race(list(ready.values()), seconds) if ready else []
         return dict(zip(ready, timings, strict=True))
 
     def full_check(self, schedule: Schedule) -> Outcome:
-        """The full check. A build that passes is cached, for `load`."""
+        """Runs the check that a winner faces. A build that passes is cached, for `load`."""
         outcome = self._harness.full_check(build := self._build(schedule))
         if not outcome.reason:
             self._harness.keep(build)
@@ -159,6 +163,8 @@ class Worker:
 
     def _build(self, schedule: Schedule, source: Source | None = None) -> object:
         if schedule not in self._builds:
-            source = source or self._backend.source(self._workload, schedule, self._target)
-            self._builds[schedule] = self._harness.build(source)
+            self._builds[schedule] = self._harness.build(source or self._source(schedule))
         return self._builds[schedule]
+
+    def _source(self, schedule: Schedule, limit_scratch: bool = False) -> Source:
+        return self._backend.source(self._workload, schedule, self._target, limit_scratch)

@@ -7,7 +7,7 @@ from runners.workers.drift import Drift
 from search_space.records import Outcome, Status
 from tuner.search.budget import DEFAULT_SECONDS, Budget
 from tuner.search.sharing import Account, SharedBudget
-from tuner.tuning.shortlist import Entry, Shortlist
+from tuner.tuning.finals import Entry, Shortlist
 
 
 def trials_until_stop(budget, times):
@@ -60,12 +60,12 @@ def test_a_search_allows_for_the_machines_drift_and_waits_out_a_disturbance():
     worker = SimpleNamespace(measure=lambda *_: Outcome(Status.OK, next(timings)))
     drift = Drift(worker)
     drift.check()
-    assert drift.usual("first", 1.0, math.inf) == 1.0
+    assert drift.corrected("first", 1.0, math.inf) == 1.0
     drift.check()
-    assert (drift.usual("as quick", 1.125, 1.0), drift.anchor) == (1.0, "first")
-    assert drift.usual("quicker, while it is still slow", 1.125 * 0.9375, 1.0) == 0.9375
-    assert drift.usual("no quicker: it has sped up again", 1.0, 0.9375) == 1.0
-    assert (drift.usual("much quicker", 0.5, 0.9375), drift.anchor) == (0.5, "much quicker")
+    assert (drift.corrected("as quick", 1.125, 1.0), drift.anchor) == (1.0, "first")
+    assert drift.corrected("quicker, while it is still slow", 1.125 * 0.9375, 1.0) == 0.9375
+    assert drift.corrected("no quicker: it has sped up again", 1.0, 0.9375) == 1.0
+    assert (drift.corrected("much quicker", 0.5, 0.9375), drift.anchor) == (0.5, "much quicker")
 
 
 def test_the_fastest_as_measured_reach_the_final_whatever_drift_suggests():

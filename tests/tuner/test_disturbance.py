@@ -1,6 +1,7 @@
 """Timings that other work has disturbed."""
 
 from dataclasses import replace
+from functools import wraps
 
 import pytest
 
@@ -13,8 +14,7 @@ from runners.workers.worker import Worker
 from tests.commands import rows, run, trials_of
 from tests.database.rows import trial
 from tuner.search.learning import examples
-from tuner.tuning.finals import ranked
-from tuner.tuning.shortlist import Entry, Shortlist
+from tuner.tuning.finals import Entry, Shortlist, ranked
 
 LAYER = "matmul m=32 n=32 k=32"
 pytestmark = pytest.mark.filterwarnings("ignore:The time of")
@@ -67,11 +67,13 @@ def machine(monkeypatch):
     """Sets the time that trials and races take from now on, and whether it is disturbed."""
     measure, race, state = Worker.measure, Worker.race, {}
 
+    @wraps(measure)
     def measured(self, *arguments):
         found = measure(self, *arguments)
         outcome = replace(found.outcome, **state["trial"])
-        return replace(found, outcome=outcome, usual=outcome.seconds)
+        return replace(found, outcome=outcome, corrected=outcome.seconds)
 
+    @wraps(race)
     def raced(self, *arguments):
         return {s: replace(o, **state["race"]) for s, o in race(self, *arguments).items()}
 

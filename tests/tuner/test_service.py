@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import tuner
-from runners.workers.fleet import Call, LocalFleet, WorkerLost
+from runners.workers.base import Call, WorkerLost
+from runners.workers.fleet import LocalFleet
 from search_space.errors import Outage
 from tests.cluster import namespaces
 from tests.commands import (
@@ -253,15 +254,15 @@ class DyingFleet(LocalFleet):
         super().__init__()
         self._fatal = fatal
 
-    def _call(self, worker, method, *arguments):
+    def _send(self, worker, method, *arguments):
         if method != self._fatal:
-            return super()._call(worker, method, *arguments)
+            return super()._send(worker, method, *arguments)
         worker.close()
         self.links[:] = [replace(self.links[0])]
         return Call(self, True, lost=WorkerLost())
 
 
-@pytest.mark.parametrize("fatal", ["prepare", "open", "offer", "race"])
+@pytest.mark.parametrize("fatal", ["prepare", "open", "build", "race"])
 @pytest.mark.slow
 def test_a_job_that_ends_every_worker_fails(fatal, monkeypatch):
     monkeypatch.setattr("tuner.tuning.run.open_fleet", lambda *_: DyingFleet(fatal))

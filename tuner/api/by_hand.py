@@ -15,6 +15,7 @@ from runners.simulator.description import hardware_of
 from runners.sources.c_source import own_intrinsics
 from runners.toolchain.linking import pinned
 from runners.workers.fleet import LocalFleet, WorkerHandle
+from runners.workers.worker import Worker
 from search_space.drafts.draft import Draft
 from search_space.errors import InputError, NotFoundError
 from search_space.records import Setting, Trial
@@ -96,8 +97,8 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
             held, task = HeldJob.start(store, job.parts, options), store.add_task(workload, setting)
 
             def check_and_race(worker: WorkerHandle) -> Best:
-                if not (outcome := worker.call("full_check", schedule).result()).reason:
-                    outcome = worker.call("race", [schedule], _RACE_SECONDS).result()[schedule]
+                if not (outcome := worker.call(Worker.full_check, schedule).result()).reason:
+                    outcome = worker.call(Worker.race, [schedule], _RACE_SECONDS).result()[schedule]
                 made = (
                     features(plans),
                     feature_set(setting.hardware).version,

@@ -32,7 +32,7 @@ class Pool:
 
     def __init__(self, space: Space, ranker: Ranker, seed: int, inherited: Sequence[Params] = ()):
         self._space, self.ranker, self._rng = space, ranker, random.Random(seed)
-        self._inherited, self._started = list(inherited), False
+        self._inherited, self.is_started = list(inherited), False
         self._known: set[Schedule] = set()
         self._favoured: set[Schedule] = set()
         self._ranked: list[tuple[float, Point]] = []
@@ -58,8 +58,8 @@ class Pool:
     def explore(self, draws: int, seconds: float = math.inf) -> None:
         """Grows the pool. The first time, from the template's first choices and inherited ones."""
         end = time.perf_counter() + seconds
-        if not self._started:
-            self._started = True
+        if not self.is_started:
+            self.is_started = True
             adapted = [self._space.draw(None, self._known, given) for given in self._inherited]
             self._favoured = {point.schedule for point in adapted if point}
             self._admit([*adapted, self._space.draw(None, self._known)])

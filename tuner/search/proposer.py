@@ -68,22 +68,25 @@ class Proposer:
         elif self._sampler == "tpe":
             self._earlier.append(trial)
 
-    def opening(self) -> Candidate | None:
-        """Straight from the pool, so that the first kernels need not wait for Optuna's import."""
+    def propose(self, is_first_batch: bool) -> list[Candidate]:
+        """A new candidate, and the first time the target's baseline too; none if there are none."""
+        candidate = self._pick() if is_first_batch else self._ask()
+        candidates = [candidate] if candidate else []
+        given, self._baseline = self._baseline, None
+        if given and (point := self._space.draw(None, self._stale, given)):
+            candidates.append(Candidate(point, None))
+        return candidates
+
+    def _pick(self) -> Candidate | None:
+        """A candidate straight from the pool, which need not wait for Optuna's import."""
         while self._pool and (point := self._pool.pick()):
             if point.schedule not in self._stale:
                 self._stale.add(point.schedule)
                 return Candidate(point, None)
-        return self.ask()
+        return self._ask()
 
-    def baseline(self) -> list[Candidate]:
-        """The template's, if it has one that has not been proposed."""
-        given, self._baseline = self._baseline, None
-        point = given and self._space.draw(None, self._stale, given)
-        return [Candidate(point, None)] if point else []
-
-    def ask(self) -> Candidate | None:
-        """None once the space is exhausted."""
+    def _ask(self) -> Candidate | None:
+        """A candidate from the study, or None once the space is exhausted."""
         if self._fruitless > _MOST_FRUITLESS:
             return None
         for _ in range(_ASKS):
@@ -123,8 +126,10 @@ class Proposer:
         return False
 
     def tell(self, candidate: Candidate, seconds: float | None) -> None:
+        """Gives a trial's time to the sampler and the cost model. A failed one has none."""
         self._times[candidate.point.schedule] = seconds
         if self._pool:
+            self._pool.ranker.add(candidate.point.features, seconds)
             self._pool.note_time(candidate.point.params, seconds)
         if candidate.trial:
             _finish(candidate.trial, seconds)

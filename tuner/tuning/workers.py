@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, Self
 
 from runners.backends import backend_of
 from runners.host.turns import LONGEST_WAIT_SECONDS
 from runners.measuring.harness import check_size
 from runners.sources.plugin_files import PluginFiles
-from runners.workers.fleet import Call, Fleet, WorkerHandle, WorkerLost
+from runners.workers.base import Call, Fleet, Result, WorkerHandle, WorkerLost
+from runners.workers.worker import Worker
 from search_space.errors import InputError, Outage, TunerError
 from search_space.ir.workload import Workload
 from tuner import __version__
@@ -23,29 +24,27 @@ VACANCY_SECONDS = 60.0
 _MOST_REPLACEMENTS = 4
 """If so many workers in turn are lost with nothing measured, the job may be what ends them."""
 
-Result = TypeVar("Result")
-
 
 class JobWorkers:
-    """Raises `InputError`, naming what is missing, if no worker can serve the job.
+    """One job's workers. It prepares those that join the fleet, and drops those that are lost.
 
+    Raises `InputError`, naming what is missing, if no worker can serve the job.
     A user's intrinsic that fails its check is left out of `target`, and `say` is told why.
     """
 
     def __init__(self, fleet: Fleet, job: Job, say: Callable[[str], None] = lambda _: None):
         self.fleet = fleet
         self.setting, able = place(fleet, job)
-        self._memory = max(link.machine.memory for link in able)
+        self._memory = max(worker.machine.memory for worker in able)
         for workload in job.workloads:
             check_size(workload, self._memory)
         self._workloads = job.workloads
         self.target = job.target_in(self.setting)
         [(self.toolchain, _)] = Counter(map(self._toolchain, able)).most_common(1)
-        plugin_files = (
-            PluginFiles.pack(job.extensions.intrinsics) if fleet.is_remote else PluginFiles()
-        )
-        self._preparation, self._opening = (self.target, plugin_files), tuple[object, ...]()
-        self._setup: dict[WorkerHandle, list[Call]] = {}
+        files = PluginFiles.pack(job.extensions.intrinsics) if fleet.is_remote else PluginFiles()
+        self._preparation = self.target, files
+        self._opening: tuple[Workload, bool, Collection[str]] | None = None
+        self._setup: dict[WorkerHandle, list[Call[Any]]] = {}
         self._dismissed: set[WorkerHandle] = set()
         self._error: TunerError | None = None
         self._losses, self._losses_before = 0, dict[WorkerHandle, int]()
@@ -56,30 +55,30 @@ class JobWorkers:
         sound = {n: each for n, each in self.target.intrinsics.items() if n not in self._faults}
         self.target = replace(self.target, intrinsics=sound)
 
-    def __enter__(self) -> "JobWorkers":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(TunerError):
-            for link in self._setup:
-                link.call("close")
+            for worker in self._setup:
+                worker.call(Worker.close)
 
-    def open(self, workload: Workload, limit_scratch: bool, settled: Collection[str]) -> None:
+    def open(self, workload: Workload, limit_scratch: bool, measured: Collection[str]) -> None:
         """Turns all workers, and those that join later, to a workload."""
-        self._opening = workload, limit_scratch, settled
-        for link, calls in self._setup.items():
-            calls.append(link.call("open", *self._opening))
+        self._opening = workload, limit_scratch, measured
+        for worker, calls in self._setup.items():
+            calls.append(worker.call(Worker.open, *self._opening))
 
     def members(self, *, required: bool = False) -> list[WorkerHandle]:
-        """Those that are ready for work. If one is `required`, it is waited for."""
+        """The workers that are ready for work. If one is `required`, it is waited for."""
         end = time.monotonic() + VACANCY_SECONDS
-        while (
-            not (ready := [link for link in self.fleet.links[:] if self._is_ready(link)])
-            and required
-        ):
-            for link in [link for link in self._setup if link not in self.fleet.links]:
-                errors = (call.lost for call in self._setup[link] if call.lost)
-                self.dismiss(link, next(errors, WorkerLost()))
+        while True:
+            ready = [worker for worker in self.fleet.links[:] if self._is_ready(worker)]
+            if ready or not required:
+                return ready
+            for worker in [worker for worker in self._setup if worker not in self.fleet.links]:
+                errors = (call.lost for call in self._setup[worker] if call.lost)
+                self.dismiss(worker, next(errors, WorkerLost()))
             if self._setup:
                 end = time.monotonic() + VACANCY_SECONDS
             elif self._error:
@@ -87,15 +86,15 @@ class JobWorkers:
             elif time.monotonic() > end:
                 raise Outage(f"{self.fleet.name} has had no worker for {VACANCY_SECONDS:.0f} s.")
             self.fleet.wait(0.25)
-        return ready
 
-    def dismiss(self, link: WorkerHandle, lost: WorkerLost) -> None:
-        self._dismissed.add(link)
-        self._setup.pop(link, None)
+    def dismiss(self, worker: WorkerHandle, lost: WorkerLost) -> None:
+        """Drops a lost worker. Raises if too many in a row were lost with nothing measured."""
+        self._dismissed.add(worker)
+        self._setup.pop(worker, None)
         self._error = lost.error
         if lost.error and not isinstance(lost.error, InputError):
-            self._error = TunerError(f"On {link.name}: {lost.error}")
-        self._losses = max(self._losses, self._losses_before.get(link, 0) + 1)
+            self._error = TunerError(f"On {worker.name}: {lost.error}")
+        self._losses = max(self._losses, self._losses_before.get(worker, 0) + 1)
         if self._losses > _MOST_REPLACEMENTS and not lost.error:
             raise TunerError(f"{self._losses} workers in turn were lost before any measured.")
 
@@ -103,46 +102,46 @@ class JobWorkers:
         self._losses, self._losses_before = 0, {}
 
     def on_one_worker(self, work: Callable[[WorkerHandle], Result]) -> Result:
-        """In that worker's turn. If it is lost, another does the work."""
+        """Does the work in one worker's turn. If that worker is lost, another does it again."""
         while True:
-            link = self.members(required=True)[0]
+            worker = self.members(required=True)[0]
             try:
-                link.call("begin", LONGEST_WAIT_SECONDS).result()
-                result = work(link)
-                link.call("end", ()).result()
+                worker.call(Worker.begin_turn, LONGEST_WAIT_SECONDS).result()
+                result = work(worker)
+                worker.call(Worker.end_turn, ()).result()
             except WorkerLost as lost:
-                self.dismiss(link, lost)
+                self.dismiss(worker, lost)
             else:
                 self.note_progress()
                 return result
 
-    def _is_ready(self, link: WorkerHandle) -> bool:
-        if link not in self._setup:
-            if link in self._dismissed or not self._fits(link):
-                self._dismissed.add(link)
+    def _is_ready(self, worker: WorkerHandle) -> bool:
+        if worker not in self._setup:
+            if worker in self._dismissed or not self._fits(worker):
+                self._dismissed.add(worker)
                 return False
-            self._losses_before[link] = self._losses
-            self._setup[link] = [link.call("prepare", *self._preparation)]
+            self._losses_before[worker] = self._losses
+            self._setup[worker] = [worker.call(Worker.prepare, *self._preparation)]
             if self._opening:
-                self._setup[link].append(link.call("open", *self._opening))
-        calls = self._setup[link]
+                self._setup[worker].append(worker.call(Worker.open, *self._opening))
+        calls = self._setup[worker]
         while calls and calls[0].done:
             if (call := calls.pop(0)).lost:
-                self.dismiss(link, call.lost)
+                self.dismiss(worker, call.lost)
                 return False
             self._faults |= call.value or {}
         return not calls
 
-    def _fits(self, link: WorkerHandle) -> bool:
-        machine, setting = link.machine, self.setting
+    def _fits(self, worker: WorkerHandle) -> bool:
+        machine, setting = worker.machine, self.setting
         try:
             for workload in self._workloads if machine.memory < self._memory else ():
                 check_size(workload, machine.memory)
         except InputError:
             return False
-        return serves(machine, setting) and self._toolchain(link) == self.toolchain
+        return serves(machine, setting) and self._toolchain(worker) == self.toolchain
 
-    def _toolchain(self, link: WorkerHandle) -> str:
-        """Times from different ones are not compared."""
-        own = backend_of(self.target).toolchain(link.machine.compiler)
+    def _toolchain(self, worker: WorkerHandle) -> str:
+        """What builds a worker's kernels. Times from different toolchains are not compared."""
+        own = backend_of(self.target).toolchain(worker.machine.compiler)
         return f"{own}; tensor-tuner {__version__}"

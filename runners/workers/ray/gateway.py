@@ -15,21 +15,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Connection
+from operator import methodcaller
 from typing import Any, NoReturn
 
 from runners.host.hardware import usable_cores
 from runners.workers.ray.actor import Actor, code_digest
 from runners.workers.ray.messages import Joined, Left, Message, Ready, Reply, Request
+from runners.workers.worker import Worker
 
 _POLL_SECONDS = 0.5
 _STORE_BYTES = 128 << 20
 _LEAVING_SECONDS = 10.0
 _LONGEST_REST_SECONDS = 60.0
-_DESCRIBE = pickle.dumps(("describe", ()))
+_DESCRIBE = pickle.dumps(methodcaller(Worker.describe.__name__))
 
 
 @dataclass
-class _Seat:
+class _Slot:
     """A node's place for one actor. After each failure to start one, it rests for longer."""
 
     worker: int | None = None
@@ -38,15 +40,16 @@ class _Seat:
 
 
 @dataclass
-class _Held:
+class _Running:
     actor: Any
-    seat: _Seat
+    slot: _Slot
     pending: deque[Future[bytes]] = field(default_factory=deque)
 
 
 class Gateway:
-    """`events` are run in order, by one thread. Each node gets so many `copies` of an actor, and
-    with `gpus`, one for each of those.
+    """Keeps so many `copies` of an actor on each node and, with `gpus`, one for each GPU.
+
+    Other threads only queue events, which the main thread runs in order.
     """
 
     def __init__(
@@ -55,8 +58,8 @@ class Gateway:
         self._channel, self._folder, self._gpus = channel, folder, gpus
         self._worker_class, self._copies, self._digest = worker_class, copies, code_digest()
         self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._seats: dict[tuple[str, int], _Seat] = {}
-        self._held: dict[int, _Held] = {}
+        self._slots: dict[tuple[str, int], _Slot] = {}
+        self._running: dict[int, _Running] = {}
         self._numbers, self._connected = itertools.count(), False
 
     def run(self, address: str) -> NoReturn:
@@ -65,7 +68,7 @@ class Gateway:
 
         try:
             self._connect(address)
-            self._seat(ray.nodes())  # type: ignore[no-untyped-call]
+            self._fill_slots(ray.nodes())  # type: ignore[no-untyped-call]
             self._send(Ready())
             threading.Thread(target=self._watch, daemon=True).start()
             while event := self._events.get():
@@ -76,34 +79,31 @@ class Gateway:
             try:
                 ray.shutdown(wait_for_processes=True)
             finally:
-                self._vanish()
+                self._exit()
 
     def _connect(self, address: str) -> None:
         import ray
 
         options: dict[str, Any] = {"log_to_driver": False}
         if address == "local":
-            options |= {
-                "num_cpus": usable_cores(),
-                "num_gpus": None if self._gpus else 0,
-                "include_dashboard": False,
-            }
-            options |= {"object_store_memory": _STORE_BYTES, "_temp_dir": self._folder}
+            options.update(num_cpus=usable_cores(), num_gpus=None if self._gpus else 0)
+            options.update(object_store_memory=_STORE_BYTES, _temp_dir=self._folder)
+            options.update(include_dashboard=False)
         context = ray.init(address, **options)
         self._own_node = None if "://" in address else context.address_info["node_id"]  # type: ignore[attr-defined]
         self._actor_class, self._connected = ray.remote(Actor), True
 
     def _listen(self) -> None:
-        """Until the driver goes, however that comes about."""
+        """Queues the driver's requests until it goes, however that comes about."""
         with suppress(Exception):
             while True:
                 self._events.put(partial(self._relay, self._channel.recv()))
         self._events.put(None)
         time.sleep(_LEAVING_SECONDS * self._connected)
-        self._vanish()
+        self._exit()
 
-    def _vanish(self) -> NoReturn:
-        """What Ray started here is in this process's group."""
+    def _exit(self) -> NoReturn:
+        """Ends this process's group, which holds all that Ray started here."""
         shutil.rmtree(self._folder, ignore_errors=True)
         os.killpg(os.getpid(), signal.SIGKILL)
         raise SystemExit
@@ -114,61 +114,62 @@ class Gateway:
         with suppress(Exception):
             while True:
                 time.sleep(_POLL_SECONDS)
-                self._events.put(partial(self._seat, ray.nodes()))  # type: ignore[no-untyped-call]
+                self._events.put(partial(self._fill_slots, ray.nodes()))  # type: ignore[no-untyped-call]
         self._events.put(None)
 
-    def _seat(self, nodes: list[dict[str, Any]]) -> None:
+    def _fill_slots(self, nodes: list[dict[str, Any]]) -> None:
         usable = {n["NodeID"]: n for n in nodes if n["Alive"] and n["Resources"].get("CPU", 0) >= 1}
-        for (name, _), seat in self._seats.items():
-            if name not in usable and seat.worker is not None:
-                self._drop(seat.worker, "its node was lost")
+        for (name, _), slot in self._slots.items():
+            if name not in usable and slot.worker is not None:
+                self._drop(slot.worker, "its node was lost")
         for name, node in usable.items():
-            gpus = int(node["Resources"].get("GPU", 0)) * self._gpus
+            gpus = int(node["Resources"].get("GPU", 0)) if self._gpus else 0
             for number in range(-self._copies, gpus):
-                seat = self._seats.setdefault((name, number), _Seat())
-                if seat.worker is None and time.monotonic() > seat.rests_until:
-                    self._start(seat, node, number if number >= 0 else None)
+                slot = self._slots.setdefault((name, number), _Slot())
+                if slot.worker is None and time.monotonic() > slot.rests_until:
+                    self._start(slot, node, number if number >= 0 else None)
 
-    def _start(self, seat: _Seat, node: dict[str, Any], gpu: int | None) -> None:
+    def _start(self, slot: _Slot, node: dict[str, Any], gpu: int | None) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # It reserves nothing: jobs that share a machine take turns, as they do without Ray.
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         placed = self._actor_class.options(num_cpus=0, scheduling_strategy=place)
         actor = placed.remote(self._worker_class, int(node["Resources"]["CPU"]), gpu, self._digest)
-        seat.worker = worker = next(self._numbers)
-        seat.failures += 1
-        self._held[worker] = _Held(actor, seat)
-        name = node["NodeManagerAddress"] + f", GPU {gpu}" * (gpu is not None)
+        slot.worker = worker = next(self._numbers)
+        slot.failures += 1
+        self._running[worker] = _Running(actor, slot)
+        name = node["NodeManagerAddress"] + ("" if gpu is None else f", GPU {gpu}")
         self._send(Joined(worker, name, node["NodeID"] == self._own_node))
         self._relay(Request(worker, _DESCRIBE))
 
     def _relay(self, request: Request) -> None:
         if request.payload is None:
             self._drop(request.worker, "it stopped answering")
-        elif held := self._held.get(request.worker):
-            future = held.actor.call.remote(request.payload).future()
-            held.pending.append(future)
-            future.add_done_callback(
-                lambda _: self._events.put(partial(self._reply, request.worker))
-            )
+        elif running := self._running.get(request.worker):
+            future = running.actor.call.remote(request.payload).future()
+            running.pending.append(future)
+            reply = partial(self._reply, request.worker)
+            future.add_done_callback(lambda _: self._events.put(reply))
 
     def _reply(self, worker: int) -> None:
-        while (held := self._held.get(worker)) and held.pending and held.pending[0].done():
-            if error := (future := held.pending.popleft()).exception():
+        while (
+            (running := self._running.get(worker)) and running.pending and running.pending[0].done()
+        ):
+            if error := (future := running.pending.popleft()).exception():
                 self._drop(worker, _cause(error))
             else:
-                held.seat.failures = 0
+                running.slot.failures = 0
                 self._send(Reply(worker, future.result()))
 
     def _drop(self, worker: int, reason: str) -> None:
         import ray
 
-        if held := self._held.pop(worker, None):
-            rest = min(_LONGEST_REST_SECONDS, 4.0**held.seat.failures - 1)
-            held.seat.worker, held.seat.rests_until = None, time.monotonic() + rest
-            held.seat.failures = min(held.seat.failures, 8)
-            ray.kill(held.actor)
+        if running := self._running.pop(worker, None):
+            rest = min(_LONGEST_REST_SECONDS, 4.0**running.slot.failures - 1)
+            running.slot.worker, running.slot.rests_until = None, time.monotonic() + rest
+            running.slot.failures = min(running.slot.failures, 8)
+            ray.kill(running.actor)
             self._send(Left(worker, reason))
 
     def _send(self, message: Message) -> None:
@@ -177,11 +178,10 @@ class Gateway:
 
 
 def _cause(error: BaseException) -> str:
-    """Ray's errors hold whole tracebacks."""
+    """The line of an error that says what happened. Ray's errors hold whole tracebacks."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return (
-        lines[-1] if any("Traceback" in x or 'File "' in x for x in lines) else lines[0]
-    ).strip()
+    has_traceback = any("Traceback" in line or 'File "' in line for line in lines)
+    return (lines[-1] if has_traceback else lines[0]).strip()
 
 
 def serve() -> None:

@@ -17,7 +17,7 @@ _LONGEST_TEMPORARY = 24
 
 
 def check_address(address: str) -> None:
-    """Ray would keep trying a wrong address for minutes."""
+    """Refuses a Ray address that is wrong, which Ray itself would keep trying for minutes."""
     if not find_spec("ray"):
         raise InputError("Ray is not installed. Install tensor-tuner with its dependencies.")
     if address in ("local", "auto"):
@@ -40,12 +40,13 @@ def check_address(address: str) -> None:
 
 
 def private_folder() -> Path:
+    """A new folder for Ray's files, with a short path."""
     is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
     return Path(tempfile.mkdtemp(prefix="tuner-", dir=None if is_short else "/tmp"))
 
 
 def environment(address: str, folder: Path) -> dict[str, str]:
-    """Without the database's secrets. A local Ray listens on loopback and contacts nothing."""
+    """The gateway's variables: no database secrets, and a local Ray that contacts nothing."""
     variables = {n: v for n, v in os.environ.items() if n != "TUNER_DB" and not n.startswith("PG")}
     variables["RAY_USAGE_STATS_ENABLED"] = "0"
     if address != "local":

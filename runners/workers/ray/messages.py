@@ -4,25 +4,25 @@ from typing import NamedTuple
 
 
 class Request(NamedTuple):
-    """`payload` is the pickled method and arguments, or None to have the worker ended."""
+    """A pickled call for a worker; or with no `payload`, an order to end that worker."""
 
     worker: int
     payload: bytes | None
 
 
 class Reply(NamedTuple):
-    """To the worker's oldest request: the pickled result, and the error if there was one."""
+    """The answer to a worker's oldest request: its result and its error, pickled."""
 
     worker: int
     payload: bytes
 
 
 class Joined(NamedTuple):
-    """The reply that follows describes its machine."""
+    """A worker has started. The reply that follows describes its machine."""
 
     worker: int
     node: str
-    beside: bool
+    is_colocated: bool
 
 
 class Left(NamedTuple):

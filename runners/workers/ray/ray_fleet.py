@@ -10,11 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Pipe
+from operator import methodcaller
+from typing import Any
 
 from runners.host.children import start_child
-from runners.workers.fleet import Call, Fleet, WorkerHandle, WorkerLost
+from runners.workers.base import Call, Fleet, WorkerHandle, WorkerLost
 from runners.workers.ray.launching import check_address, environment, private_folder
 from runners.workers.ray.messages import Joined, Left, Message, Ready, Reply, Request
+from runners.workers.worker import Worker
 from search_space.errors import InputError, Outage, TunerError
 
 SILENCE_SECONDS = 1800.0
@@ -26,16 +29,16 @@ _SHOWN_WAIT_SECONDS = 0.5
 
 @dataclass
 class _Remote:
-    """`pending` holds each call's method too. `heard` is when it last answered, or was idle."""
+    """A worker on the cluster: its `pending` calls, and when it was last `heard` or idle."""
 
     joined: Joined
-    link: WorkerHandle | None = None
-    pending: deque[tuple[str, Call]] = field(default_factory=deque)
+    handle: WorkerHandle | None = None
+    pending: deque[tuple[str, Call[Any]]] = field(default_factory=deque)
     heard: float = 0.0
 
 
 class RayFleet(Fleet):
-    """Starts with the workers of the nodes that are there. Others join and leave as it waits."""
+    """A worker on each node of a Ray cluster, reached through the gateway process."""
 
     is_remote = True
 
@@ -77,7 +80,7 @@ class RayFleet(Fleet):
             raise self._gone() from None
         if (now := time.monotonic()) > self._checked + _SHOWN_WAIT_SECONDS:
             self._checked = now
-            self._look_at_the_silent(now)
+            self._check_silent_workers(now)
 
     def close(self) -> None:
         self._channel.close()
@@ -91,7 +94,7 @@ class RayFleet(Fleet):
 
     def _await_first_workers(self) -> None:
         end = time.monotonic() + _START_SECONDS
-        while not self._ready or any(not remote.link for remote in self._remotes.values()):
+        while not self._ready or any(not remote.handle for remote in self._remotes.values()):
             count = len(self.links)
             self.wait(1.0)
             if len(self.links) > count:
@@ -101,20 +104,22 @@ class RayFleet(Fleet):
                     return
                 raise TunerError(f"{self.name} started no worker within {_START_SECONDS:.0f} s.")
 
-    def _look_at_the_silent(self, now: float) -> None:
+    def _check_silent_workers(self, now: float) -> None:
         for worker, remote in self._remotes.items():
             silence = now - remote.heard if remote.pending else 0
             if silence > SILENCE_SECONDS:
                 self._send(Request(worker, None))
-            elif silence > _SHOWN_WAIT_SECONDS and remote.pending[0][0] == "begin":
+            elif (
+                silence > _SHOWN_WAIT_SECONDS and remote.pending[0][0] == Worker.begin_turn.__name__
+            ):
                 self.on_wait()
 
-    def _call(self, worker: int, method: str, *arguments: object) -> Call:
+    def _call(self, worker: int, method: str, *arguments: Any, **options: Any) -> Call[Any]:
         if not (remote := self._remotes.get(worker)):
             return Call(self, True, lost=WorkerLost())
         if not remote.pending:
             remote.heard = time.monotonic()
-        self._send(Request(worker, pickle.dumps((method, arguments))))
+        self._send(Request(worker, pickle.dumps(methodcaller(method, *arguments, **options))))
         remote.pending.append((method, Call(self)))
         return remote.pending[-1][1]
 
@@ -137,8 +142,8 @@ class RayFleet(Fleet):
             case Joined():
                 self._remotes[message.worker] = _Remote(message)
             case Left(worker, reason) if remote := self._remotes.pop(worker, None):
-                if remote.link:
-                    self.links.remove(remote.link)
+                if remote.handle:
+                    self.links.remove(remote.handle)
                 else:
                     self._problems[remote.joined.node] = reason
                 for _, call in remote.pending:
@@ -146,15 +151,15 @@ class RayFleet(Fleet):
             case Reply(worker, payload) if remote := self._remotes.get(worker):
                 self._answered(remote, *pickle.loads(payload))
 
-    def _answered(self, remote: _Remote, value: object, error: TunerError | None) -> None:
-        worker, node, beside = remote.joined
-        if remote.link:
+    def _answered(self, remote: _Remote, value: Any, error: TunerError | None) -> None:
+        worker, node, is_colocated = remote.joined
+        if remote.handle:
             call, remote.heard = remote.pending.popleft()[1], time.monotonic()
             call.done, call.value, call.lost = True, value, WorkerLost(error) if error else None
         elif error:
             self._problems[node] = str(error)
             del self._remotes[worker]
         else:
-            remote.link = WorkerHandle(node, value, beside, partial(self._call, worker))  # type: ignore[arg-type]
-            self.links.append(remote.link)
+            remote.handle = WorkerHandle(node, value, is_colocated, partial(self._call, worker))
+            self.links.append(remote.handle)
             self._problems.pop(node, None)
