@@ -50,18 +50,17 @@ def feeding(folder: Path, workers: int) -> None:
     with RayFleet("local", False, "benchmarks.stand_in:SleepingWorker", workers) as fleet:
         while len(fleet.links) < workers:
             fleet.wait(1)
-        with JobWorkers(fleet, job) as crew, Store(db, writable=True) as store:
+        with JobWorkers(fleet, job) as job_workers, Store(db, writable=True) as store:
             held, before = HeldJob.start(store, job.parts, job.options), time.process_time()
             with held.running():
-                [result] = Run(job, held, crew, lambda _: None).results()
+                [result] = Run(job, held, job_workers, lambda _: None).results()
             each = (time.process_time() - before) / result.trials
             start = store.queue.jobs()[0].started
             times = [(r.created - start).total_seconds() for r in store.trials_of_job(held.number)]
     first, last = _UNDER_WAY
     steady = sum(first <= time < last for time in times) / workers / (last - first)
-    busy = (
-        f"{result.trials / workers / result.seconds:.0%} busy in all, {steady:.0%} once under way"
-    )
+    overall = result.trials / workers / result.seconds
+    busy = f"{overall:.0%} busy in all, {steady:.0%} once under way"
     print(f"{workers} sleeping stand-ins: {busy}; driver {each * 1e3:.1f} ms a trial", flush=True)
 
 
@@ -105,10 +104,8 @@ def large_database(name: str, db: str, file: Path) -> None:
     exported = run(TUNER, "db", "export", "/dev/null", "--db", db)
     moves = (f"{each.seconds:.0f} s, {each.megabytes:.0f} MB" for each in (imported, exported))
     print("{}: import {}; export {};".format(name, *moves), f"{imported.rows[0]['added']} trials")
-    print(
-        "  a query: {} for a winner, {} for the fastest of half the trials".format(*queries),
-        flush=True,
-    )
+    report = "  a query: {} for a winner, {} for the fastest of half the trials"
+    print(report.format(*queries), flush=True)
 
 
 def main() -> None:
@@ -117,8 +114,9 @@ def main() -> None:
         folder = Path(name)
         if "ray" in parts:
             ray_beside_local(folder)
-        for workers in (8, 64) * ("feeding" in parts):
-            feeding(folder, workers)
+        if "feeding" in parts:
+            feeding(folder, 8)
+            feeding(folder, 64)
         if "database" in parts:
             file = write_trials(folder, TRIALS)
             large_database("SQLite", str(folder / "large.db"), file)

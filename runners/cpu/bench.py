@@ -64,9 +64,8 @@ class CpuBench(Bench[Signature, Library]):
         """The first fault of a kernel whose parameters lie in `memory`."""
         signature = library.signature
         arrays = {t: m.bytes.view(self._types[t]).reshape(t.shape) for t, m in memory.items()}
-        extra = [
-            Guarded(n, at_start=True) for n in (signature.prepared_bytes, signature.scratch_bytes)
-        ]
+        sizes = signature.prepared_bytes, signature.scratch_bytes
+        extra = [Guarded(size, at_start=True) for size in sizes]
         regions = [*memory.values(), *extra]
         for probe in probes:
             for region in regions:
@@ -91,9 +90,9 @@ class CpuBench(Bench[Signature, Library]):
             if (tensor, alignment) not in self._timed:
                 array = np.zeros(tensor.shape, self._types[tensor])
                 array[...] = self._probes[0].arrays.get(tensor, 0)
-                self._timed[tensor, alignment] = (
-                    array if alignment == 1 else aligned_copy(array, max(alignment, ALIGNMENT))
-                )
+                if alignment > 1:
+                    array = aligned_copy(array, max(alignment, ALIGNMENT))
+                self._timed[tensor, alignment] = array
             arrays.append(self._timed[tensor, alignment])
         arrays += map(aligned_bytes, (signature.prepared_bytes, signature.scratch_bytes))
         arguments = addresses([array.ctypes.data for array in arrays])

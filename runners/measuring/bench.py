@@ -78,10 +78,10 @@ class Bench(ABC, Generic[Description, Loaded]):
         if self._stress is None and sum(t.nbytes for t in self._parameters) < _KEPT_PROBE_BYTES:
             self._stress = list(stress_probes(self._workload))
         with self._loaded(built) as library:
-            fault = self._fault(library, self._probes, at_start=False) or self._fault(
-                library, self._stress or stress_probes(self._workload), at_start=True
-            )
-        return fault or Outcome(Status.OK)
+            if fault := self._fault(library, self._probes, at_start=False):
+                return fault
+            stress = self._stress or stress_probes(self._workload)
+            return self._fault(library, stress, at_start=True) or Outcome(Status.OK)
 
     def race(self, entrants: list[tuple[Path, Description]], seconds: float) -> list[Outcome]:
         """Times kernels in turns, so that all meet the same noise. Gives medians and spreads.
@@ -95,10 +95,8 @@ class Bench(ABC, Generic[Description, Loaded]):
             results = _race(timers, wait, seconds)
             if any(result.disturbed for result in results):
                 again = _race(timers, wait, _RETAKE * seconds)
-                results = [
-                    first if second.disturbed and not first.disturbed else second
-                    for first, second in zip(results, again, strict=True)
-                ]
+                pairs = zip(results, again, strict=True)
+                results = [a if b.disturbed and not a.disturbed else b for a, b in pairs]
         return results
 
     def _samples(self, timer: Timer, wait: Wait, best: float | None) -> Samples:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from runners.host.children import temporary_folder
 from runners.host.hardware import usable_memory
-from runners.measuring.sandbox import SandboxedObject, SandboxFailure
+from runners.measuring.sandbox import Sandbox, SandboxFailure
 from runners.toolchain import cache
 from search_space.errors import InputError, TunerError
 from search_space.ir.workload import Workload
@@ -58,7 +58,7 @@ def check_size(workload: Workload, memory: float | None = None) -> None:
 
 @dataclass(frozen=True)
 class Build(Generic[SourceType]):
-    """A library on its way. `error` becomes None, or what the compiler said."""
+    """A library that is being built. `error` becomes None, or what the compiler said."""
 
     source: SourceType
     path: Path
@@ -108,7 +108,7 @@ class TimingHarness(ABC, Generic[SourceType, Description]):
             self._builders = ThreadPoolExecutor(self._cores)
             held.callback(self._builders.shutdown, cancel_futures=True)
             make, seconds = self._start(held), _SETUP_SECONDS + 10 * self._slowest
-            self._bench = SandboxedObject(make, self._environment(), seconds, self._memory)
+            self._bench = Sandbox(make, self._environment(), seconds, self._memory)
             held.callback(self._bench.close)
             self._bench.start()
             self._held = held.pop_all()
@@ -127,7 +127,7 @@ class TimingHarness(ABC, Generic[SourceType, Description]):
         return Build(source, path, self._builders.submit(self._compile, source, path))
 
     def checked(self, source: SourceType) -> bytes:
-        """A build that has passed the full check, and is now in the cache too."""
+        """Builds the source and gives it the full check. Gives the library, and caches it."""
         if reason := self.full_check(build := self.build(source)).reason:
             raise TunerError(f"The kernel for '{self.workload.name}' fails here: {reason}")
         self.keep(build)

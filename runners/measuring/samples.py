@@ -44,13 +44,12 @@ class Samples:
         return Outcome(Status.OK, sorted(times)[(len(times) - 1) // 4], disturbed=disturbed)
 
     def median(self) -> Outcome:
-        """With the spread. It needs two samples."""
+        """The median and the spread, which need two samples."""
         times, disturbed = self._usable()
         low, middle, high = statistics.quantiles(times, method="inclusive")
         spread = (high - low) / middle
-        return Outcome(
-            Status.OK, middle, spread=spread, disturbed=disturbed or spread > _WIDEST_SPREAD
-        )
+        disturbed = disturbed or spread > _WIDEST_SPREAD
+        return Outcome(Status.OK, middle, spread=spread, disturbed=disturbed)
 
     def _usable(self) -> tuple[list[float], bool]:
         """The samples to go by, and whether disturbed ones are among them."""

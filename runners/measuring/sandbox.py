@@ -43,75 +43,6 @@ class SandboxKilled(SandboxFailure):
         super().__init__(Status.OUT_OF_MEMORY, "killed by SIGKILL, as when memory runs out")
 
 
-class Sandbox:
-    """A child process that holds one object. After a `SandboxFailure` the process is gone.
-
-    The child ends when this process does, however that comes about.
-    """
-
-    def __init__(self, environment: Mapping[str, str]):
-        self._channel, far_end = Pipe()
-        lifeline, self._lifeline = os.pipe()
-        descriptors = far_end.fileno(), lifeline
-        self._process = start_child(
-            "runners.measuring.sandbox_child", descriptors, descriptors, environment
-        )
-        far_end.close()
-        os.close(lifeline)
-
-    def send(self, request: Callable[..., object]) -> None:
-        """Starts a call. The first request makes the object, and later ones are applied to it."""
-        try:
-            self._channel.send(request)
-        except ConnectionError:
-            raise self._died() from None
-
-    def receive(self, seconds: float, memory: int) -> Any:
-        """The result of the oldest call, if it comes within `seconds` and `memory` bytes."""
-        # Polls are counted, not the clock, so that a suspended job is not taken for a hung one.
-        for _ in range(int(seconds / _POLL_SECONDS) + 1):
-            if self._channel.poll(_POLL_SECONDS):
-                break
-            if self._resident_bytes() > memory:
-                raise self._ended(Status.OUT_OF_MEMORY, f"used more than {memory >> 20} MiB")
-        else:
-            raise self._ended(Status.TIMED_OUT, f"still running after {seconds:.1f} s")
-        try:
-            succeeded, result = self._channel.recv()
-        except (EOFError, ConnectionError):
-            raise self._died() from None
-        if isinstance(result, TunerError) and not succeeded:
-            self.close()
-            raise result  # The machine's fault or the job's, so it is no trial's outcome.
-        if not succeeded:
-            raise self._ended(*result)
-        return result
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def close(self) -> None:
-        if not self._channel.closed:
-            self._process.kill()
-            self._process.wait()
-            self._channel.close()
-            os.close(self._lifeline)
-
-    def _resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-    def _ended(self, status: Status, reason: str) -> SandboxFailure:
-        self.close()
-        return SandboxFailure(status, reason)
-
-    def _died(self) -> SandboxFailure:
-        if (code := self._process.wait()) == -signal.SIGKILL:
-            self.close()
-            return SandboxKilled()
-        how = f"{signal.Signals(-code).name}: {signal.strsignal(-code)}" if code < 0 else None
-        return self._ended(Status.CRASHED, how or f"the process exited with status {code}")
-
-
 @dataclass
 class _Proxy:
     """Stands for an object in a sandbox, and forwards the calls of its methods."""
@@ -123,41 +54,49 @@ class _Proxy:
 
 
 @dataclass
-class SandboxedObject(Generic[Held]):
-    """An object in a sandbox, made again after each failure by `make`, which must pickle.
+class Sandbox(Generic[Held]):
+    """A child process that holds one object, and is started again after each failure.
 
-    Making it may take `seconds`, and it may use `memory` bytes.
+    `make` must pickle, and may take `seconds`. The child may use `memory` bytes, and it ends when
+    this process does, however that comes about.
     """
 
     make: Callable[[], Held]
     environment: Mapping[str, str]
     seconds: float
     memory: int
-    sandbox: Sandbox | None = None
     check_seconds: float = 0.0
-    _ready: bool = False
+    _running: bool = False
     _retired: bool = False
 
-    def start(self) -> Sandbox:
+    def start(self) -> None:
         """Starts making the object and returns, so that the caller can work meanwhile."""
-        self.sandbox, self._ready = Sandbox(self.environment), False
-        self.sandbox.send(self.make)
-        return self.sandbox
+        self._channel, far_end = Pipe()
+        lifeline, self._lifeline = os.pipe()
+        ends, module = (far_end.fileno(), lifeline), "runners.measuring.sandbox_child"
+        self._process = start_child(module, ends, ends, self.environment)
+        far_end.close()
+        os.close(lifeline)
+        self._running, self._ready = True, False
+        self._send(self.make)
 
     def proxy(self, seconds: float) -> Held:
         """The object, for calls that raise `SandboxFailure` if they fail or last over `seconds`."""
         return cast(Held, _Proxy(partial(self._call, seconds)))
 
     def retire(self) -> None:
-        """Ends a call that another thread is in."""
+        """Makes later calls fail, and one that another thread is in."""
         self._retired = True
-        if sandbox := self.sandbox:
-            sandbox.kill()
+        if self._running:
+            self._process.kill()
 
     def close(self) -> None:
-        if self.sandbox:
-            self.sandbox.close()
-            self.sandbox = None
+        if self._running:
+            self._running = False
+            self._process.kill()
+            self._process.wait()
+            self._channel.close()
+            os.close(self._lifeline)
 
     def _call(self, seconds: float, request: methodcaller) -> object:
         try:
@@ -168,51 +107,80 @@ class SandboxedObject(Generic[Held]):
     def _call_once(self, seconds: float, request: methodcaller) -> object:
         if self._retired:
             raise SandboxKilled
-        sandbox = self.sandbox or self.start()
         try:
+            if not self._running:
+                self.start()
             if not self._ready:
-                self.check_seconds, self._ready = sandbox.receive(self.seconds, self.memory), True
-            sandbox.send(request)
-            return sandbox.receive(seconds, self.memory)
-        except SandboxFailure as failure:
-            self.sandbox = None
-            if self._ready or isinstance(failure, SandboxKilled):
+                self.check_seconds, self._ready = self._receive(self.seconds), True
+            self._send(request)
+            return self._receive(seconds)
+        except (SandboxFailure, TunerError) as failure:
+            self.close()
+            if self._ready or isinstance(failure, SandboxKilled | TunerError):
                 raise
             raise TunerError(f"The reference could not be worked out: {failure}") from None
-        except TunerError:
-            self.sandbox = None
-            raise
+
+    def _send(self, request: Callable[..., object]) -> None:
+        try:
+            self._channel.send(request)
+        except ConnectionError:
+            raise self._cause_of_death() from None
+
+    def _receive(self, seconds: float) -> Any:
+        # Polls are counted, not the clock, so that a suspended job is not taken for a hung one.
+        for _ in range(int(seconds / _POLL_SECONDS) + 1):
+            if self._channel.poll(_POLL_SECONDS):
+                break
+            pages = int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1])
+            if pages * mmap.PAGESIZE > self.memory:
+                reason = f"used more than {self.memory >> 20} MiB"
+                raise SandboxFailure(Status.OUT_OF_MEMORY, reason)
+        else:
+            raise SandboxFailure(Status.TIMED_OUT, f"still running after {seconds:.1f} s")
+        try:
+            succeeded, result = self._channel.recv()
+        except (EOFError, ConnectionError):
+            raise self._cause_of_death() from None
+        if succeeded:
+            return result
+        # A `TunerError` is the machine's fault or the job's, so it is no trial's outcome.
+        raise result if isinstance(result, TunerError) else SandboxFailure(*result)
+
+    def _cause_of_death(self) -> SandboxFailure:
+        if (code := self._process.wait()) == -signal.SIGKILL:
+            return SandboxKilled()
+        how = f"{signal.Signals(-code).name}: {signal.strsignal(-code)}" if code < 0 else None
+        return SandboxFailure(Status.CRASHED, how or f"the process exited with status {code}")
 
 
 class SandboxPool(Generic[Held]):
-    """Copies of a sandboxed object, for as many threads to call. Each starts when first needed."""
+    """Sandboxes of the same object, for as many threads to call. Each starts when first needed."""
 
     def __init__(self, count: int, make: Callable[[], Held], seconds: float, memory: int):
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-        self.all = [SandboxedObject(make, environment, seconds, memory) for _ in range(count)]
-        self._idle: queue.LifoQueue[SandboxedObject[Held]] = queue.LifoQueue()
-        for copy in reversed(self.all):
-            self._idle.put(copy)
+        self.all = [Sandbox(make, environment, seconds, memory) for _ in range(count)]
+        self._idle: queue.LifoQueue[Sandbox[Held]] = queue.LifoQueue()
+        for sandbox in reversed(self.all):
+            self._idle.put(sandbox)
 
     def __enter__(self) -> Self:
         self.all[0].start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Calls that are under way fail, and so do later ones."""
-        for copy in self.all:
-            copy.retire()
-        for copy in [self._idle.get() for _ in self.all]:
-            copy.close()
-            self._idle.put(copy)
+        for sandbox in self.all:
+            sandbox.retire()
+        for sandbox in [self._idle.get() for _ in self.all]:
+            sandbox.close()
+            self._idle.put(sandbox)
 
     def proxy(self, seconds: float) -> Held:
-        """Like `SandboxedObject.proxy`, but each call goes to whichever copy is idle."""
+        """Like `Sandbox.proxy`, but each call goes to whichever sandbox is idle."""
         return cast(Held, _Proxy(partial(self._call, seconds)))
 
     def _call(self, seconds: float, request: methodcaller) -> object:
-        copy = self._idle.get()
+        sandbox = self._idle.get()
         try:
-            return copy._call(seconds, request)
+            return sandbox._call(seconds, request)
         finally:
-            self._idle.put(copy)
+            self._idle.put(sandbox)

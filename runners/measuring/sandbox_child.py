@@ -15,6 +15,7 @@ from search_space.records import Status
 
 
 def serve() -> None:
+    """The first request makes the object to hold, and later ones are applied to it."""
     channel, lifeline = Connection(int(sys.argv[1])), int(sys.argv[2])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
@@ -27,11 +28,10 @@ def serve() -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             request = channel.recv_bytes()
-            reply: tuple[bool, object]
             try:
                 if held is None:
                     held = pickle.loads(request)()
-                    reply = True, held.check_seconds()
+                    reply: tuple[bool, object] = True, held.check_seconds()
                 else:
                     reply = True, pickle.loads(request)(held)
             except TunerError as error:

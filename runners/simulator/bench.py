@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import chain
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _STRESS_COST = 4
 
 
 class Bench:
+    """Checks programs on the functional model, and counts their cycles on the timing model."""
+
     def __init__(self, workload: Workload, design: Design):
         self._workload, self._design, start = workload, design, time.perf_counter()
         self._probes = search_probes(workload)
@@ -42,12 +45,8 @@ class Bench:
     def full_check(self, program: Program) -> Outcome:
         """The full check that a winner faces."""
         hazards = Hazards(unroll(program, self._design))
-        fault = self._fault(program, hazards, self._probes)
-        return (
-            fault
-            or self._fault(program, hazards, stress_probes(self._workload))
-            or Outcome(Status.OK)
-        )
+        probes = chain(self._probes, stress_probes(self._workload))
+        return self._fault(program, hazards, probes) or Outcome(Status.OK)
 
     def _fault(self, program: Program, hazards: Hazards, probes: Iterable[Probe]) -> Outcome | None:
         try:
@@ -57,9 +56,8 @@ class Bench:
         tensors, workload = hazards.stream.tensors, self._workload
         memory = {tensor: np.empty(tensor.nbytes, np.uint8) for tensor in tensors}
         # The program's tensors are those of its own copy of the workload.
-        pairs = zip(
-            workload.inputs + workload.outputs, program.inputs + program.outputs, strict=True
-        )
+        parameters = program.inputs + program.outputs
+        pairs = zip(workload.inputs + workload.outputs, parameters, strict=True)
         arrays = {ours: memory[t].view(numpy_type(t.dtype)).reshape(t.shape) for ours, t in pairs}
         for probe in probes:
             for region in memory.values():

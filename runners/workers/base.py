@@ -58,15 +58,13 @@ class WorkerHandle:
 
 
 class Fleet(ABC):
-    """The workers that a driver can call. They may join and leave while it `wait`s.
-
-    `problems` say why a node has no worker.
-    """
+    """The workers that a driver can call. They may join and leave while it `wait`s."""
 
     name: str
     is_remote: bool
     links: list[WorkerHandle]
     problems: list[str]
+    """Why some nodes have no worker."""
     on_wait: Callable[[], None] = staticmethod(lambda: None)
     """Called while a worker waits for its machine's turn."""
 

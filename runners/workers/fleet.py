@@ -16,8 +16,7 @@ class LocalFleet(Fleet):
     name, is_remote = "This machine", False
 
     def __init__(self, gpus: bool = False):
-        devices = [None, 0] if gpus else [None]
-        self._workers = [Worker(gpu=gpu, on_wait=lambda: self.on_wait()) for gpu in devices]
+        self._workers = [Worker(), Worker(gpu=0)] if gpus else [Worker()]
         self.links, self.problems = [], []
         for worker in self._workers:
             try:
@@ -34,6 +33,7 @@ class LocalFleet(Fleet):
             worker.close()
 
     def _send(self, worker: Worker, method: str, *arguments: Any, **options: Any) -> Call[Any]:
+        worker.on_wait = self.on_wait
         return Call(self, True, getattr(worker, method)(*arguments, **options))
 
 

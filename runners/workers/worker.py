@@ -55,14 +55,9 @@ class Worker:
     `wait_for_builds` and `measure` each; or `race` the finalists and give one the `full_check`.
     """
 
-    def __init__(
-        self,
-        cores: int | None = None,
-        gpu: int | None = None,
-        on_wait: Callable[[], None] = lambda: None,
-    ):
+    def __init__(self, cores: int | None = None, gpu: int | None = None):
         self._cores, self._gpu = min(usable_cores(), cores or usable_cores()), gpu
-        self._on_wait = on_wait
+        self.on_wait: Callable[[], None] = lambda: None
         self._card: Card | None = None
         self._opened, self._turn = ExitStack(), ExitStack()
         self._builds: dict[Schedule, object] = {}
@@ -102,7 +97,7 @@ class Worker:
     def begin_turn(self, patience: float) -> None:
         """Takes the machine for this job, waiting at most `patience` seconds for other jobs."""
         device = self._card.uuid if self._card else None
-        self._turn.enter_context(machine_turn(patience, self._on_wait, device))
+        self._turn.enter_context(machine_turn(patience, self.on_wait, device))
 
     def end_turn(self, finalists: Collection[Schedule]) -> None:
         """Gives the machine up, and discards the builds that will not be timed again."""

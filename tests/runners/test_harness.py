@@ -58,7 +58,7 @@ def test_a_sandbox_that_is_killed_from_outside_is_not_the_kernels_fault():
     with Harness(COPY) as harness:
         build = harness.build(GOOD)
         for _ in range(2):
-            harness._bench.sandbox.kill()
+            harness._bench._process.kill()
             assert harness.measure(build).status is Status.OK
 
 

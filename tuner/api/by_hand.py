@@ -18,10 +18,10 @@ from runners.workers.fleet import LocalFleet, WorkerHandle
 from runners.workers.worker import Worker
 from search_space.drafts.draft import Draft
 from search_space.errors import InputError, NotFoundError
-from search_space.records import Setting, Trial
+from search_space.records import Hardware, Setting, Trial
 from search_space.schedule.schedule import Schedule
-from search_space.target import validate
-from search_space.targets.systolic.description import Design, design_in
+from search_space.target import Target, validate
+from search_space.targets.systolic.description import Design
 from tuner.api import drafts
 from tuner.options.extensions import Extensions, Plugins
 from tuner.options.settings import choose_setting, local_hardware, require_runnable, target_of
@@ -57,10 +57,9 @@ def build(finished: Draft) -> Kernel:
     """The draft as a kernel that has passed the full check. Nothing is timed or stored."""
     finished, setting = _ready(finished)
     require_runnable(setting)
-    verify_intrinsics(finished.target, Schedule.read_variant(finished.schedule.variant))
-    return backend_of(finished.target).checked_kernel(
-        finished.workload, finished.schedule, finished.target
-    )
+    schedule, target = finished.schedule, finished.target
+    verify_intrinsics(target, Schedule.read_variant(schedule.variant))
+    return backend_of(target).checked_kernel(finished.workload, schedule, target)
 
 
 def build_if_runnable(finished: Draft) -> bool:
@@ -81,14 +80,15 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
     """
     finished, setting = _ready(finished)
     workload, schedule = finished.workload, finished.schedule
-    plans = validate(workload, schedule, finished.target)
-    source = backend_of(finished.target).source(workload, schedule, finished.target)
+    vector = features(validate(workload, schedule, finished.target))
+    version = feature_set(setting.hardware).version
+    digest = backend_of(finished.target).source(workload, schedule, finished.target).digest
     own = own_intrinsics(schedule, finished.target)
 
     def just_this(*_: object) -> Schedule:
         return schedule
 
-    target = setting.hardware if isinstance(finished.target.device, Design) else setting.target
+    target = _described_hardware(finished.target) or setting.target
     job = Job.plan(workload, target=target, threads=setting.threads, template=just_this, plugin=own)
     with LocalFleet(job.needs_gpu) as fleet, JobWorkers(fleet, job) as workers:
         workers.open(workload, False, ())
@@ -99,18 +99,12 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
             def check_and_race(worker: WorkerHandle) -> Best:
                 if not (outcome := worker.call(Worker.full_check, schedule).result()).reason:
                     outcome = worker.call(Worker.race, [schedule], _RACE_SECONDS).result()[schedule]
-                made = (
-                    features(plans),
-                    feature_set(setting.hardware).version,
-                    workers.toolchain,
-                    source.digest,
-                )
-                record = held.add_trial(job.parts[0], task, Trial(schedule, outcome, {}, *made))
+                trial = Trial(schedule, outcome, {}, vector, version, workers.toolchain, digest)
+                record = held.add_trial(job.parts[0], task, trial)
                 if not outcome.seconds:
                     raise NotFoundError(f"The schedule is {outcome.status}: {outcome.reason}")
-                Finals(store, held.lease, task, workers.target, [record]).hold(
-                    worker, _RACE_SECONDS
-                )
+                finals = Finals(store, held.lease, task, workers.target, [record])
+                finals.hold(worker, _RACE_SECONDS)
                 return Best(record, outcome.seconds, outcome.spread, outcome.disturbed)
 
             with held.running():
@@ -126,12 +120,13 @@ def _ready(finished: Draft) -> tuple[Draft, Setting]:
 
 def _setting_of(finished: Draft) -> Setting:
     target = finished.target
-    hardware = (
-        hardware_of(design_in(target))
-        if isinstance(target.device, Design)
-        else local_hardware(target.name)
-    )
+    hardware = _described_hardware(target) or local_hardware(target.name)
     return Setting(hardware, target.name, target.threads)
+
+
+def _described_hardware(target: Target) -> Hardware | None:
+    """The hardware of a target that describes its own, as a simulator's does."""
+    return hardware_of(target.device) if isinstance(target.device, Design) else None
 
 
 def pinned_draft(start: Draft, schedule: Schedule | None = None) -> drafts.Draft:

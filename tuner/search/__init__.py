@@ -1,1 +1,1 @@
-"""The search: candidates from a template, ranked, measured and raced."""
+"""What a search decides: which candidates to try, how they rank, and when to stop."""

@@ -46,7 +46,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        """For trials. The final race and the winner's full check come out of the budget too."""
+        """The time left for trials, with the final race and the winner's check set aside."""
         race = max(self.race_seconds, _RACE_RUNS * min(self.done, FINALISTS) * (self.best or 0))
         return self.time_limit - self.elapsed - race - self.check_seconds
 
@@ -60,8 +60,9 @@ class Budget:
 
     def record(self, seconds: float | None) -> None:
         self.done += 1
-        self.failed += seconds is None
-        if seconds and seconds < (self.best or math.inf):
+        if seconds is None:
+            self.failed += 1
+        elif seconds and seconds < (self.best or math.inf):
             self.best = seconds
             if seconds < self._last_gain[1] * (1 - _GAIN):
                 self._last_gain = self.done, seconds

@@ -28,7 +28,7 @@ _BUILD_COST = 0.0005
 
 
 class Pool:
-    """`inherited` are the choices of similar workloads' winners."""
+    """Untried points, best predicted first. `inherited` are similar workloads' best choices."""
 
     def __init__(self, space: Space, ranker: Ranker, seed: int, inherited: Sequence[Params] = ()):
         self._space, self.ranker, self._rng = space, ranker, random.Random(seed)
@@ -73,14 +73,12 @@ class Pool:
         return self._ranked.pop(0)[1] if self._ranked else None
 
     def pick(self) -> Point | None:
-        """The most promising, with some variety from one pick to the next."""
+        """Takes the most promising point, with some variety from one pick to the next."""
         if not self._ranked:
             return None
         turn, among = self._picks % len(_NOISE), range(min(len(self._ranked), _CONSIDERED))
-        near = (
-            [n for n in among if self._is_near_the_fastest(self._ranked[n][1])] if turn % 2 else []
-        )
-        novelty = _NOVELTY * bool(self._tried)
+        near = [n for n in among if turn % 2 and self._is_near_the_fastest(self._ranked[n][1])]
+        novelty = _NOVELTY if self._tried else 0
 
         def promise(position: int) -> float:
             score, point = self._ranked[position]
@@ -96,9 +94,9 @@ class Pool:
     def _child(self, parents: list[Params]) -> Point | None:
         rng, fastest = self._rng, [params for _, params in self._elite]
         families = [[], parents, fastest, self._inherited]
-        weights = [1, 3, 4 * bool(fastest), 0.5 * bool(self._inherited)]
+        weights = [1, 3, 4 if fastest else 0, 0.5 if self._inherited else 0]
         family = rng.choices(families, weights)[0]
-        given = dict(family[min(rng.randrange(len(family)) for _ in "ab")]) if family else {}
+        given = dict(family[min(rng.randrange(len(family)) for _ in range(2))]) if family else {}
         changed = rng.sample(sorted(given), min(len(given), rng.choice((1, 2, 2, 3))))
         return self._space.draw(rng, self._known, given, frozenset(changed))
 
@@ -106,9 +104,8 @@ class Pool:
         if points := [point for point in drawn if point]:
             scores = self.ranker.scores([point.features for point in points]).tolist()
             for score, point in zip(scores, points, strict=True):
-                self._ranked.append(
-                    (score - _INHERITED * (point.schedule in self._favoured), point)
-                )
+                bonus = _INHERITED if point.schedule in self._favoured else 0
+                self._ranked.append((score - bonus, point))
             self._ranked.sort(key=lambda entry: entry[0])
             self._known -= {point.schedule for _, point in self._ranked[_SIZE:]}
             del self._ranked[_SIZE:]

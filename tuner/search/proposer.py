@@ -34,9 +34,9 @@ _REFILLED = 200
 
 @dataclass(eq=False)
 class Candidate:
-    """One of the opening has no `trial`. `source` is its code's digest, once that is claimed.
+    """A point to be measured, with its Optuna `trial` unless it came straight from the pool.
 
-    `losses` counts the workers that were lost while measuring it.
+    `source` is its code's digest, once claimed. `losses` counts workers lost while measuring it.
     """
 
     point: Point
@@ -46,7 +46,7 @@ class Candidate:
 
 
 class Proposer:
-    """The `model` sampler has a `pool`. Code whose digest is among `sources` is never claimed."""
+    """Proposes untried candidates. `sources` are the digests of code that has been measured."""
 
     def __init__(
         self, space: Space, sampler: str, pool: Pool | None, seed: int, sources: Iterable[str]

@@ -5,16 +5,19 @@ from typing import Any
 import optuna
 from optuna import Study
 from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial
 
 from search_space.records import Params
 from tuner.search.pool import Pool
 
 
-class ModelSampler(BaseSampler):
+class ModelSampler(RandomSampler):
+    """Gives each trial the choices of the pool's next pick, and any others at random."""
+
     def __init__(self, pool: Pool, seed: int):
-        self._pool, self._fallback = pool, RandomSampler(seed)
+        super().__init__(seed)
+        self._pool = pool
         self._picked: Params = {}
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
@@ -30,24 +33,14 @@ class ModelSampler(BaseSampler):
     ) -> Any:
         if param_name in self._picked:
             return self._picked[param_name]
-        return self._fallback.sample_independent(study, trial, param_name, param_distribution)
-
-    def infer_relative_search_space(
-        self, study: Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return {}
-
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        return {}
+        return super().sample_independent(study, trial, param_name, param_distribution)
 
 
 def new_study(sampler: str, pool: Pool | None, seed: int) -> Study:
-    chosen: BaseSampler = TPESampler(seed=seed) if sampler == "tpe" else RandomSampler(seed)
-    chosen = ModelSampler(pool, seed) if pool else chosen
+    """A study in memory, which logs nothing. Only the `model` sampler has a `pool`."""
+    plain = TPESampler(seed=seed) if sampler == "tpe" else RandomSampler(seed)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(sampler=chosen)
+    study = optuna.create_study(sampler=ModelSampler(pool, seed) if pool else plain)
     optuna.logging.set_verbosity(verbosity)
     return study

@@ -11,7 +11,7 @@ from tuner.search.budget import EXHAUSTED, Budget
 
 _OPENING_SHARE = 0.4
 """Of the time, what is spent on giving every workload a first kernel."""
-_SHORTEST_TURN, _USUAL_TURN, _LONGEST_TURN = 1.0, 3.5, 5.0
+_SHORTEST_TURN, _TYPICAL_TURN, _LONGEST_TURN = 1.0, 3.5, 5.0
 """Up to a second of each goes on the reference, the final race and the full check."""
 _FIRST_GAIN = 0.2
 _FADING_TRIALS = 6
@@ -23,7 +23,7 @@ class Account:
     """What a job has spent on a workload, its `part`, which it was given `copies` times.
 
     `gain` is the share of its time that its last turn saved. `disturbed` counts this driver's
-    trials whose times are.
+    disturbed trials.
     """
 
     workload: Workload
@@ -55,7 +55,7 @@ class Account:
 
 @dataclass
 class SharedBudget:
-    """`seconds` and `trials` are limits for each workload; `total` is for all."""
+    """Shares `total` seconds among workloads, each within its own `seconds` and `trials`."""
 
     accounts: list[Account]
     total: float
@@ -71,20 +71,18 @@ class SharedBudget:
         return self.total - (time.monotonic() - self.started)
 
     def turns(self) -> Iterator[tuple[Account, Budget]]:
-        """Charge each account before asking for the next."""
+        """Yields whose turn it is, and its budget. Charge each before asking for the next."""
         unopened = [account for account in self.accounts if not account.part.stopped]
         for done, account in enumerate(unopened):
-            later = (1 - _OPENING_SHARE) * self.total * (len(self.accounts) > 1)
-            yield account, self._budget(account, (self.left - later) / (len(unopened) - done))
+            later = (1 - _OPENING_SHARE) * self.total if len(self.accounts) > 1 else 0
+            share = (self.left - later) / (len(unopened) - done)
+            yield account, account.budget(self.seconds, self.trials, share)
         while self.left > _SHORTEST_TURN and (live := list(filter(self._is_live, self.accounts))):
             account = max(live, key=lambda each: each.expected_saving)
-            fair = min(max(_USUAL_TURN, self.total / len(self.accounts) / 2), _LONGEST_TURN)
+            fair = min(max(_TYPICAL_TURN, self.total / len(self.accounts) / 2), _LONGEST_TURN)
             is_last = len(live) == 1 or self.left < fair + _SHORTEST_TURN
-            yield account, self._budget(account, self.left if is_last else fair)
+            yield account, account.budget(self.seconds, self.trials, self.left if is_last else fair)
 
     def _is_live(self, account: Account) -> bool:
         left = account.budget(self.seconds, self.trials, self.total)
         return not account.settled and left.time_limit > _SHORTEST_TURN and left.trials_left > 0
-
-    def _budget(self, account: Account, seconds: float) -> Budget:
-        return account.budget(self.seconds, self.trials, seconds)

@@ -9,16 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from database import (
-    JobEnded,
-    JobRecord,
-    JobState,
-    Lease,
-    Part,
-    Store,
-    Task,
-    TrialRecord,
-)
+from database import JobEnded, JobRecord, JobState, Lease, Part, Store, Task, TrialRecord
 from database.engine.interrupts import DeferredInterrupts
 from search_space.errors import Outage, TunerError
 from search_space.records import Trial
@@ -50,7 +41,7 @@ def has_died_here(job: JobRecord) -> bool:
 
 
 def current_state(job: JobRecord) -> JobState:
-    """A job whose driver was killed could not record that itself."""
+    """The job's true state: one whose driver was killed could not record that itself."""
     is_orphan = job.state is JobState.RUNNING and (job.lease_left < 0 or has_died_here(job))
     return JobState.INTERRUPTED if is_orphan else job.state
 
@@ -61,7 +52,7 @@ def new_token() -> str:
 
 @dataclass(frozen=True)
 class HeldJob:
-    """Its writes raise `JobEnded` once the job is cancelled, or is another driver's."""
+    """A job that this driver leases. Writes raise `JobEnded` once it is cancelled or taken."""
 
     store: Store
     lease: Lease
@@ -77,9 +68,8 @@ class HeldJob:
         store: Store, job: JobRecord, options: Mapping[str, object], seconds: float = LEASE_SECONDS
     ) -> "HeldJob | None":
         lease = Lease(job.id, new_token(), seconds)
-        won = store.queue.claim(
-            job, lease, driver_name(), options, holder_is_dead=has_died_here(job)
-        )
+        is_dead = has_died_here(job)
+        won = store.queue.claim(job, lease, driver_name(), options, holder_is_dead=is_dead)
         return HeldJob(store, lease) if won else None
 
     @property
@@ -88,11 +78,11 @@ class HeldJob:
 
     def add_trial(self, part: Part, task: Task, trial: Trial) -> TrialRecord:
         record, state = self.store.add_trial(self.lease, part, task, trial)
-        self._go_on_unless(state)
+        self._raise_if_cancelled(state)
         return record
 
     def save(self, part: Part) -> None:
-        self._go_on_unless(self.store.queue.save_part(self.lease, part))
+        self._raise_if_cancelled(self.store.queue.save_part(self.lease, part))
 
     @contextmanager
     def running(self, if_interrupted: JobState = JobState.INTERRUPTED) -> Iterator[None]:
@@ -130,6 +120,6 @@ class HeldJob:
             except TunerError:
                 continue
 
-    def _go_on_unless(self, state: JobState) -> None:
+    def _raise_if_cancelled(self, state: JobState) -> None:
         if state is JobState.CANCELLED:
             raise JobEnded(f"Job {self.number} was cancelled. Its trials are kept.")

@@ -14,8 +14,8 @@ from runners.workers.fleet import open_fleet
 from search_space.errors import InputError, NotFoundError, Outage, TunerError
 from search_space.intrinsics.intrinsic import Intrinsic
 from search_space.ir.workload import Workload
-from search_space.targets.systolic.template import stock
-from search_space.templates.choices import FirstChoices, Template
+from search_space.targets.built_in import TEMPLATES
+from search_space.templates.choices import RecordedChoices, Template
 from tuner.options.extensions import Plugins
 from tuner.results import DISTURBED, Result, TuneResult, result_of
 from tuner.search.budget import Budget
@@ -108,7 +108,7 @@ def run(
 
 @dataclass
 class Run:
-    """A job that is held, from wherever it has got to."""
+    """Runs a job that this driver holds, from wherever it has got to."""
 
     job: Job
     held: HeldJob
@@ -116,22 +116,25 @@ class Run:
     report: Report
 
     def results(self) -> Results:
-        """Each workload's, in order. A job that is cut short first gives those that it has."""
+        """Each workload's result, in order. A job that is cut short first gives those it has."""
         job, outcomes = self.job, dict[str, TuneResult | str]()
-        accounts, untold = self._accounts(), deque(job.workloads)
+        accounts, unreported = self._accounts(), deque(job.workloads)
 
         def final() -> Results:
-            while untold and untold[0].key in outcomes:
-                if isinstance(outcome := outcomes[(workload := untold.popleft()).key], TuneResult):
+            while unreported and unreported[0].key in outcomes:
+                if isinstance(
+                    outcome := outcomes[(workload := unreported.popleft()).key], TuneResult
+                ):
                     yield replace(outcome, workload=workload.name, layers=workload.layers)
 
         for account in (account for account in accounts if account.part.stopped):
             outcomes[account.workload.key] = self._stored_outcome(account)
         try:
             for turn, (account, budget) in enumerate(self._turns(accounts)):
-                seed = (job.seed + turn * bool(job.total_seconds)) % 2**32
+                seed = (job.seed + turn) % 2**32 if job.total_seconds else job.seed
                 outcomes[account.workload.key] = self._search(account, budget, seed)
-                yield from () if job.total_seconds else final()
+                if not job.total_seconds:
+                    yield from final()
         except (KeyboardInterrupt, TunerError) as error:
             for account in accounts:
                 key = account.workload.key
@@ -149,7 +152,7 @@ class Run:
             raise NotFoundError("\n".join(failures))
 
     def _accounts(self) -> list[Account]:
-        """A workload that is given twice has one."""
+        """What has been spent on each workload. One that is given twice has one account."""
         workloads, parts = self.job.workloads, self.held.store.queue.parts(self.held.number)
         accounts: dict[str, Account] = {}
         for workload, part in zip(workloads, parts, strict=True):
@@ -196,11 +199,14 @@ class Run:
         lines = [f"{count} x {space.examples[why]}" for why, count in space.rejected.most_common(3)]
         return "\n".join([f"Nothing was built for '{workload.name}': {reason}.", *lines])
 
-    def _stock_result(self, workload: Workload) -> Result | None:
-        workers, store = self.workers, self.held.store
+    def _baseline_result(self, workload: Workload) -> Result | None:
+        """The stored time of the target's baseline schedule, if it has one."""
+        workers, store, target = self.workers, self.held.store, self.workers.target
+        if target.baseline is None:
+            return None
         with suppress(InputError):
-            schedule = stock(workload, workers.target, FirstChoices())
-            digest = backend_of(workers.target).source(workload, schedule, workers.target).digest
+            schedule = target.template(workload, RecordedChoices(None, target.baseline))
+            digest = backend_of(target).source(workload, schedule, target).digest
             task = store.add_task(workload, workers.setting)
             if record := store.timed(task, workers.toolchain, digest):
                 alone = Best(record, record.trial.outcome.seconds or 0, spread=0)
@@ -208,10 +214,10 @@ class Run:
         return None
 
     def _result(self, account: Account, best: Best, rejected: dict[str, int]) -> TuneResult:
-        """The stock tiler is asked for as a baseline, so no stored best stands in for it."""
+        """The job's result. If it asked for the baseline itself, no stored best stands in."""
         result, part = result_of(account.workload, self.workers.setting, best), account.part
-        baseline = self._stock_result(account.workload)
-        if baseline and self.job.template is stock:
+        baseline = self._baseline_result(account.workload)
+        if baseline and self.job.template is TEMPLATES["stock"]:
             result = baseline
         return TuneResult(
             **vars(replace(result, job=self.held.number)),

@@ -58,9 +58,8 @@ class RayFleet(Fleet):
         with far_end:
             arguments = far_end.fileno(), address, self._folder, worker_class, copies, int(gpus)
             variables = environment(address, self._folder)
-            self._gateway = start_child(
-                "runners.workers.ray.gateway", arguments, arguments[:1], variables, self._folder
-            )
+            module = "runners.workers.ray.gateway"
+            self._gateway = start_child(module, arguments, arguments[:1], variables, self._folder)
         try:
             self._await_first_workers()
         except BaseException:
