@@ -13,8 +13,7 @@ from runners.cpu.guarded import Guarded
 from runners.cpu.library import Library, addresses
 from runners.cpu.runtime import keep_spinning, runtime
 from runners.host.arrays import Array, aligned_bytes, aligned_copy, numpy_type
-from runners.measuring.bench import Bench
-from runners.measuring.samples import Timer
+from runners.measuring.bench import Bench, Timer
 from runners.sources.c_source import Signature
 from search_space.errors import InputError
 from search_space.ir.expr import Tensor

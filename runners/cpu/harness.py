@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from runners.cpu.bench import CpuBench
 from runners.cpu.runtime import runtime_image
 from runners.host.hardware import usable_cores
 from runners.host.thread_counts import with_thread_counts
@@ -14,6 +14,15 @@ from runners.sources.c_source import CSource, Signature
 from runners.toolchain import cache
 from runners.toolchain.compiler import BuildError, find_compiler
 from search_space.ir.workload import Workload
+
+if TYPE_CHECKING:
+    from runners.cpu.bench import CpuBench
+
+
+def _new_bench(workload: Workload) -> "CpuBench":
+    from runners.cpu.bench import CpuBench  # Only the sandbox pays for this import.
+
+    return CpuBench(workload)
 
 
 class Harness(TimingHarness[CSource, Signature]):
@@ -33,9 +42,9 @@ class Harness(TimingHarness[CSource, Signature]):
     def build(self, source: CSource) -> Build[CSource]:
         return super().build(self._relocated(source))
 
-    def _start(self, held: ExitStack) -> Callable[[], CpuBench]:
+    def _start(self, held: ExitStack) -> Callable[[], "CpuBench"]:
         runtime_image()  # The sandbox finds it in the cache.
-        return partial(CpuBench, self.workload)
+        return partial(_new_bench, self.workload)
 
     def _environment(self) -> dict[str, str]:
         counts = self._thread_counts

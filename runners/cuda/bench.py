@@ -12,8 +12,7 @@ from runners.checking.probe import Arrays, Probe
 from runners.cuda.device import Device, Launcher, Stream
 from runners.cuda.source import CudaSource
 from runners.host.arrays import numpy_type
-from runners.measuring.bench import Bench
-from runners.measuring.samples import Timer
+from runners.measuring.bench import Bench, Timer
 from search_space.ir.workload import Workload
 from search_space.records import Outcome
 

@@ -1,19 +1,30 @@
 """Checks and times built kernels of one workload. It runs in the sandbox: any call may crash."""
 
+import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from runners.checking.probe import Probe
 from runners.checking.probes import search_probes, stress_probes
-from runners.measuring.samples import Samples, Timer, Wait
 from search_space.ir.workload import Workload
 from search_space.records import Outcome, Status
 
+Timer = Callable[[int], float]
+"""Gives the mean seconds of so many calls."""
+Wait = Callable[[], float]
+"""Gives how long a timed thread was kept waiting for a core since this was last asked."""
+
+_WAITING_SHARE = 0.05
+"""A sample is disturbed if a thread waited for more than this share of it."""
+_WIDEST_SPREAD = 0.3
+"""A race with a wider spread was disturbed unseen, as by another virtual machine."""
+_LEAST_QUIET = 3
 _SAMPLE_SECONDS = 2e-4
 """The least that one timing lasts: calls are repeated to fill it."""
 _TRIAL_SECONDS = 6e-3
@@ -33,6 +44,46 @@ _KEPT_PROBE_BYTES = 64 << 20
 
 Description = TypeVar("Description")
 Loaded = TypeVar("Loaded")
+
+
+@dataclass
+class Samples:
+    """A kernel's timings in seconds a call, with those that other work disturbed kept apart."""
+
+    timer: Timer
+    wait: Wait
+    quiet: list[float] = field(default_factory=list)
+    disturbed: list[float] = field(default_factory=list)
+    quiet_seconds: float = 0.0
+
+    def take(self, calls: int) -> float:
+        self.wait()
+        seconds = self.timer(calls)
+        if self.wait() > _WAITING_SHARE * seconds * calls:
+            self.disturbed.append(seconds)
+        else:
+            self.quiet.append(seconds)
+            self.quiet_seconds += seconds * calls
+        return seconds
+
+    def low(self) -> Outcome:
+        """The lower quartile. Noise only ever adds time, so a low sample ranks kernels best."""
+        times, disturbed = self._usable()
+        return Outcome(Status.OK, sorted(times)[(len(times) - 1) // 4], disturbed=disturbed)
+
+    def median(self) -> Outcome:
+        """The median and the spread, which need two samples."""
+        times, disturbed = self._usable()
+        low, middle, high = statistics.quantiles(times, method="inclusive")
+        spread = (high - low) / middle
+        disturbed = disturbed or spread > _WIDEST_SPREAD
+        return Outcome(Status.OK, middle, spread=spread, disturbed=disturbed)
+
+    def _usable(self) -> tuple[list[float], bool]:
+        """The samples to go by, and whether disturbed ones are among them."""
+        if len(self.quiet) >= min(_LEAST_QUIET, len(self.disturbed) + 1):
+            return self.quiet, False
+        return self.quiet + self.disturbed, True
 
 
 class Bench(ABC, Generic[Description, Loaded]):

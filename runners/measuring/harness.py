@@ -1,7 +1,5 @@
 """Builds one workload's kernels on all cores, then checks and times them one by one."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from abc import ABC, abstractmethod
@@ -79,7 +77,7 @@ class TimingHarness(ABC, Generic[SourceType, Description]):
         self._memory = _BASE_MEMORY + 2 * MEMORY_FACTOR * size
 
     @abstractmethod
-    def _start(self, held: ExitStack) -> Callable[[], Bench[Description, Any]]:
+    def _start(self, held: ExitStack) -> Callable[[], "Bench[Description, Any]"]:
         """Sets up what building needs. Gives what makes the bench, in the sandbox."""
 
     @abstractmethod

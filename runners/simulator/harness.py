@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from runners.host.hardware import usable_memory
 from runners.measuring.sandbox import SandboxFailure, SandboxPool
@@ -19,8 +18,7 @@ from search_space.targets.systolic.description import Design
 _PATIENCE_SECONDS = 900.0
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(NamedTuple):
     """A program, and the outcome of its trial, which may be under way."""
 
     source: ArraySource

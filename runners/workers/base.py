@@ -1,9 +1,10 @@
 """What every fleet gives a driver: handles on its workers, and typed calls of their methods."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from runners.workers.worker import Machine, Worker
 from search_space.errors import TunerError
@@ -57,7 +58,7 @@ class WorkerHandle:
         return self.send(method.__name__, *arguments, **options)
 
 
-class Fleet(ABC):
+class Fleet(AbstractContextManager["Fleet"]):
     """The workers that a driver can call. They may join and leave while it `wait`s."""
 
     name: str
@@ -67,9 +68,6 @@ class Fleet(ABC):
     """Why some nodes have no worker."""
     on_wait: Callable[[], None] = staticmethod(lambda: None)
     """Called while a worker waits for its machine's turn."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -3,7 +3,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from database import Part
-from runners.workers.drift import Drift
+from runners.workers.worker import Drift
 from search_space.records import Outcome, Status
 from tuner.search.budget import DEFAULT_SECONDS, Budget
 from tuner.search.sharing import Account, SharedBudget

@@ -9,7 +9,7 @@ import tuner
 from benchmarks.busy import busy
 from database import Best, Store, TrialRecord
 from runners.host.hardware import detect, usable_cores
-from runners.measuring.samples import Samples
+from runners.measuring.bench import Samples
 from runners.workers.worker import Worker
 from tests.commands import rows, run, trials_of
 from tests.database.rows import trial

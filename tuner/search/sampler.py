@@ -3,7 +3,6 @@
 from typing import Any
 
 import optuna
-from optuna import Study
 from optuna.distributions import BaseDistribution
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial
@@ -20,13 +19,13 @@ class ModelSampler(RandomSampler):
         self._pool = pool
         self._picked: Params = {}
 
-    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         point = None if "fixed_params" in trial.system_attrs else self._pool.pick()
         self._picked = point.params if point else {}
 
     def sample_independent(
         self,
-        study: Study,
+        study: optuna.Study,
         trial: FrozenTrial,
         param_name: str,
         param_distribution: BaseDistribution,
@@ -36,7 +35,7 @@ class ModelSampler(RandomSampler):
         return super().sample_independent(study, trial, param_name, param_distribution)
 
 
-def new_study(sampler: str, pool: Pool | None, seed: int) -> Study:
+def new_study(sampler: str, pool: Pool | None, seed: int) -> optuna.Study:
     """A study in memory, which logs nothing. Only the `model` sampler has a `pool`."""
     plain = TPESampler(seed=seed) if sampler == "tpe" else RandomSampler(seed)
     verbosity = optuna.logging.get_verbosity()

@@ -3,9 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from runners.backends import backend_of
 from runners.host.turns import LONGEST_WAIT_SECONDS
@@ -25,7 +25,7 @@ _MOST_REPLACEMENTS = 4
 """If so many workers in turn are lost with nothing measured, the job may be what ends them."""
 
 
-class JobWorkers:
+class JobWorkers(AbstractContextManager["JobWorkers"]):
     """One job's workers. It prepares those that join the fleet, and drops those that are lost.
 
     Raises `InputError`, naming what is missing, if no worker can serve the job.
@@ -54,9 +54,6 @@ class JobWorkers:
             say(f"'{name}' is left out. {fault}")
         sound = {n: each for n, each in self.target.intrinsics.items() if n not in self._faults}
         self.target = replace(self.target, intrinsics=sound)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(TunerError):

@@ -37,12 +37,7 @@ class _Slot:
     worker: int | None = None
     failures: int = 0
     rests_until: float = 0.0
-
-
-@dataclass
-class _Running:
-    actor: Any
-    slot: _Slot
+    actor: Any = None
     pending: deque[Future[bytes]] = field(default_factory=deque)
 
 
@@ -59,7 +54,7 @@ class Gateway:
         self._worker_class, self._copies, self._digest = worker_class, copies, code_digest()
         self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._slots: dict[tuple[str, int], _Slot] = {}
-        self._running: dict[int, _Running] = {}
+        self._running: dict[int, _Slot] = {}
         self._numbers, self._connected = itertools.count(), False
 
     def run(self, address: str) -> NoReturn:
@@ -135,10 +130,11 @@ class Gateway:
         # It reserves nothing: jobs that share a machine take turns, as they do without Ray.
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         placed = self._actor_class.options(num_cpus=0, scheduling_strategy=place)
-        actor = placed.remote(self._worker_class, int(node["Resources"]["CPU"]), gpu, self._digest)
+        cores = int(node["Resources"]["CPU"])
+        slot.actor = placed.remote(self._worker_class, cores, gpu, self._digest)
         slot.worker = worker = next(self._numbers)
         slot.failures += 1
-        self._running[worker] = _Running(actor, slot)
+        self._running[worker] = slot
         name = node["NodeManagerAddress"] + ("" if gpu is None else f", GPU {gpu}")
         self._send(Joined(worker, name, node["NodeID"] == self._own_node))
         self._relay(Request(worker, _DESCRIBE))
@@ -146,30 +142,29 @@ class Gateway:
     def _relay(self, request: Request) -> None:
         if request.payload is None:
             self._drop(request.worker, "it stopped answering")
-        elif running := self._running.get(request.worker):
-            future = running.actor.call.remote(request.payload).future()
-            running.pending.append(future)
+        elif slot := self._running.get(request.worker):
+            future = slot.actor.call.remote(request.payload).future()
+            slot.pending.append(future)
             reply = partial(self._reply, request.worker)
             future.add_done_callback(lambda _: self._events.put(reply))
 
     def _reply(self, worker: int) -> None:
-        while (
-            (running := self._running.get(worker)) and running.pending and running.pending[0].done()
-        ):
-            if error := (future := running.pending.popleft()).exception():
+        while (slot := self._running.get(worker)) and slot.pending and slot.pending[0].done():
+            if error := (future := slot.pending.popleft()).exception():
                 self._drop(worker, _cause(error))
             else:
-                running.slot.failures = 0
+                slot.failures = 0
                 self._send(Reply(worker, future.result()))
 
     def _drop(self, worker: int, reason: str) -> None:
         import ray
 
-        if running := self._running.pop(worker, None):
-            rest = min(_LONGEST_REST_SECONDS, 4.0**running.slot.failures - 1)
-            running.slot.worker, running.slot.rests_until = None, time.monotonic() + rest
-            running.slot.failures = min(running.slot.failures, 8)
-            ray.kill(running.actor)
+        if slot := self._running.pop(worker, None):
+            rest = min(_LONGEST_REST_SECONDS, 4.0**slot.failures - 1)
+            slot.worker, slot.rests_until = None, time.monotonic() + rest
+            slot.failures = min(slot.failures, 8)
+            slot.pending.clear()
+            ray.kill(slot.actor)
             self._send(Left(worker, reason))
 
     def _send(self, message: Message) -> None:
