@@ -183,7 +183,7 @@ def test_a_job_outlasts_killed_workers_and_lost_nodes_and_takes_in_a_new_one(clu
         last = cluster.add_node(**kind)
         finished(job)
     assert_whole(1, 150, earlier)
-    assert list(last.disk.glob("cache/libraries/*/*.so"))
+    assert list(last.disk.glob("cache/libraries-*/*/*"))
     last.lose()
 
 
