@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 from cost_model.analytic.estimate import PRICES
 from database import Store
 from runners.host.hardware import detect
-from tuner.search.learning import examples
+from tuner.search.history.learning import examples
 
 _FIXED = ("arithmetic", "calls")
 _PULL = 0.1

@@ -48,7 +48,7 @@ def feeding(folder: Path, workers: int) -> None:
     """How busy workers are: over the whole search, its start and final included, and within it."""
     job, db = Job.plan(LAYER, seconds=_FEEDING_SECONDS), folder / f"{workers}.db"
     with RayFleet("local", False, "benchmarks.stand_in:SleepingWorker", workers) as fleet:
-        while len(fleet.links) < workers:
+        while len(fleet.workers) < workers:
             fleet.wait(1)
         with JobWorkers(fleet, job) as job_workers, Store(db, writable=True) as store:
             held, before = HeldJob.start(store, job.parts, job.options), time.process_time()

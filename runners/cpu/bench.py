@@ -10,10 +10,11 @@ import numpy as np
 from runners.checking.probe import Probe
 from runners.codegen.memory import ALIGNMENT
 from runners.cpu.guarded import Guarded
-from runners.cpu.library import Library, addresses
+from runners.cpu.library import Library
 from runners.cpu.runtime import keep_spinning, runtime
 from runners.host.arrays import Array, aligned_bytes, aligned_copy, numpy_type
 from runners.measuring.bench import Bench, Timer
+from runners.runtime.library import addresses
 from runners.sources.c_source import Signature
 from search_space.errors import InputError
 from search_space.ir.expr import Tensor

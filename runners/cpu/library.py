@@ -11,9 +11,7 @@ import numpy as np
 
 from runners.cpu.runtime import load_image, runtime
 from runners.host.arrays import numpy_type
-from runners.runtime.library import Addresses as Addresses
-from runners.runtime.library import FastCall
-from runners.runtime.library import addresses as addresses
+from runners.runtime.library import Addresses, FastCall
 from runners.sources.c_source import Signature
 from search_space.ir.expr import Tensor
 from search_space.ir.workload import Workload

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from runners.checking.inputs import search_probes, stress_probes
 from runners.checking.probe import Probe
-from runners.checking.probes import search_probes, stress_probes
 from search_space.ir.workload import Workload
 from search_space.records import Outcome, Status
 

@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
+from runners.checking.inputs import search_probes, stress_probes
 from runners.checking.probe import Probe
-from runners.checking.probes import search_probes, stress_probes
 from runners.host.arrays import numpy_type
 from runners.simulator.model.accesses import Hazards
 from runners.simulator.model.commands import CommandError

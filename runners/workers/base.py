@@ -63,7 +63,7 @@ class Fleet(AbstractContextManager["Fleet"]):
 
     name: str
     is_remote: bool
-    links: list[WorkerHandle]
+    workers: list[WorkerHandle]
     problems: list[str]
     """Why some nodes have no worker."""
     on_wait: Callable[[], None] = staticmethod(lambda: None)

@@ -3,9 +3,7 @@
 from functools import partial
 from typing import Any
 
-from runners.workers.base import Call
-from runners.workers.base import Fleet as Fleet
-from runners.workers.base import WorkerHandle as WorkerHandle
+from runners.workers.base import Call, Fleet, WorkerHandle
 from runners.workers.worker import Worker
 from search_space.errors import InputError
 
@@ -17,11 +15,11 @@ class LocalFleet(Fleet):
 
     def __init__(self, gpus: bool = False):
         self._workers = [Worker(), Worker(gpu=0)] if gpus else [Worker()]
-        self.links, self.problems = [], []
+        self.workers, self.problems = [], []
         for worker in self._workers:
             try:
                 send = partial(self._send, worker)
-                self.links.append(WorkerHandle(self.name, worker.describe(), True, send))
+                self.workers.append(WorkerHandle(self.name, worker.describe(), True, send))
             except InputError as error:
                 self.problems.append(str(error))
 

@@ -6,9 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
-from runners.backends import Harness, Source, Workplace, backend_of
-from runners.cuda import compiler as nvrtc
-from runners.cuda.hardware import Card, cards
+from runners.backends import Card, Harness, Source, Workplace, backend_of, find_card
 from runners.host.hardware import detect, usable_cores, usable_memory, usable_threads
 from runners.host.turns import machine_turn
 from runners.sources.plugin_files import PluginFiles
@@ -103,11 +101,9 @@ class Worker:
     def describe(self) -> Machine:
         machine = Machine(detect(), min(self._cores, usable_threads()), usable_memory(), "")
         if self._gpu is not None:
-            if self._gpu >= len(cards()):
-                raise InputError(f"Found no GPU number {self._gpu} that can be used.")
-            card = self._card = cards()[self._gpu]
+            card = self._card = find_card(self._gpu)
             memory = min(machine.memory, _ROOM_ON_GPU * card.memory)
-            return Machine(card.hardware, self._cores, memory, nvrtc.version())
+            return Machine(card.hardware, self._cores, memory, card.compiler)
         try:
             return replace(machine, compiler=find_compiler().version)
         except InputError as error:
@@ -117,7 +113,7 @@ class Worker:
         """Sets up for a job. Gives the faults of users' intrinsics that fail here, by name."""
         self._target, self._backend = target, backend_of(target)
         self._place = Workplace(self._cores, plugin_files, self._card)
-        return self._backend.prepare(target, self._place) or {}
+        return self._backend.prepare(target, self._place)
 
     def open(self, workload: Workload, limit_scratch: bool, measured: Collection[str]) -> None:
         """Turns to a workload. Code whose digest is among the `measured` is not built again."""

@@ -49,7 +49,7 @@ def exercises(intrinsic: Intrinsic, target: Target) -> Iterator[tuple[str, Workl
         mapping = Mapping(workload, 0, target, binding, tuple(a.extent for a in pattern.axes))
         # What cannot be scheduled even here is refused, with its reason, wherever it is tried.
         if isinstance(fit := repaired(largest_fit(mapping)), Mapping):
-            yield description, workload, simplest_schedule(fit, fit.staged)
+            yield description, workload, simplest_schedule(fit)
 
 
 def _resized(intrinsic: Intrinsic, sizes: dict[Var, int], addend: bool, spread: bool) -> Workload:

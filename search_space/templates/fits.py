@@ -56,10 +56,6 @@ class Workable:
     rewrites: tuple[Rewrite, ...]
     fit: Mapping
 
-    @property
-    def staged(self) -> frozenset[int]:
-        return self.fit.staged
-
 
 def attempts(
     workload: Workload, number: int, target: Target, name: str

@@ -52,13 +52,13 @@ def tensorized_nest(mapping: Mapping, pick: Picker) -> Nest:
     fit = repaired(_shrunk(largest, lambda axis: pick(prefix + axis.name, _SHRINKINGS)))
     if isinstance(fit, ScheduleError):
         raise fit.with_traceback(None)
-    return _nest(fit, fit.staged, pick)
+    return _nest(fit, pick)
 
 
-def simplest_schedule(fit: Mapping, staged: frozenset[int]) -> Schedule:
+def simplest_schedule(fit: Mapping) -> Schedule:
     """A schedule of first choices around the mapping, with plain nests for other statements."""
     nests = plain_nests(fit.workload)
-    nests[fit.number] = _nest(fit, staged, Picker(FirstChoices(), ""))
+    nests[fit.number] = _nest(fit, Picker(FirstChoices(), ""))
     return Schedule(tuple(nests))
 
 
@@ -104,7 +104,7 @@ def _core(fit: Mapping, pick: Picker) -> Core:
     return core
 
 
-def _nest(fit: Mapping, staged: frozenset[int], pick: Picker) -> Nest:
+def _nest(fit: Mapping, pick: Picker) -> Nest:
     statement, intrinsic, target = fit.statement, fit.intrinsic, fit.target
     blocking = block(statement, _core(fit, pick), target, pick)
     blocking.sites["call"] = len(blocking.loops) - sum(map(bool, fit.binding.axes))
@@ -117,7 +117,7 @@ def _nest(fit: Mapping, staged: frozenset[int], pick: Picker) -> Nest:
     for operand, (formal, actual), scope in zip(fit.binding.operands, pairs, scopes, strict=False):
         is_term, plain = operand < len(statement.term_reads), is_plain(formal)
         constant = actual.tensor in fit.workload.constants
-        in_memory = operand in staged or (
+        in_memory = operand in fit.staged or (
             is_term and plain and not is_device(scope) and pick(f"pack{operand}", (False, True))
         )
         if not (in_memory or is_device(scope)):
@@ -143,7 +143,7 @@ def _nest(fit: Mapping, staged: frozenset[int], pick: Picker) -> Nest:
     nest = Nest(loops, tuple(reads.values()), (), fit.binding, preload)
     in_place = not statement.reduction or Plan(fit.workload, fit.number, nest, target).sums_in_place
     writes = []
-    if OUTPUT in staged or (scopes[OUTPUT] == MEMORY and not in_place):
+    if OUTPUT in fit.staged or (scopes[OUTPUT] == MEMORY and not in_place):
         writes.append(Stage(accumulator, copy=copy))
     if scopes[OUTPUT] != MEMORY:
         writes.append(Stage(accumulator, scopes[OUTPUT]))

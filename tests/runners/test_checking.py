@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from runners.checking.probes import search_probes
+from runners.checking.inputs import search_probes
 from runners.checking.reference import evaluate
 from runners.cpu.harness import Harness
 from runners.sources.c_source import loadable_source

@@ -28,7 +28,7 @@ def accepted(parsed, target, intrinsic):
     for number in range(len(parsed.statements)):
         for found in attempts(parsed, number, target, intrinsic.name):
             if isinstance(found, Workable):
-                yield Schedule(simplest_schedule(found.fit, found.staged).nests, found.rewrites)
+                yield Schedule(simplest_schedule(found.fit).nests, found.rewrites)
 
 
 def random_case(rng):

@@ -18,7 +18,7 @@ from runners.sources import c_source
 from search_space.errors import ScheduleError
 from search_space.schedule.schedule import Loop, Nest, Schedule
 from tests.support import TARGETS
-from tuner.search.learning import stored_model
+from tuner.search.history.learning import stored_model
 
 SMALL = "matmul m=24 n=40 k=16 const"
 RENAMED = """

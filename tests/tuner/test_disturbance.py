@@ -13,7 +13,7 @@ from runners.measuring.bench import Samples
 from runners.workers.worker import Worker
 from tests.commands import rows, run, trials_of
 from tests.database.rows import trial
-from tuner.search.learning import examples
+from tuner.search.history.learning import examples
 from tuner.tuning.finals import Entry, Shortlist, ranked
 
 LAYER = "matmul m=32 n=32 k=32"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tuner
-from runners.checking.probes import search_probes, stress_probes
+from runners.checking.inputs import search_probes, stress_probes
 from runners.host.arrays import numpy_type
 from runners.sources.standalone import standalone
 from search_space.targets.cpu.description import NEON

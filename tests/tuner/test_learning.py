@@ -14,7 +14,8 @@ from tests.cost_model.test_ranker import group
 from tests.support import workload
 from tests.tuner.test_api import execute, stored_trials
 from tuner.api import model_report
-from tuner.search import learning, pool
+from tuner.search import pool
+from tuner.search.history import learning
 
 TUNED, UNTUNED = "matmul m=48 n=64 k=32 const", "matmul m=50 n=70 k=30 const"
 

@@ -102,7 +102,7 @@ def test_the_temporary_folder_and_the_cache_may_forbid_running_code(tmp_path):
 def test_a_prediction_is_made_once_while_the_database_stays_the_same(monkeypatch):
     first = tuner.best(SMALL, nearest=True)
     with monkeypatch.context() as patch:
-        patch.delattr("tuner.search.prediction.predict")
+        patch.delattr("tuner.search.history.prediction.predict")
         assert tuner.best(SMALL, nearest=True) == first
         ones = np.ones((8, 8), np.float32)
         assert tuner.load(SMALL, nearest=True)(ones, ones)[0, 0] == 8

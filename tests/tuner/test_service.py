@@ -258,7 +258,7 @@ class DyingFleet(LocalFleet):
         if method != self._fatal:
             return super()._send(worker, method, *arguments)
         worker.close()
-        self.links[:] = [replace(self.links[0])]
+        self.workers[:] = [replace(self.workers[0])]
         return Call(self, True, lost=WorkerLost())
 
 

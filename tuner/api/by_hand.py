@@ -11,20 +11,19 @@ from runners.backends import backend_of
 from runners.cpu.verification import verify_intrinsics
 from runners.measuring.harness import check_size
 from runners.runtime.kernel import Kernel
-from runners.simulator.description import hardware_of
 from runners.sources.c_source import own_intrinsics
 from runners.toolchain.linking import pinned
-from runners.workers.fleet import LocalFleet, WorkerHandle
+from runners.workers.base import WorkerHandle
+from runners.workers.fleet import LocalFleet
 from runners.workers.worker import Worker
 from search_space.drafts.draft import Draft
 from search_space.errors import InputError, NotFoundError
-from search_space.records import Hardware, Setting, Trial
+from search_space.records import Setting, Trial
 from search_space.schedule.schedule import Schedule
-from search_space.target import Target, validate
-from search_space.targets.systolic.description import Design
+from search_space.target import validate
 from tuner.api import drafts
+from tuner.options import settings
 from tuner.options.extensions import Extensions, Plugins
-from tuner.options.settings import choose_setting, local_hardware, require_runnable, target_of
 from tuner.results import Result, result_of
 from tuner.tuning.finals import Finals
 from tuner.tuning.job import Job
@@ -45,7 +44,8 @@ def draft(
 ) -> drafts.Draft:
     """The workload as plain loops, or under `schedule`: a value or a JSON file."""
     parsed = read_workload(workload)
-    machine = target_of(choose_setting(local_hardware(target), target, threads))
+    setting = settings.choose_setting(settings.local_hardware(target), target, threads)
+    machine = settings.target_of(setting)
     if schedule is not None and not isinstance(schedule, Schedule):
         schedule = read_schedule(schedule)
     result = pinned_draft(Draft(parsed, Extensions.gather(plugin).apply(machine)), schedule)
@@ -56,7 +56,7 @@ def draft(
 def build(finished: Draft) -> Kernel:
     """The draft as a kernel that has passed the full check. Nothing is timed or stored."""
     finished, setting = _ready(finished)
-    require_runnable(setting)
+    settings.require_runnable(setting)
     schedule, target = finished.schedule, finished.target
     verify_intrinsics(target, Schedule.read_variant(schedule.variant))
     return backend_of(target).checked_kernel(finished.workload, schedule, target)
@@ -64,9 +64,9 @@ def build(finished: Draft) -> Kernel:
 
 def build_if_runnable(finished: Draft) -> bool:
     """Whether this machine can run the draft. If it can, the draft must pass the full check."""
-    setting = _setting_of(finished)
+    setting = settings.setting_of(finished.target)
     try:
-        require_runnable(setting)
+        settings.require_runnable(setting)
     except InputError:
         return False
     build(finished)
@@ -88,7 +88,7 @@ def measure(finished: Draft, *, db: Location = None) -> Result:
     def just_this(*_: object) -> Schedule:
         return schedule
 
-    target = _described_hardware(finished.target) or setting.target
+    target = setting.hardware if backend_of(finished.target).is_simulated else setting.target
     job = Job.plan(workload, target=target, threads=setting.threads, template=just_this, plugin=own)
     with LocalFleet(job.needs_gpu) as fleet, JobWorkers(fleet, job) as workers:
         workers.open(workload, False, ())
@@ -115,18 +115,7 @@ def _ready(finished: Draft) -> tuple[Draft, Setting]:
     if not isinstance(finished, Draft):
         raise InputError("Give a draft, as in tuner.draft(WORKLOAD, schedule=FILE).")
     check_size(finished.workload)
-    return pinned_draft(finished), _setting_of(finished)
-
-
-def _setting_of(finished: Draft) -> Setting:
-    target = finished.target
-    hardware = _described_hardware(target) or local_hardware(target.name)
-    return Setting(hardware, target.name, target.threads)
-
-
-def _described_hardware(target: Target) -> Hardware | None:
-    """The hardware of a target that describes its own, as a simulator's does."""
-    return hardware_of(target.device) if isinstance(target.device, Design) else None
+    return pinned_draft(finished), settings.setting_of(finished.target)
 
 
 def pinned_draft(start: Draft, schedule: Schedule | None = None) -> drafts.Draft:

@@ -97,7 +97,7 @@ def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
             ragged = math.prod(statement.axes[n].extent for n in group) % role.extent
             if ragged and not intrinsic.may_be_short(role):
                 adds.append(f"pads {''.join(axes[role.name])}")
-    adds += [f"copies {names[operand]}" for operand in sorted(found.staged)]
+    adds += [f"copies {names[operand]}" for operand in sorted(found.fit.staged)]
     operands = {
         formal.tensor.name: names[n]
         for formal, n in zip(formals, (*binding.operands, OUTPUT), strict=True)

@@ -8,7 +8,7 @@ from database import Location, Store
 from runners.host.turns import machine_turn
 from search_space.errors import NotFoundError
 from tuner.options.settings import find_hardware
-from tuner.search.learning import current_model, examples
+from tuner.search.history.learning import current_model, examples
 
 _SHOWN_FEATURES = 10
 

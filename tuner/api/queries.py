@@ -81,7 +81,7 @@ class Query:
         except NotFoundError:
             if not self.nearest:
                 raise
-        from tuner.search.kept_predictions import predicted
+        from tuner.search.history.kept_predictions import predicted
 
         result = predicted(store, workload, setting, extensions.apply(target_of(setting)))
         return Answer(workload, setting, extensions, result)

@@ -7,7 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from database import JobRecord, JobState, Location, Store
-from runners.workers.fleet import Fleet, open_fleet
+from runners.workers.base import Fleet
+from runners.workers.fleet import open_fleet
 from search_space.errors import InputError, Outage, TunerError
 from tuner.options.extensions import Extensions, Plugins
 from tuner.results import TuneResult
@@ -75,7 +76,7 @@ class _Server:
     _lease: float
     _report: Report
     _say: Say
-    _links: list[object] = field(default_factory=list)
+    _workers_seen: list[object] = field(default_factory=list)
     _passed_over_until: dict[int, float] = field(default_factory=dict)
 
     def run_next(self) -> Generator[TuneResult, None, bool]:
@@ -108,10 +109,10 @@ class _Server:
     def _candidates(self) -> Iterator[JobRecord]:
         """The jobs to try. One that was passed over gets another look when the workers change."""
         self._fleet.wait(0)
-        if self._links != self._fleet.links:
-            for hardware in {link.machine.hardware for link in self._fleet.links}:
+        if self._workers_seen != self._fleet.workers:
+            for hardware in {worker.machine.hardware for worker in self._fleet.workers}:
                 self._store.add_hardware(hardware)
-            self._links, self._passed_over_until = [*self._fleet.links], {}
+            self._workers_seen, self._passed_over_until = [*self._fleet.workers], {}
         for record in self._store.queue.waiting(this_machine()):
             is_due = self._passed_over_until.get(record.id, 0) < time.monotonic()
             if is_due and current_state(record) is not JobState.RUNNING:

@@ -47,8 +47,8 @@ def _cores_by_kind(ray: str) -> dict[Hardware, list[int]]:
 
     kinds: dict[Hardware, list[int]] = {}
     with open_fleet(ray, gpus=True) as fleet:
-        for link in (link for link in fleet.links if not link.machine.cannot_build):
-            kinds.setdefault(link.machine.hardware, []).append(link.machine.cores)
+        for worker in (worker for worker in fleet.workers if not worker.machine.cannot_build):
+            kinds.setdefault(worker.machine.hardware, []).append(worker.machine.cores)
         for problem in all_problems(fleet):
             print(f"tuner: no worker on {plain(problem)}", file=sys.stderr)
     return kinds

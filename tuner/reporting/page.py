@@ -20,7 +20,7 @@ from tuner.options.extensions import Extensions, Plugins
 from tuner.options.files import File, path_of, replacing
 from tuner.options.settings import target_of
 from tuner.reporting.findings import MOST_DETAILED, Entry, Findings, ModelTimes, gather, roofs_of
-from tuner.search.learning import stored_model
+from tuner.search.history.learning import stored_model
 from tuner.version import __version__
 from tuner.workloads import Arguments, Sizes, read_workloads
 

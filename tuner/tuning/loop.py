@@ -12,7 +12,7 @@ from runners.host.turns import LONGEST_WAIT_SECONDS, machine_turn
 from runners.workers.worker import Measurement
 from search_space.records import Outcome, Trial
 from tuner.search.budget import EXHAUSTED, Budget
-from tuner.search.learning import example_of, refreshed_model, relatives, stored_model
+from tuner.search.history.learning import example_of, refreshed_model, relatives, stored_model
 from tuner.search.pool import Pool
 from tuner.search.proposer import Candidate, Proposer
 from tuner.search.space import Space

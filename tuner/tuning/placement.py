@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from runners.backends import backend_of
 from runners.host.hardware import detect
-from runners.workers.fleet import Fleet, WorkerHandle
+from runners.workers.base import Fleet, WorkerHandle
 from runners.workers.worker import Machine
 from search_space.errors import InputError
 from search_space.records import Hardware, Setting
@@ -25,22 +25,27 @@ def serves(machine: Machine, setting: Setting) -> bool:
 
 def all_problems(fleet: Fleet) -> list[str]:
     """Why some nodes cannot build kernels."""
-    unable = (link for link in fleet.links if link.machine.cannot_build)
-    return [*fleet.problems, *(f"{link.name}: {link.machine.cannot_build}" for link in unable)]
+    unable = (worker for worker in fleet.workers if worker.machine.cannot_build)
+    return [
+        *fleet.problems,
+        *(f"{worker.name}: {worker.machine.cannot_build}" for worker in unable),
+    ]
 
 
 def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
     """The setting, and the workers that serve it. Among several kinds, this machine's is first."""
     target, threads, hardware = job.target, job.threads, job.hardware
-    if job.simulated and fleet.links:
+    if job.simulated and fleet.workers:
         setting = choose_setting(job.simulated, target, threads)
-        return setting, [link for link in fleet.links if serves(link.machine, setting)]
+        return setting, [worker for worker in fleet.workers if serves(worker.machine, setting)]
     kinds: dict[Hardware, list[WorkerHandle]] = defaultdict(list)
-    for link in (link for link in fleet.links if backend_of(link.machine.hardware) is job.backend):
-        if not link.machine.cannot_build:
-            kinds[link.machine.hardware].append(link)
+    for worker in (
+        worker for worker in fleet.workers if backend_of(worker.machine.hardware) is job.backend
+    ):
+        if not worker.machine.cannot_build:
+            kinds[worker.machine.hardware].append(worker)
         elif not fleet.is_remote:
-            raise InputError(link.machine.cannot_build)
+            raise InputError(worker.machine.cannot_build)
     problems = "".join(f"\n  {each}" for each in all_problems(fleet)) if fleet.is_remote else ""
     if not kinds:
         if not fleet.is_remote:
@@ -54,7 +59,7 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
         raise InputError(f"{fleet.name} has no hardware '{hardware}'. {hint}{problems}")
     able, refusals = {}, []
     for kind in (kind for kind in kinds if hardware in (None, kind.name)):
-        cores = [link.machine.cores for link in kinds[kind]]
+        cores = [worker.machine.cores for worker in kinds[kind]]
         default_threads = min(cores) if job.backend.times_on_host else 1
         setting = choose_setting(kind, target, threads or default_threads)
         try:
@@ -72,4 +77,4 @@ def place(fleet: Fleet, job: Job) -> tuple[Setting, list[WorkerHandle]]:
         listed = ", ".join(kind.name for kind in able)
         raise InputError(f"{fleet.name} has several kinds: {listed}. Choose one with --hardware.")
     setting = able.get(detect()) or next(iter(able.values()))
-    return setting, [link for link in fleet.links if serves(link.machine, setting)]
+    return setting, [worker for worker in fleet.workers if serves(worker.machine, setting)]

@@ -19,7 +19,7 @@ from search_space.templates.choices import RecordedChoices, Template
 from tuner.options.extensions import Plugins
 from tuner.results import DISTURBED, Result, TuneResult, result_of
 from tuner.search.budget import Budget
-from tuner.search.learning import refreshed_model
+from tuner.search.history.learning import refreshed_model
 from tuner.search.sharing import Account, SharedBudget
 from tuner.search.space import Space
 from tuner.tuning.job import Job

@@ -15,9 +15,9 @@ from runners.workers.base import Call, Fleet, Result, WorkerHandle, WorkerLost
 from runners.workers.worker import Worker
 from search_space.errors import InputError, Outage, TunerError
 from search_space.ir.workload import Workload
-from tuner import __version__
 from tuner.tuning.job import Job
 from tuner.tuning.placement import place, serves
+from tuner.version import __version__
 
 VACANCY_SECONDS = 60.0
 """How long a job that has lost all its workers waits for another."""
@@ -70,10 +70,10 @@ class JobWorkers(AbstractContextManager["JobWorkers"]):
         """The workers that are ready for work. If one is `required`, it is waited for."""
         end = time.monotonic() + VACANCY_SECONDS
         while True:
-            ready = [worker for worker in self.fleet.links[:] if self._is_ready(worker)]
+            ready = [worker for worker in self.fleet.workers[:] if self._is_ready(worker)]
             if ready or not required:
                 return ready
-            for worker in [worker for worker in self._setup if worker not in self.fleet.links]:
+            for worker in [worker for worker in self._setup if worker not in self.fleet.workers]:
                 errors = (call.lost for call in self._setup[worker] if call.lost)
                 self.dismiss(worker, next(errors, WorkerLost()))
             if self._setup:

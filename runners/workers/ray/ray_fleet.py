@@ -51,7 +51,7 @@ class RayFleet(Fleet):
     ):
         check_address(address)
         self.name = "This machine" if address == "local" else f"The Ray cluster at {address}"
-        self.links, self._remotes, self._ready = [], dict[int, _Remote](), False
+        self.workers, self._remotes, self._ready = [], dict[int, _Remote](), False
         self._problems: dict[str, str] = {}
         self._folder, self._checked = private_folder(), 0.0
         self._channel, far_end = Pipe()
@@ -94,12 +94,12 @@ class RayFleet(Fleet):
     def _await_first_workers(self) -> None:
         end = time.monotonic() + _START_SECONDS
         while not self._ready or any(not remote.handle for remote in self._remotes.values()):
-            count = len(self.links)
+            count = len(self.workers)
             self.wait(1.0)
-            if len(self.links) > count:
+            if len(self.workers) > count:
                 end = time.monotonic() + _STRAGGLER_SECONDS
             if time.monotonic() > end:
-                if self.links:
+                if self.workers:
                     return
                 raise TunerError(f"{self.name} started no worker within {_START_SECONDS:.0f} s.")
 
@@ -142,7 +142,7 @@ class RayFleet(Fleet):
                 self._remotes[message.worker] = _Remote(message)
             case Left(worker, reason) if remote := self._remotes.pop(worker, None):
                 if remote.handle:
-                    self.links.remove(remote.handle)
+                    self.workers.remove(remote.handle)
                 else:
                     self._problems[remote.joined.node] = reason
                 for _, call in remote.pending:
@@ -160,5 +160,5 @@ class RayFleet(Fleet):
             del self._remotes[worker]
         else:
             remote.handle = WorkerHandle(node, value, is_colocated, partial(self._call, worker))
-            self.links.append(remote.handle)
+            self.workers.append(remote.handle)
             self._problems.pop(node, None)

@@ -160,7 +160,7 @@ def cpu_spec(
     caches: tuple[int, int, int],
     extensions: frozenset[str] = frozenset(),
 ) -> TargetSpec:
-    """The description of an instruction set, with those of its `extensions` that the processor has."""
+    """The description of an instruction set, with the `extensions` that the processor has."""
     scopes = [Scope(MEMORY), Scope(REGISTER, isa.registers * isa.vector_bytes)]
     return TargetSpec(
         name=isa.target_name,

@@ -28,7 +28,7 @@ class CpuTarget(Target):
         return map(largest_fit, mappings)
 
     def try_lowering(self, mapping: Mapping) -> None:
-        lower(mapping.workload, simplest_schedule(mapping, mapping.staged), self)
+        lower(mapping.workload, simplest_schedule(mapping), self)
 
     def adapt(self, workload: Workload, number: int, intrinsic: Intrinsic) -> Adapted:
         return adapt(workload, number, intrinsic)

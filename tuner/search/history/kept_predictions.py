@@ -24,7 +24,7 @@ def predicted(store: Store, workload: Workload, setting: Setting, target: Target
     question = workload.key, setting, intrinsics, target.required
     identity = "prediction", __version__, question, store.fingerprint()
     if not (content := cache.find(identity)):
-        from tuner.search.prediction import predict
+        from tuner.search.history.prediction import predict
 
         schedule, seconds, nearest = predict(store, workload, setting, target)
         content = msgspec.json.encode(_Kept(schedule.to_json(), seconds, nearest))

@@ -10,7 +10,7 @@ from search_space.schedule.schedule import Schedule
 from search_space.target import Target
 from search_space.targets.built_in import TEMPLATES
 from search_space.templates.fits import require_fit
-from tuner.search.learning import current_model, relatives
+from tuner.search.history.learning import current_model, relatives
 from tuner.search.pool import Pool
 from tuner.search.space import Space
 

@@ -1,0 +1,1 @@
+"""What stored trials give a search: a trained model, similar winners, and predictions."""
