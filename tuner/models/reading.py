@@ -7,12 +7,12 @@ import onnx
 
 from search_space.errors import InputError, WorkloadError
 from search_space.notation import parse
-from tuner.models.graph.errors import Unsupported, damaged
+from tuner.models.errors import Unsupported, damaged
 from tuner.models.graph.graph import Graph
-from tuner.models.graph.nodes import Node
 from tuner.models.layers.elementwise import ELEMENTWISE
 from tuner.models.layers.fusion import fused
 from tuner.models.layers.products import PRODUCTS, product
+from tuner.models.nodes import Node
 from tuner.models.records import Layer, LeftOut, Network
 from tuner.options.names import storable
 

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper
 
 from runners.host.arrays import Array
-from tuner.models.graph.nodes import Inputs, Node, Shape
+from tuner.models.nodes import Inputs, Node, Shape
 from tuner.models.shapes.inference import as_standard
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")

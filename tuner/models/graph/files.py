@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import inliner
 
 from search_space.errors import InputError, suggest
-from tuner.models.graph.errors import damaged
+from tuner.models.errors import damaged
 from tuner.models.graph.weights import check_tensor
 from tuner.options.settings import whole_number
 

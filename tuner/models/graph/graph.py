@@ -14,11 +14,11 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 from runners.host.arrays import Array
 from search_space.errors import InputError
 from search_space.ir.dtypes import DType
-from tuner.models.graph.errors import ShapeMismatch, Unsupported, damaged
+from tuner.models.errors import ShapeMismatch, Unsupported, damaged
 from tuner.models.graph.evaluation import evaluate, is_foldable, reference_differs
 from tuner.models.graph.files import overridable
-from tuner.models.graph.nodes import Inputs, Node, Shape
 from tuner.models.graph.weights import read_tensor
+from tuner.models.nodes import Inputs, Node, Shape
 from tuner.models.shapes.checks import check_shapes
 from tuner.models.shapes.corrections import ROUNDING_OPERATORS, corrected_shape
 from tuner.models.shapes.inference import (

@@ -13,7 +13,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from runners.host.arrays import Array
 from search_space.errors import InputError
-from tuner.models.graph.errors import damaged
+from tuner.models.errors import damaged
 
 
 def check_tensor(model: Path, tensor: TensorProto) -> None:

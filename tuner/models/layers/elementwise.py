@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from search_space.ir.dtypes import DType
-from tuner.models.graph.errors import Unsupported
-from tuner.models.graph.nodes import Node
+from tuner.models.errors import Unsupported
 from tuner.models.layers.quantisation import Quantised, dequantised
 from tuner.models.layers.writer import Term, Writer, literal
+from tuner.models.nodes import Node
 
 _EXACT = {
     "Add": "({0} + {1})",

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 
 from runners.host.arrays import Array
-from tuner.models.graph.errors import Unsupported
+from tuner.models.errors import Unsupported
 from tuner.models.graph.graph import Graph
-from tuner.models.graph.nodes import Node
 from tuner.models.layers.elementwise import ELEMENTWISE, applied
 from tuner.models.layers.writer import Term, Writer
+from tuner.models.nodes import Node
 
 _MOST_NODES = 16
 _LONGEST_TEXT = 2000

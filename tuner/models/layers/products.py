@@ -9,11 +9,11 @@ import numpy as np
 
 from search_space.ir.dtypes import DType
 from search_space.notation.shorthands import times
-from tuner.models.graph.errors import Unsupported
+from tuner.models.errors import Unsupported
 from tuner.models.graph.graph import Graph
-from tuner.models.graph.nodes import Node, batch_indices, einsum_indices
 from tuner.models.layers.quantisation import Quantised, dequantised
 from tuner.models.layers.writer import Term, Writer, literal
+from tuner.models.nodes import Node, batch_indices, einsum_indices
 from tuner.models.shapes.corrections import window_span
 
 _PIXELS, _TAPS = "dhw", "qrs"

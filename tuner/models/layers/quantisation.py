@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from search_space.ir.dtypes import DType
-from tuner.models.graph.errors import Unsupported
+from tuner.models.errors import Unsupported
 from tuner.models.graph.graph import Graph
-from tuner.models.graph.nodes import Node
 from tuner.models.layers.writer import Term, Writer
+from tuner.models.nodes import Node
 
 
 @dataclass(frozen=True)

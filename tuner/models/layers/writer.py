@@ -9,7 +9,7 @@ from itertools import accumulate, count
 import numpy as np
 
 from search_space.ir.dtypes import DType
-from tuner.models.graph.errors import Unsupported
+from tuner.models.errors import Unsupported
 from tuner.models.graph.graph import Graph
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from tuner.models.graph.errors import ShapeMismatch
-from tuner.models.graph.nodes import Inputs, Shape
+from tuner.models.errors import ShapeMismatch
+from tuner.models.nodes import Inputs, Shape
 from tuner.models.shapes.corrections import SAME_PADDING, explicit_padding, window_span
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tuner.models.graph.errors import ShapeMismatch
-from tuner.models.graph.nodes import Inputs, Node, Shape, einsum_indices
+from tuner.models.errors import ShapeMismatch
+from tuner.models.nodes import Inputs, Node, Shape, einsum_indices
 
 SAME_PADDING = (b"SAME_UPPER", b"SAME_LOWER")
 _POOLS = ("MaxPool", "AveragePool", "LpPool", "com.microsoft.QLinearAveragePool")

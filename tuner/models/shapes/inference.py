@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx
 from onnx import TensorProto, TypeProto, helper
 
-from tuner.models.graph.nodes import Shape
+from tuner.models.nodes import Shape
 
 MICROSOFT = "com.microsoft"
 _FIRST = slice(1)
