@@ -1,6 +1,5 @@
-"""The loop IR as a C file."""
+"""The emitter, which prints the loop IR as a C file once the passes have run."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,32 +8,37 @@ from string import Template
 from textwrap import dedent
 
 from runners.codegen.guards import guards, locked
-from runners.codegen.helpers import C_TYPES, definitions, type_name
+from runners.codegen.helpers import C_TYPES, Helpers
 from runners.codegen.memory import MemoryPlan, plan_memory
-from runners.codegen.names import Names, identifiers_in
-from runners.codegen.transposing import Rows
+from runners.codegen.names import Names
 from runners.codegen.values import Lanes, Values
-from search_space.ir.expr import REGISTER, Load, Tensor, loads
-from search_space.ir.index import ZERO, Index
+from runners.codegen.wrapping import wrapped
+from search_space.ir.expr import REGISTER, Tensor, loads
+from search_space.ir.index import ZERO, Index, Var
 from search_space.lowering.ir import (
     Address,
     Allocate,
+    Barrier,
     Block,
     For,
     If,
     Invoke,
+    Let,
     Program,
-    Stmt,
     Store,
+    StoreLanes,
+    Unrolled,
     Value,
-    branch,
     statements,
 )
+from search_space.lowering.program import Lowering
 
 
 @dataclass(frozen=True)
 class Emitted:
-    """`code` defines a function that prepares and one that runs. Both take `parameters`, then the
+    """A kernel's C, with what its callers need to know.
+
+    `code` defines a function that prepares and one that runs. Both take `parameters`, then the
     prepared constants, the scratch memory and the number of threads. `read_by_run` are the
     parameters that the second touches, and `names` has their identifiers.
     """
@@ -47,20 +51,35 @@ class Emitted:
     names: Names
 
 
-def emit(program: Program, dialect: str, names: tuple[str, str], *, readable: bool) -> Emitted:
-    emitter = Emitter(program, readable)
-    prepare = emitter.function(names[0], program.prepare)
-    functions = f"{prepare}\n\n{emitter.function(names[1], program.run)}\n"
+def emit(
+    program: Program,
+    lowering: type[Lowering],
+    dialect: str,
+    names: tuple[str, str],
+    *,
+    readable: bool,
+) -> Emitted:
+    """Runs the passes of a `lowering`, and prints the result as two functions of these `names`."""
+    emitter, final = (
+        Emitter(program, dialect, readable),
+        lowering.run_passes(program, readable=readable),
+    )
     sources = list(dict.fromkeys(text for each in program.intrinsics for text in each.sources))
-    helpers = definitions("\n".join([*sources, functions]), dialect)
-    parts = [*guards(emitter.is_exclusive), *helpers, *sources, "", functions]
+    emitter.helpers.note("\n".join(sources))
+    used = frozenset(tensors_of(program.run))
+    prepare = emitter.function(names[0], final.prepare, frozenset(tensors_of(program.prepare)))
+    functions = f"{prepare}\n\n{emitter.function(names[1], final.run, used)}\n"
+    helpers = "\n".join(emitter.helpers.definitions())
+    if readable:
+        helpers, functions = wrapped(helpers), wrapped(functions)
+    code = "\n".join([*guards(emitter.is_exclusive), helpers, *sources, "", functions])
     parameters = program.inputs + program.outputs
-    used = frozenset(tensors_of(program.run)).intersection(parameters)
-    code = "\n".join(parts)
-    return Emitted(code, parameters, used, emitter.memory, program.alignments, emitter.names)
+    read = used.intersection(parameters)
+    return Emitted(code, parameters, read, emitter.memory, program.alignments, emitter.names)
 
 
 def tensors_of(block: Block) -> Iterator[Tensor]:
+    """The tensors that a block's stores and calls touch, with repeats."""
     for statement in statements(block):
         values = []
         if isinstance(statement, Store):
@@ -76,31 +95,30 @@ def tensors_of(block: Block) -> Iterator[Tensor]:
 
 
 class Emitter:
-    """For a processor. A dialect overrides how values, buffers and unrolled loops are written."""
+    """Prints statements as C for a processor. CUDA overrides how values and buffers are written."""
 
     values_class = Values
+    barrier = '__asm__("" ::: "memory");  // Load again; keep nothing.'
 
-    def __init__(self, program: Program, readable: bool):
+    def __init__(self, program: Program, dialect: str, readable: bool):
         self.program = program
         self.memory = plan_memory(program)
-        self.names = Names(readable, identifiers_in(program.intrinsics))
+        self.names, self.helpers = Names(readable, program.intrinsics), Helpers(dialect)
+        for parameter in program.inputs + program.outputs:
+            self.names(parameter)  # They get the first choice of names.
         self.is_exclusive = any(intrinsic.is_exclusive for intrinsic in program.intrinsics)
-        self.values = self.values_class(self.names, program.exact)
+        self.values = self.values_class(self.names, self.helpers, program.exact)
         self.values.slack.update(self.memory.offsets)
         self.arena = "scratch"
-        self.loaded: dict[str, str] | None = None
-        self.dropped: set[str] = set()
-        self.rows: Rows | None = None
-        self.numbers = itertools.count()
 
-    def function(self, name: str, body: Block) -> str:
+    def function(self, name: str, body: Block, used: frozenset[Tensor]) -> str:
+        """A function's definition. Of the prepared buffers, it declares those that are `used`."""
         program = self.program
         parameters = [f"const {self._pointer(tensor)}" for tensor in program.inputs]
         parameters += map(self._pointer, program.outputs)
         parameters += ["char *prepared", "char *scratch", "int threads"]
-        used = set(tensors_of(body))
         lines = [self._view(buffer, "prepared") for buffer in program.prepared if buffer in used]
-        lines += self._block(body, None)
+        lines += self._scope(body)
         if lines and self.is_exclusive:
             lines = locked(lines)
         return "\n".join(
@@ -114,72 +132,68 @@ class Emitter:
         address = f"({C_TYPES[buffer.dtype]} *)({arena} + {self.memory.offsets[buffer]})"
         return f"{self._pointer(buffer)} = {address};  // {list(buffer.shape)}"
 
+    def _scope(self, block: Block) -> list[str]:
+        """A block in braces. A buffer that lives to its end needs no braces of its own."""
+        if block and isinstance(last := block[-1], Allocate):
+            return self._block(block[:-1], None) + self._allocate(last)
+        return self._block(block, None)
+
     def _block(self, block: Block, lanes: Lanes | None) -> list[str]:
-        if self.loaded is None and lanes is None and _only_register_calls(block):
-            self.loaded, self.dropped = {}, set()
-            calls = self._block(block, None)
-            self.loaded = None
-            return calls
         lines: list[str] = []
         for statement in block:
             match statement:
                 case For(kind="vectorized"):
                     vector = Lanes(statement.var, statement.lanes, ZERO, statement.count)
                     lines += self._block(statement.body, vector)
-                case For(kind="unrolled") if self.loaded is None and _only_register_calls(
-                    (statement,)
-                ):
-                    lines += self._block((statement,), None)
-                case For(kind="unrolled") if self.rows is None and _only_stores(statement):
-                    self.rows = Rows(self.values, self.numbers)
-                    lines += self._unrolled(statement) + self.rows.stores()
-                    self.rows = None
-                case For(kind="unrolled"):
-                    lines += self._unrolled(statement)
-                case For(kind="parallel") if self.arena == "scratch":
-                    lines += self._parallel(statement)
+                case Invoke():
+                    lines += self._invoke(statement, lanes)
+                case Store():
+                    lines.append(self.values.store(statement.element, statement.value, lanes))
+                case Let():
+                    lines.append(self._let(statement, lanes))
+                case Unrolled():
+                    for step in statement.steps:
+                        lines += self._block(step, None)
                 case For():
-                    lines += self._loops([statement], [])
+                    lines += self._loop(statement)
                 case If():
                     lines += self._branch(statement, lanes)
                 case Allocate():
-                    lines += self._allocate(statement)
-                case Store(element, value):
-                    held = self.rows and lanes and self.rows.hold(element, value, lanes)
-                    lines.append(held or self.values.store(element, value, lanes))
-                case Invoke():
-                    lines += self._invoke(statement, lanes)
+                    lines += ["{", *indent(self._allocate(statement)), "}"]
+                case StoreLanes():
+                    lines.append(self.values.store_lanes(statement))
+                case Barrier():
+                    lines.append(self.barrier)
         return lines
+
+    def _let(self, statement: Let, lanes: Lanes | None) -> str:
+        variable, value = statement.variable, statement.value
+        if isinstance(value, Index):
+            kind, text = f"const {self._index_type()}", self.values.indices.index(value)
+        else:
+            assert not isinstance(variable, Var)
+            kind = self.helpers.type(variable.dtype, *variable.shape)
+            text = self.values.value(value, lanes if variable.shape else None)
+        return f"{kind} {self.names.define(variable)} = {text};"
+
+    def _index_type(self) -> str:
+        return self.helpers.type(self.values.indices.dtype)
+
+    def _loop(self, loop: For) -> list[str]:
+        if loop.kind == "parallel" and self.arena == "scratch":
+            return self._parallel(loop)
+        return self._loops([loop], [])
 
     def _loops(self, loops: list[For], prologue: list[str]) -> list[str]:
         """Perfectly nested loops, with `prologue` ahead of the innermost body."""
-        loop = loops[0]
+        loop, *inner = loops
         name = self.names.open(loop.var)
         self.values.indices.forget()
         count = self.values.indices.operand(loop.count)
-        header = f"for ({self.values.indices.kind} {name} = 0; {name} < {count}; {name}++) {{"
-        inner = (
-            self._loops(loops[1:], prologue)
-            if loops[1:]
-            else prologue + self._block(loop.body, None)
-        )
-        self.names.close(loop.var)
-        return [header, *indent(inner), "}"]
-
-    def _unrolled(self, loop: For) -> list[str]:
-        lines, indices = [], self.values.indices
-        # Loads kept from one step of a sum over a whole tile to the next would spill the tile.
-        inner = (each for each in statements(loop.body) if isinstance(each, For))
-        afresh = loop.reduces and any(f.kind == "unrolled" and not f.reduces for f in inner)
-        for n in range(loop.count.value or loop.var.extent * bool(loop.count.terms)):
-            if afresh and self.loaded:
-                self.dropped.update(self.loaded)
-                self.loaded.clear()
-            indices.unrolled[loop.var] = Index.of(n)
-            guarded = branch([loop.count - n - 1], loop.body) if loop.count.terms else loop.body
-            lines += self._block(guarded, None)
-        del indices.unrolled[loop.var]
-        return lines
+        header = f"for ({self._index_type()} {name} = 0; {name} < {count}; {name}++) {{"
+        body = self._loops(inner, prologue) if inner else prologue + self._scope(loop.body)
+        self.names.close()
+        return [header, *indent(body), "}"]
 
     def _parallel(self, first: For) -> list[str]:
         loops = [first]
@@ -216,43 +230,35 @@ class Emitter:
         return [*lines, "}"]
 
     def _allocate(self, statement: Allocate) -> list[str]:
+        return [self._declaration(statement), *self._scope(statement.body)]
+
+    def _declaration(self, statement: Allocate) -> str:
         buffer, lanes = statement.buffer, statement.lanes
         if buffer.scope == REGISTER:
             self.values.registers[buffer] = lanes
             count = buffer.nbytes // buffer.dtype.size // lanes
-            declaration = f"{buffer.dtype}x{lanes} {self.names(buffer)}[{count}];"
-        elif statement.address:
-            declaration = f"__auto_type {self.names(buffer)} = ({statement.address});"
-        else:
-            declaration = self._view(buffer, self.arena)
-        return ["{", *indent([declaration, *self._block(statement.body, None)]), "}"]
+            return f"{self.helpers.type(buffer.dtype, lanes)} {self.names(buffer)}[{count}];"
+        if statement.address:
+            self.helpers.note(statement.address)
+            return f"__auto_type {self.names(buffer)} = ({statement.address});"
+        return self._view(buffer, self.arena)
 
     def _invoke(self, statement: Invoke, lanes: Lanes | None) -> list[str]:
-        lines, texts = [], {}
+        texts = {}
         for name, argument in statement.arguments:
-            match argument:
-                case Address(element):
-                    texts[name] = self.values.address(element)
-                case Value(value, per_lane):
-                    texts[name] = text = self.values.value(value, lanes if per_lane else None)
-                    if self.loaded is None or (
-                        isinstance(value, Load) and value.tensor.scope == REGISTER
-                    ):
-                        continue
-                    if text in self.dropped:
-                        self.dropped.clear()
-                        lines.append('__asm__("" ::: "memory");  // Load again; keep nothing.')
-                    if text not in self.loaded:
-                        self.loaded[text] = f"v{next(self.numbers)}"
-                        kind = type_name(value.dtype, lanes.width if lanes and per_lane else 1)
-                        lines.append(f"{kind} {self.loaded[text]} = {text};")
-                    texts[name] = self.loaded[text]
-                case _:
-                    texts[name] = self.values.indices.operand(argument)
+            if isinstance(argument, Value):
+                texts[name] = self.values.value(
+                    argument.value, lanes if argument.per_lane else None
+                )
+            elif isinstance(argument, Address):
+                texts[name] = self.values.address(argument.element)
+            else:
+                texts[name] = self.values.indices.operand(argument)
+        self.helpers.note(statement.code)
         code, is_one_call = _pattern(statement.code)
         if is_one_call:
-            return [*lines, code.format_map(texts)]
-        return [*lines, "{", *indent(code.format_map(texts).splitlines()), "  ;", "}"]
+            return [code.format_map(texts)]
+        return ["{", *indent(code.format_map(texts).splitlines()), "  ;", "}"]
 
 
 @lru_cache(maxsize=256)
@@ -263,33 +269,6 @@ def _pattern(code: str) -> tuple[str, bool]:
     marked = template.substitute({name: f"\0{name}\1" for name in template.get_identifiers()})
     text = marked.translate({0: "{", 1: "}", ord("{"): "{{", ord("}"): "}}"})
     return (text.rstrip(";") + ";" if is_one_call else text), is_one_call
-
-
-def _is_straight(statement: Stmt) -> bool:
-    return isinstance(statement, For) and (
-        statement.kind == "vectorized"
-        or (statement.kind == "unrolled" and not statement.count.terms)
-    )
-
-
-def _only_register_calls(block: Block) -> bool:
-    """Whether a block is straight-line code that writes no memory, so that it can share loads."""
-    return all(
-        not any(isinstance(argument, Address) for _, argument in statement.arguments)
-        if isinstance(statement, Invoke)
-        else _is_straight(statement)
-        for statement in statements(block)
-    )
-
-
-def _only_stores(loop: For) -> bool:
-    """Whether a loop is straight-line stores that can wait: none of its reads needs them."""
-    stores = [statement for statement in statements((loop,)) if not _is_straight(statement)]
-    written = {store.element.tensor for store in stores if isinstance(store, Store)}
-    return all(
-        isinstance(store, Store) and written.isdisjoint(read.tensor for read in loads(store.value))
-        for store in stores
-    )
 
 
 def indent(lines: list[str]) -> list[str]:

@@ -1,16 +1,15 @@
 """The small C functions that generated code calls, written once for every type and width.
 
 A helper is named `NAME_TYPExLANES`, as in `exp_f32x8`. Scalars have one lane. A source file gets
-the definitions of just the helpers that it mentions.
+the definitions of just the helpers that it uses.
 """
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from string import Template
 
-from search_space.ir.dtypes import DType
 from search_space.plans.spec import SEGMENT_BYTES
 
 C_TYPES = {
@@ -38,8 +37,29 @@ _HAS_BUILTIN = """\
 #endif"""
 
 
-def type_name(dtype: DType, lanes: int) -> str:
-    return f"{dtype}x{lanes}"
+class Helpers:
+    """Spells the types and helpers of one file in a `dialect`, and notes which it needs."""
+
+    def __init__(self, dialect: str):
+        self._dialect = dialect
+        self._needed: dict[tuple[str, str, int], None] = {}
+
+    def type(self, dtype: str, lanes: int = 1) -> str:
+        self._needed["", dtype, lanes] = None
+        return f"{dtype}x{lanes}"
+
+    def call(self, name: str, dtype: str, lanes: int, *arguments: str) -> str:
+        self._needed[name, dtype, lanes] = None
+        return f"{name}_{dtype}x{lanes}({', '.join(arguments)})"
+
+    def note(self, code: str) -> None:
+        """Notes those that C from elsewhere mentions, such as an intrinsic's."""
+        self._needed.update(dict.fromkeys(_mentions(code)))
+
+    def definitions(self) -> list[str]:
+        """The C of each that is needed, after those that it needs itself."""
+        texts = (text for each in self._needed for text in _with_needs(*each, self._dialect))
+        return list(dict.fromkeys(texts))
 
 
 @cache
@@ -101,6 +121,7 @@ def _picks(name: str, lanes: int, size: int) -> list[int]:
     return [n // segment * segment + half + n % segment // 2 + n % 2 * lanes for n in range(lanes)]
 
 
+@lru_cache(maxsize=256)
 def _mentions(code: str) -> list[tuple[str, str, int]]:
     found = (_MENTION.fullmatch(word) for word in dict.fromkeys(_WORD.findall(code)) if "x" in word)
     return [(match[1] or "", match[2], int(match[3])) for match in found if match]
@@ -119,5 +140,6 @@ def _with_needs(name: str, element: str, lanes: int, dialect: str) -> tuple[str,
 
 def definitions(code: str, dialect: str) -> list[str]:
     """The types and helpers that `code` needs, each after those that it needs itself."""
-    needed = (text for mention in _mentions(code) for text in _with_needs(*mention, dialect))
-    return list(dict.fromkeys(needed))
+    helpers = Helpers(dialect)
+    helpers.note(code)
+    return helpers.definitions()

@@ -28,6 +28,7 @@ class MemoryPlan:
 
 
 def plan_memory(program: Program) -> MemoryPlan:
+    """Gives each buffer an offset. Those that never live at the same time share their space."""
     plan = MemoryPlan()
 
     def place(buffer: Tensor, start: int) -> int:

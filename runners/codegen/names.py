@@ -1,6 +1,7 @@
 """C identifiers for tensors and loops. Users' names reach the source only through here."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import chain, count
 
@@ -23,42 +24,93 @@ EXPORT_SUFFIXES = (
 )
 """An export's macros and functions are its prefix and one of these. The prefix may be `T`."""
 
+_ORDINARY = re.compile(r"[A-Za-z][a-z0-9]*(_[a-z0-9]+)*")
+"""The form of a name that is neither reserved to the compiler nor written as macros are."""
+_RESERVED = re.compile(
+    # The keywords of C and C++, and GCC's.
+    r"align(as|of)|(and|not|or|xor)(_eq)?|asm|auto|bit(and|or)|bool|break|case|catch|char|class"
+    r"|co_\w+|compl|concept|const(eval|expr|init)?|continue|decltype|default|delete|do|double|else"
+    r"|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|long|mutable|namespace"
+    r"|new|noexcept|nullptr|operator|private|protected|public|register|requires|restrict|return"
+    r"|short|(un)?signed|sizeof|static(_assert)?|struct|switch|template|this|thread_local|throw|true"
+    r"|try|type(def|id|name|of|of_unqual)|union|using|virtual|void|volatile|while|[a-z]\w*_(cast|t)"
+    # The macros of compilers and of system headers that are not in capitals, or are very short.
+    r"|I|B0|B\d\d+|[LP]_tmp\w+|complex|imaginary|noreturn|errno|std(in|out|err)|linux|unix|i386"
+    r"|math_errhandling|(sa|si|sigev|st|sched|h|s6)_\w+"
+    # What the generated code, its helpers and the files around it define or call.
+    r"|([a-z]\w*_)?(bf|[fiu])\d+x\d+|prepared|scratch|threads|own|lanes|from|to|pairs|kept|free"
+    r"|aligned_alloc|shared|stream|error|arguments|none|words|wait_for_copies|commit_copies"
+    r"|(omp|array|tensor_tuner|copy|load)_\w+"
+)
+
 
 class Names:
     """The identifiers of one source file.
 
-    Tensors are `T_name`, and loops `name_N`: forms that no keyword, macro or helper has. None is
-    one of `taken`, or could be defined by any export's header. Without `readable`, the source is
+    In `readable` source, things keep the workload's names where no keyword, macro or helper can
+    have them. Otherwise tensors are `T_name`, and loops `name_N`. No identifier is a word of the
+    `intrinsics`' code, or could be defined by an export's header. Source that is not `readable` is
     the same whatever the workload's names are.
     """
 
-    def __init__(self, readable: bool, taken: Collection[str] = ()):
-        self._readable, self._taken = readable, taken
-        self._tensors: dict[Tensor, str] = {}
-        self._open: dict[Var, str] = {}
+    def __init__(self, readable: bool, intrinsics: Collection[Intrinsic]):
+        self._readable = readable
+        self._taken = set(identifiers_in(intrinsics))
+        for each in intrinsics if readable else ():
+            self._taken.update(_words([each.body, each.reset, each.preload, each.update]))
+        # A header that a user's intrinsic includes, or one of its flags, may define any macro.
+        has_flags = any(each.flags and not each.built_in for each in intrinsics)
+        self._keeps_names = readable and not has_flags and "include" not in self._taken
+        self._names: dict[Tensor | Var, str] = {}
+        self._open: list[str] = []
+        self._numbers: Counter[str] = Counter()
 
     def __call__(self, item: Tensor | Var) -> str:
-        if isinstance(item, Var):
-            return self._open[item]
-        if item not in self._tensors:
-            stem = f"T_{self._stem(item.name)}"
-            options = (self._free(f"{stem}{suffix}") for suffix in chain([""], count(2)))
-            self._tensors[item] = next(
-                name for name in options if name not in self._tensors.values()
-            )
-        return self._tensors[item]
+        if isinstance(item, Tensor) and item not in self._names:
+            self._declare(item)
+        return self._names[item]
+
+    def _declare(self, tensor: Tensor) -> None:
+        stem = self._stem(tensor.name)
+        if not self._is_safe(stem):
+            stem = f"T_{stem}"
+        options = chain([stem], (f"{stem}{n}" for n in count(2)))
+        unused = (option for option in options if option not in self._taken)
+        name = self._free(next(option for option in unused if not _RESERVED.fullmatch(option)))
+        self._taken.add(name)
+        self._names[tensor] = name
+
+    def define(self, variable: Tensor | Var) -> str:
+        """Names the variable of a `Let`, by numbering those of the same name."""
+        stem = self._stem(variable.name) or "v"
+        if self._readable and not self._is_safe(f"{stem}_0"):
+            stem = f"T_{stem}"
+        name = self._names[variable] = self._free(f"{stem}_{self._numbers[stem]}")
+        self._numbers[stem] += 1
+        self._taken.add(name)
+        return name
 
     def open(self, var: Var) -> str:
-        """Names a loop's variable until `close`. `N` is its depth, which keeps it unique."""
-        stem = self._stem(var.name).lower().lstrip("_0123456789")
-        self._open[var] = self._free(f"{stem or 'i'}_{len(self._open)}")
-        return self._open[var]
+        """Names a loop's variable until `close`. Its depth is added if the name will not do."""
+        name = self._stem(var.name).lower().lstrip("_0123456789") or "i"
+        if not self._is_safe(name) or name in self._taken:
+            name = f"{name}_{len(self._open)}"
+        name = self._names[var] = self._free(name)
+        self._open.append(name)
+        self._taken.add(name)
+        return name
 
-    def close(self, var: Var) -> None:
-        del self._open[var]
+    def close(self) -> None:
+        """Frees the name of the innermost open loop."""
+        self._taken.remove(self._open.pop())
 
     def _stem(self, name: str) -> str:
         return re.sub(r"\W", "_", name[:32], flags=re.ASCII) if self._readable else ""
+
+    def _is_safe(self, name: str) -> bool:
+        return (
+            self._keeps_names and bool(_ORDINARY.fullmatch(name)) and not _RESERVED.fullmatch(name)
+        )
 
     def _free(self, name: str) -> str:
         while name in self._taken or name.endswith(EXPORT_SUFFIXES):
@@ -74,4 +126,9 @@ def identifiers_in(intrinsics: Iterable[Intrinsic]) -> frozenset[str]:
             texts += [*each.sources, each.body, each.reset, each.preload, each.update, each.hold]
             for scope in each.scopes:
                 texts += [scope.copy_in, scope.copy_out, scope.allocate, scope.release]
-    return frozenset(word for text in texts if text for word in re.findall(r"\w+", text))
+    return _words(texts)
+
+
+def _words(texts: Iterable[str | None]) -> frozenset[str]:
+    """All but the `$names` that arguments replace."""
+    return frozenset(word for text in texts if text for word in re.findall(r"(?<![$\w])\w+", text))

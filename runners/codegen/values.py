@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 from runners.codegen.conversions import convert, literal
-from runners.codegen.helpers import type_name
+from runners.codegen.helpers import Helpers
 from runners.codegen.names import Names
 from search_space.intrinsics.scope import is_device
 from search_space.ir.dtypes import SIGN_OFFSETS, DType
@@ -21,65 +20,56 @@ from search_space.ir.expr import (
     Reduce,
     Select,
     Tensor,
+    children,
     loads,
     substitute,
-    undecided,
-    variables,
 )
-from search_space.ir.index import ZERO, Index, Op, Var, flatten, maximum, minimum
+from search_space.ir.index import ZERO, Index, Op, Var, maximum, minimum
 from search_space.ir.printing import IndexPrinter
+from search_space.lowering.ir import LOCAL, StoreLanes
 
 _WITH_A_LIMIT = {"maximum": "greater", "minimum": "lesser"}
 """Quicker forms, for when one side cannot be NaN."""
+_INTEGER_OF_BYTES = {1: ("i8", 1), 2: ("i16", 1), 4: ("i32", 1), 8: ("i64", 1), 16: ("i64", 2)}
 
 
 class CIndices(IndexPrinter):
-    """`unrolled` holds the current value of each unrolled loop's variable. Indices have the type
-    `kind`, and `largest` is the most that any so far can reach.
-    """
+    """Prints indices as C, in the integer type `dtype`."""
 
-    def __init__(self, names: Names):
+    def __init__(self, names: Names, helpers: Helpers):
         super().__init__(names)
-        self.kind, self.largest = "i64x1", 0
-        self.unrolled: dict[Var, Index] = {}
-        self._split: dict[int, tuple[Index, str, list[tuple[Var, int]]]] = {}
+        self.dtype, self._helpers = "i64", helpers
+        self._texts: dict[int, tuple[Index, str]] = {}
 
     def forget(self) -> None:
         """Call it when a loop opens, since its variable may have had another name before."""
-        self._split.clear()
+        self._texts.clear()
 
     def index(self, index: Index) -> str:
-        # An unrolled body prints the same expressions again and again, but for their constants.
-        if not (known := self._split.get(id(index))):
-            self.largest = max(self.largest, *map(abs, index.bounds))
-            moving = [
-                (a, w) for a, w in index.terms.items() if isinstance(a, Var) and a in self.unrolled
-            ]
-            rest = Index({a: w for a, w in index.terms.items() if a not in self.unrolled})
-            if not rest.variables.isdisjoint(self.unrolled):
-                return super().index(index.substitute(self.unrolled))
-            known = self._split[id(index)] = (
-                index,
-                super().index(rest) if rest.terms else "",
-                moving,
-            )
-        constant = index.constant
-        for var, weight in known[2]:
-            constant += weight * self.unrolled[var].constant
-        if not (known[1] and constant):
-            return known[1] or str(constant)
+        if not (terms := index.terms):
+            return str(index.constant)
+        # The indices of an unrolled body share their terms, which are printed once.
+        if not (known := self._texts.get(id(terms))):
+            known = self._texts[id(terms)] = index, super().index(Index(terms))
+        if not (constant := index.constant):
+            return known[1]
+        # Printed alone, an operation has no brackets, and `+` binds tighter than `^` or `>>`.
+        if len(terms) == 1 and isinstance(next(iter(terms)), Op):
+            return super().index(index)
         return f"{known[1]} {'+' if constant > 0 else '-'} {abs(constant)}"
 
     def operation(self, op: Op) -> str:
         if op.op in ("min", "max") or (op.op in ("//", "%") and op.left.bounds[0] < 0):
             name = {"//": "div", "%": "mod"}.get(op.op, op.op)
-            return f"{name}_{self.kind}({self.index(op.left)}, {self.index(op.right)})"
+            return self._helpers.call(
+                name, self.dtype, 1, self.index(op.left), self.index(op.right)
+            )
         return f"{self.operand(op.left)} {op.op.replace('//', '/')} {self.operand(op.right)}"
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """`var` is the lane of a vector of `width`. Only lanes in `range(low, high)` are active."""
+    """The `width` lanes of a vector, numbered by `var`. Those in `range(low, high)` are active."""
 
     var: Var
     width: int
@@ -109,139 +99,135 @@ class Lanes:
 
 
 class Values:
-    """`registers` gives the lanes of each buffer in registers. `slack` holds the buffers that a
-    whole vector may be read from at any element. With `exact`, functions are correctly rounded.
+    """Prints values and stores as C. With `exact`, functions are correctly rounded.
+
+    `registers` gives the lanes of each buffer in registers. `slack` holds the buffers that a whole
+    vector may be read from at any element.
     """
 
-    def __init__(self, names: Names, exact: bool):
-        self.names, self.exact = names, exact
-        self.indices = CIndices(names)
+    def __init__(self, names: Names, helpers: Helpers, exact: bool):
+        self.names, self.helpers, self.exact = names, helpers, exact
+        self.indices = CIndices(names, helpers)
         self.registers: dict[Tensor, int] = {}
         self.slack: set[Tensor] = set()
-        # An unrolled body asks for the same addresses again and again.
-        self._offset, self._varies = cache(_offset), cache(_varies)
+        self._starts: dict[tuple[int, Var], tuple[Index, Index, int | None]] = {}
 
     def test(self, conditions: tuple[Index, ...] | list[Index]) -> str:
         return self.indices.conditions(conditions, " && ")
 
     def element(self, load: Load) -> str:
         """One element, as something that can be assigned."""
-        name, (offset, _) = self.names(load.tensor), self._offset(load, None)
+        name, index, [offset] = self.names(load.tensor), self.indices.index, load.indices
         if (lanes := self.registers.get(load.tensor, 1)) == 1:
-            return f"{name}[{self.indices.index(offset)}]"
-        return (
-            f"{name}[{self.indices.index(offset // lanes)}][{self.indices.index(offset % lanes)}]"
-        )
+            return f"{name}[{index(offset)}]"
+        return f"{name}[{index(offset // lanes)}][{index(offset % lanes)}]"
 
     def address(self, load: Load) -> str:
         """A pointer; in a device's scope, an address in bytes, of whatever type the scope gives."""
         if not is_device(load.tensor.scope):
             return f"(&{self.element(load)})"
-        name, offset = self.names(load.tensor), self._offset(load, None)[0] * load.dtype.size
-        return (
-            f"((__typeof__({name}))((unsigned long long){name} + {self.indices.operand(offset)}))"
-        )
+        name = self.names(load.tensor)
+        offset = self.indices.operand(load.indices[0] * load.dtype.size)
+        return f"((__typeof__({name}))((unsigned long long){name} + {offset}))"
 
     def value(self, expr: Expr, lanes: Lanes | None) -> str:
-        width = lanes.width if lanes else 1
-        kind = type_name(expr.dtype, width)
-        if lanes and isinstance(expr, Load) and expr.tensor.scope == REGISTER:
-            return self._register(expr, lanes)
-        if lanes and not self._varies(expr, lanes.var):
-            return f"splat_{kind}({self.value(expr, None)})"
+        """A scalar, or a vector of these `lanes`."""
+        if isinstance(expr, Load):
+            if expr.tensor.scope == LOCAL:
+                return self.names(expr.tensor)
+            return self._vector_load(expr, lanes) if lanes else self.element(expr)
+        width, helpers = lanes.width if lanes else 1, self.helpers
+        if lanes and not _varies(expr, lanes.var):
+            return helpers.call("splat", expr.dtype, width, self.value(expr, None))
         match expr:
             case Const():
-                return literal(expr)
-            case Load():
-                return self._vector_load(expr, lanes) if lanes else self.element(expr)
+                return literal(helpers, expr)
             case Cast(Call("+", (Cast(byte), Const(amount))), DType.I8 | DType.U8) if (
                 SIGN_OFFSETS.get((byte.dtype, expr.dtype)) == amount
             ):
-                return f"(({kind})((u8x{width})({self.value(byte, lanes)}) ^ 128))"
-            case Cast():
-                return convert(self.value(expr.value, lanes), expr.value.dtype, expr.dtype, width)
+                kind, unsigned = helpers.type(expr.dtype, width), helpers.type(DType.U8, width)
+                return f"(({kind})(({unsigned})({self.value(byte, lanes)}) ^ 128))"
+            case Cast(inner, dtype):
+                return convert(helpers, self.value(inner, lanes), inner.dtype, dtype, width)
             case Select():
                 return self._select(expr, lanes)
             case Reduce(op, (lane,), term):
-                vector = Lanes(lane, lane.extent, ZERO, Index.of(lane.extent))
-                return (
-                    f"{op}_lanes_{type_name(term.dtype, lane.extent)}({self.value(term, vector)})"
-                )
-            case Call(op, args):
+                vector = self.value(term, Lanes(lane, lane.extent, ZERO, Index.of(lane.extent)))
+                return helpers.call(f"{op}_lanes", term.dtype, lane.extent, vector)
+            case Call(op, args, dtype):
                 operands = [self.value(arg, lanes) for arg in args]
                 if op in "+-*/":
                     return f"({operands[0]} {op} {operands[1]})"
                 if op == "neg":
                     return f"(- {operands[0]})"
-                if op in _WITH_A_LIMIT and expr.dtype.is_float and _is_literal(args[1]):
-                    return f"{_WITH_A_LIMIT[op]}_{kind}({operands[1]}, {operands[0]})"
-                by_library = op in TRANSCENDENTAL and (self.exact or expr.dtype is DType.F64)
-                return f"{'precise_' * by_library}{op}_{kind}({', '.join(operands)})"
+                if op in _WITH_A_LIMIT and dtype.is_float and _is_literal(args[1]):
+                    return helpers.call(_WITH_A_LIMIT[op], dtype, width, *reversed(operands))
+                if op in TRANSCENDENTAL and (self.exact or dtype is DType.F64):
+                    op = f"precise_{op}"
+                return helpers.call(op, dtype, width, *operands)
         raise AssertionError(expr)
 
     def store(self, element: Load, value: Expr, lanes: Lanes | None) -> str:
-        text = self.value(value, lanes)
+        text, call = self.value(value, lanes), self.helpers.call
         if not lanes:
             return f"{self.element(element)} = {text};"
-        kind = type_name(element.dtype, lanes.width)
+        kind = element.dtype, lanes.width
+        first, stride = self._first_lane(element, lanes)
         if element.tensor.scope == REGISTER:
-            register = self._register(element, lanes)
             if not lanes.full and element in loads(value):
-                text = f"blend_{kind}({text}, {register}, {self._range(lanes)})"
-            return f"{register} = {text};"
-        address, stride = self._address(element, lanes)
+                text = call("blend", *kind, text, first, self._range(lanes))
+            return f"{first} = {text};"
         if stride == 1 and lanes.full:
-            return f"store_{kind}({address}, {text});"
+            return call("store", *kind, f"&{first}", text) + ";"
         if stride == 1:
-            return f"store_part_{kind}({address}, {text}, {self._range(lanes)});"
+            return call("store_part", *kind, f"&{first}", text, self._range(lanes)) + ";"
         stores = []
         for lane, test in self._active(lanes):
             target = self.value(substitute(element, {lanes.var: Index.of(lane)}), None)
             stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
-        return f"{{ {kind} lanes = {text}; {' '.join(stores)} }}"
+        return f"{{ {self.helpers.type(*kind)} lanes = {text}; {' '.join(stores)} }}"
 
-    def scattered(self, element: Load, lanes: Lanes) -> tuple[Index, int, int] | None:
-        """For lanes that are evenly spaced but apart: the first's offset, the stride, the count."""
-        if element.tensor.scope == REGISTER or lanes.low.value != 0:
-            return None
-        first, stride = self._offset(element, lanes.var)
-        count = lanes.high.substitute(self.indices.unrolled).value
-        if stride is None or stride < 2 or count is None:
-            return None
-        return first.substitute(self.indices.unrolled), stride, min(count, lanes.width)
+    def store_lanes(self, store: StoreLanes) -> str:
+        kind = _INTEGER_OF_BYTES[store.count * store.element.dtype.size]
+        address, vector = f"&{self.element(store.element)}", self.names(store.vector)
+        number = str(store.first // store.count)
+        return self.helpers.call("store_piece", *kind, address, vector, number) + ";"
 
-    def _register(self, load: Load, lanes: Lanes) -> str:
-        first, _ = self._offset(load, lanes.var, lanes.width)
-        return f"{self.names(load.tensor)}[{self.indices.index(first)}]"
-
-    def _address(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
-        first, stride = self._offset(load, lanes.var)
-        return f"&{self.names(load.tensor)}[{self.indices.index(first)}]", stride
+    def _first_lane(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
+        """The first lane's element, or the register that holds it; and the lanes' stride."""
+        [offset], lane = load.indices, lanes.var
+        if not (known := self._starts.get((id(offset.terms), lane))):
+            start = Index(offset.terms).substitute({lane: ZERO})
+            known = self._starts[id(offset.terms), lane] = offset, start, offset.stride(lane)
+        first = known[1] + offset.constant
+        if load.tensor.scope == REGISTER:
+            first = first // lanes.width if first.terms else Index.of(first.constant // lanes.width)
+        return f"{self.names(load.tensor)}[{self.indices.index(first)}]", known[2]
 
     def _vector_load(self, load: Load, lanes: Lanes) -> str:
-        address, stride = self._address(load, lanes)
-        kind = type_name(load.dtype, lanes.width)
-        if stride == 2 and (lanes.full or (load.tensor in self.slack and lanes.low.value == 0)):
-            return f"load_evens_{kind}({address})"
-        if stride != 1:
-            return self._lane_by_lane(load, lanes)
-        if lanes.full or (load.tensor in self.slack and lanes.low.value == 0):
-            return f"load_{kind}({address})"
-        return f"load_part_{kind}({address}, {self._range(lanes)})"
+        first, stride = self._first_lane(load, lanes)
+        if load.tensor.scope == REGISTER:
+            return first
+        kind, call = (load.dtype, lanes.width), self.helpers.call
+        is_whole = lanes.full or (load.tensor in self.slack and lanes.low.value == 0)
+        if stride == 0:
+            return call("splat", *kind, first)
+        if stride in (1, 2) and is_whole:
+            return call("load" if stride == 1 else "load_evens", *kind, f"&{first}")
+        if stride == 1:
+            return call("load_part", *kind, f"&{first}", self._range(lanes))
+        return self._lane_by_lane(load, lanes)
 
     def _select(self, expr: Select, lanes: Lanes | None) -> str:
-        conditions = undecided(c.substitute(self.indices.unrolled) for c in expr.conditions)
-        if not conditions:
-            return self.value(expr.otherwise if conditions is None else expr.value, lanes)
-        narrowed = lanes.narrow(conditions) if lanes else (list(conditions), None)
+        narrowed = lanes.narrow(expr.conditions) if lanes else (list(expr.conditions), None)
         if narrowed is None:
             assert lanes
             return self._lane_by_lane(expr, lanes)
         uniform, active = narrowed
         value, otherwise = self.value(expr.value, active), self.value(expr.otherwise, lanes)
         if active and active != lanes:
-            kind = type_name(expr.dtype, active.width)
-            value = f"blend_{kind}({value}, {otherwise}, {self._range(active)})"
+            limits = self._range(active)
+            value = self.helpers.call("blend", expr.dtype, active.width, value, otherwise, limits)
         return f"({self.test(uniform)} ? {value} : {otherwise})" if uniform else value
 
     def _lane_by_lane(self, expr: Expr, lanes: Lanes) -> str:
@@ -249,7 +235,7 @@ class Values:
         for lane, test in self._active(lanes):
             item = self.value(substitute(expr, {lanes.var: Index.of(lane)}), None)
             items.append(f"{test} ? {item} : 0" if test else item)
-        return f"(({type_name(expr.dtype, lanes.width)}){{{', '.join(items) or '0'}}})"
+        return f"(({self.helpers.type(expr.dtype, lanes.width)}){{{', '.join(items) or '0'}}})"
 
     def _active(self, lanes: Lanes) -> list[tuple[int, str]]:
         """The lanes up to the last that may be active, each with the test that it is."""
@@ -263,16 +249,13 @@ class Values:
         return f"{self.indices.index(lanes.low)}, {self.indices.index(lanes.high)}"
 
 
-def _offset(load: Load, lane: Var | None, unit: int = 1) -> tuple[Index, int | None]:
-    """The offset of the first lane's element, in `unit`s of elements, and the lanes' stride."""
-    offset = flatten(load.indices, load.tensor.shape)
-    if not lane:
-        return offset, 0
-    return offset.substitute({lane: ZERO}) // unit, offset.stride(lane)
-
-
 def _varies(expr: Expr, lane: Var) -> bool:
-    return lane in variables(expr) or any(load.tensor.scope == REGISTER for load in loads(expr))
+    """Whether a value may differ between lanes."""
+    if isinstance(expr, Load):
+        return expr.tensor.scope in (REGISTER, LOCAL) or lane in expr.indices[0].variables
+    if isinstance(expr, Select) and any(lane in each.variables for each in expr.conditions):
+        return True
+    return any(_varies(child, lane) for child in children(expr))
 
 
 def _is_literal(expr: Expr) -> bool:

@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from runners.codegen.emitter import Emitted, Emitter, indent, tensors_of
-from runners.codegen.helpers import C_TYPES, definitions
+from runners.codegen.helpers import C_TYPES
 from runners.codegen.values import Lanes, Values
 from search_space.intrinsics.fragment import SHARED
 from search_space.ir.dtypes import DType
-from search_space.ir.expr import MEMORY, Call, Expr, Load
+from search_space.ir.expr import MEMORY, Call, Expr, Load, Tensor
 from search_space.lowering.ir import Allocate, Block, For, Program, statements
+from search_space.lowering.program import Lowering
 
 _ROUNDED = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
-_SMALL = 1 << 30
-"""Offsets that stay under this, with room for their partial sums, are computed in 32 bits."""
 
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel's name, with the grid and the shared memory that it is started with."""
+
     kernel: str
     blocks: int
     threads: int
@@ -28,22 +29,25 @@ class Launch:
 
 @dataclass(frozen=True)
 class EmittedKernels(Emitted):
-    """Every kernel takes the parameters, the prepared constants and the scratch memory."""
+    """CUDA kernels, each of which takes the parameters, prepared constants and scratch memory."""
 
     prepare: tuple[Launch, ...]
     run: tuple[Launch, ...]
 
 
-def emit_cuda(program: Program, prefix: str, *, readable: bool) -> EmittedKernels:
-    emitter, kernels = _CudaEmitter(program, readable), list[str]()
+def emit_cuda(
+    program: Program, lowering: type[Lowering], prefix: str, *, readable: bool
+) -> EmittedKernels:
+    """Runs the passes of a `lowering`, and prints each nest as a kernel named with `prefix`."""
+    emitter, kernels = _CudaEmitter(program, "cuda", readable), list[str]()
+    final = lowering.run_passes(program, readable=readable)
     launches: dict[str, list[Launch]] = {"prepare": [], "run": []}
-    for phase, block in (("prepare", program.prepare), ("run", program.run)):
+    for phase, block in (("prepare", final.prepare), ("run", final.run)):
         for grid in _grids(block):
             launch, code = emitter.kernel(f"{prefix}_{phase}_{len(launches[phase])}", grid)
             launches[phase].append(launch)
             kernels.append(code)
-    code = "\n\n".join(kernels)
-    helpers = "\n".join(definitions(code, "cuda"))
+    code, helpers = "\n\n".join(kernels), "\n".join(emitter.helpers.definitions())
     helpers = re.sub(r"(?m)^static (inline )?", "static __device__ inline ", helpers)
     moves = files(__package__).joinpath("helpers.cuh").read_text() if program.intrinsics else ""
     text = f"{helpers}\n\n{moves}\n{code}\n"
@@ -65,7 +69,7 @@ def _grids(block: Block) -> Iterator[For]:
 
 
 class _CudaValues(Values):
-    """Whatever nvcc's flags are, products are not fused, and integers wrap."""
+    """Prints values so that, whatever nvcc's flags, products are not fused and integers wrap."""
 
     def address(self, load: Load) -> str:
         return f"(&{self.element(load)})"
@@ -85,30 +89,29 @@ class _CudaValues(Values):
 
 
 class _CudaEmitter(Emitter):
+    """Prints statements as the code of one thread."""
+
     values_class = _CudaValues
+    barrier = "__syncthreads();"
 
     def kernel(self, name: str, grid: For) -> tuple[Launch, str]:
         [threads] = grid.body
         assert isinstance(threads, For)
-        for kind in ("i32x1", "i64x1"):
-            self.values.indices.kind, self.values.indices.largest = kind, 0
-            lines = self._body(grid, threads)
-            if self.values.indices.largest < _SMALL:
-                break
-        buffers = (s.buffer for s in statements(threads.body) if isinstance(s, Allocate))
-        shared = sum(
-            {buffer: buffer.nbytes for buffer in buffers if buffer.scope == SHARED}.values()
-        )
-        lines[:0] = ["extern __shared__ __align__(128) char shared[];"] * bool(shared)
+        self.values.indices.dtype = f"i{grid.index_bits}"
+        lines = self._body(grid, threads)
+        buffers = {s.buffer for s in statements(threads.body) if isinstance(s, Allocate)}
+        if shared := sum(buffer.nbytes for buffer in buffers if buffer.scope == SHARED):
+            lines.insert(0, "extern __shared__ __align__(128) char shared[];")
         program = self.program
-        parameters = [
-            f"{'const ' * (t in program.inputs)}{C_TYPES[t.dtype]} *__restrict__ {self.names(t)}"
-            for t in program.inputs + program.outputs
-        ]
+        parameters = [f"const {self._restricted(tensor)}" for tensor in program.inputs]
+        parameters += map(self._restricted, program.outputs)
         head = f'extern "C" __global__ void __launch_bounds__({threads.var.extent})'
         signature = f"{name}({', '.join([*parameters, 'char *prepared', 'char *scratch'])}) {{"
         launch = Launch(name, grid.var.extent, threads.var.extent, shared)
         return launch, "\n".join([head, signature, *indent(lines), "}"])
+
+    def _restricted(self, tensor: Tensor) -> str:
+        return f"{C_TYPES[tensor.dtype]} *__restrict__ {self.names(tensor)}"
 
     def _body(self, grid: For, threads: For) -> list[str]:
         used, prepared = dict.fromkeys(tensors_of(threads.body)), self.program.prepared
@@ -117,22 +120,19 @@ class _CudaEmitter(Emitter):
         self.values.indices.forget()
         block, thread = self.names.open(grid.var), self.names.open(threads.var)
         places = f"{block} = blockIdx.x, {thread} = threadIdx.x"
-        lines.append(f"[[maybe_unused]] const {self.values.indices.kind} {places};")
-        lines += self._block(threads.body, None)
-        for loop in (threads, grid):
-            self.names.close(loop.var)
+        lines.append(f"[[maybe_unused]] const {self._index_type()} {places};")
+        lines += self._scope(threads.body)
+        self.names.close()
+        self.names.close()
         return lines
 
-    def _unrolled(self, loop: For) -> list[str]:
-        return ["#pragma unroll", *self._loops([loop], [])]
+    def _loop(self, loop: For) -> list[str]:
+        lines = super()._loop(loop)
+        return ["#pragma unroll", *lines] if loop.kind == "unrolled" else lines
 
-    def _allocate(self, statement: Allocate) -> list[str]:
+    def _declaration(self, statement: Allocate) -> str:
         buffer, kind = statement.buffer, C_TYPES[statement.buffer.dtype]
         assert buffer.scope != MEMORY
         if buffer.scope == SHARED:
-            declaration = f"{self._pointer(buffer)} = ({kind} *)(shared + {statement.address});"
-        else:
-            declaration = (
-                f"__align__(16) {kind} {self.names(buffer)}[{buffer.nbytes // buffer.dtype.size}];"
-            )
-        return ["{", *indent([declaration, *self._block(statement.body, None)]), "}"]
+            return f"{self._pointer(buffer)} = ({kind} *)(shared + {statement.address});"
+        return f"__align__(16) {kind} {self.names(buffer)}[{buffer.nbytes // buffer.dtype.size}];"

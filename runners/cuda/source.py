@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from runners.codegen.memory import PAGE, round_up
+from runners.codegen.wrapping import wrapped
 from runners.cuda.emitter import Launch, emit_cuda
 from runners.sources.c_source import Signature, signature_of
 from runners.sources.standalone import Standalone, banner, description, notes, pointer
@@ -102,6 +103,8 @@ int {run} {{
 
 @dataclass(frozen=True)
 class CudaSource:
+    """The CUDA of a schedule, with the launches that prepare and run it."""
+
     code: str
     signature: Signature
     prepare: tuple[Launch, ...]
@@ -113,13 +116,16 @@ class CudaSource:
 
 
 def source_of(workload: Workload, schedule: Schedule, target: Target) -> CudaSource:
-    """The same for every spelling of the workload."""
-    emitted = emit_cuda(lower(workload, schedule, target), "kernel", readable=False)
+    """The CUDA that is built and timed. It is the same for every spelling of the workload."""
+    emitted = emit_cuda(
+        lower(workload, schedule, target), target.lowering, "kernel", readable=False
+    )
     return CudaSource(emitted.code, signature_of(emitted, 1), emitted.prepare, emitted.run)
 
 
 def standalone(workload: Workload, schedule: Schedule, target: Target, name: str) -> Standalone:
-    emitted = emit_cuda(lower(workload, schedule, target), name, readable=True)
+    """A `.cu` file and its header, which define only what starts with `name`."""
+    emitted = emit_cuda(lower(workload, schedule, target), target.lowering, name, readable=True)
     parameters, flags = emitted.parameters, (f"-arch={target.name.partition(':')[2]}",)
     pointers = {tensor: pointer(workload, emitted, tensor) for tensor in parameters}
     constants = [declared for tensor, declared in pointers.items() if tensor.const]
@@ -158,5 +164,5 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         ),
         "code": emitted.code,
     }
-    files = _HEADER.format_map(fields), _SOURCE.format_map(fields)
+    files = wrapped(_HEADER.format_map(fields)), wrapped(_SOURCE.format_map(fields))
     return Standalone(*files, flags, ("-lcudart",), suffix=".cu", compiler="nvcc")

@@ -31,7 +31,7 @@ class ArraySource:
 def source_of(workload: Workload, schedule: Schedule, target: Target) -> ArraySource:
     _require_legal_transposition(schedule, target)
     require_commands(program := lower(workload, schedule, target))
-    emitted = emit(program, "portable", ("prepare", "run"), readable=False)
+    emitted = emit(program, target.lowering, "portable", ("prepare", "run"), readable=False)
     digest = hashlib.sha256(emitted.code.encode()).hexdigest()[:32]
     return ArraySource(program, emitted.memory, signature_of(emitted, 1), digest)
 

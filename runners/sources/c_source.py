@@ -122,8 +122,9 @@ def emit_for(
     readable: bool,
     functions: tuple[str, str] = ("kernel_prepare", "kernel_run"),
 ) -> Emitted:
-    dialect = host_of(target).name
-    return emit(lower(workload, schedule, target), dialect, functions, readable=readable)
+    """A schedule's C for the processor that runs it, or that drives its accelerator."""
+    program, dialect = lower(workload, schedule, target), host_of(target).name
+    return emit(program, target.lowering, dialect, functions, readable=readable)
 
 
 def commented(words: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from string import Template
+from typing import Any, cast
 
 from search_space.errors import ScheduleError
 from search_space.intrinsics.scope import is_device
@@ -27,14 +28,14 @@ from search_space.lowering.staging.stages import (
     read_region,
     write_region,
 )
-from search_space.lowering.staging.transfers import transfer
+from search_space.lowering.staging.transfers import Transfers
 from search_space.lowering.sums import Sums
 from search_space.plans.plan import Plan
-from search_space.schedule.schedule import Copy, Stage
+from search_space.schedule.schedule import OUTPUT, Copy, Stage
 
 
 @dataclass
-class Shared:
+class Context:
     """What the nests of one program have in common, and what they add to it.
 
     With `regions_by_loops`, every region of an output is in the order of its loops.
@@ -42,11 +43,17 @@ class Shared:
 
     plans: list[Plan]
     expand: bool
+    transfers: type[Transfers]
     regions_by_loops: bool = False
     prepared: list[Tensor] = field(default_factory=list)
     prepare: Block = ()
     alignments: dict[Tensor, int] = field(default_factory=dict)
     occupied: Counter[str] = field(default_factory=Counter)
+
+
+def Shared(plans: list[Plan], expand: bool) -> Context:
+    """The context for lowering a nest alone, with the transfers of its target's kind."""
+    return Context(plans, expand, cast(Any, plans[0].target).lowering.transfers)
 
 
 @dataclass(frozen=True)
@@ -64,9 +71,12 @@ Rest = Callable[[State], Block]
 
 
 class NestLowering:
-    def __init__(self, plan: Plan, shared: Shared):
-        self.plan, self.shared = plan, shared
-        self.calls = IntrinsicCalls(plan, shared.alignments) if plan.intrinsic else None
+    """Builds the loops of one statement from the outside in, a depth at a time."""
+
+    def __init__(self, plan: Plan, context: Context):
+        self.plan, self.context = plan, context
+        self.calls = IntrinsicCalls(plan, context.alignments) if plan.intrinsic else None
+        self.transfers = context.transfers(self.calls) if self.calls else None
         self.accesses = [
             fused(access, plan.fusion.values)
             for access in (*plan.statement.operands, plan.statement.write)
@@ -74,21 +84,21 @@ class NestLowering:
 
     def lower(self, tensors: Tensors, region: list[Span] | None = None) -> Block:
         """The whole nest, or for a placed statement, the part that computes `region`."""
-        if self.shared.expand and not self.calls and (scopes := self.plan.device_scopes):
+        if self.context.expand and not self.calls and (scopes := self.plan.device_scopes):
             message = f"Only an intrinsic can work on a tile in '{scopes[0]}'. Add tensorize."
             raise ScheduleError("scope", message)
         spans = {axis: Span.fixed(axis.extent) for axis in self.plan.fusion.variables.values()}
         if region is not None:
             wanted = zip(self.plan.statement.spatial, region, strict=True)
             spans |= {axis: span for axis, span in wanted if axis in spans}
-        return self._level(State(0, Cursor(spans, self.shared.expand), tensors))
+        return self._level(State(0, Cursor(spans, self.context.expand), tensors))
 
     def _level(self, state: State) -> Block:
         """Everything at one depth: placed statements, read stages, write stages, the next loop."""
         plan, depth = self.plan, state.depth
         layers: list[Callable[[State, Rest], Block]] = []
-        for number, region in needed_regions(self.shared.plans, plan, depth, state.cursor):
-            layers.append(partial(self._placed, self.shared.plans[number], region))
+        for number, region in needed_regions(self.context.plans, plan, depth, state.cursor):
+            layers.append(partial(self._placed, self.context.plans[number], region))
         for read in plan.nest.reads:
             here = (stage for stage in read.stages if stage.depth == depth)
             layers += [partial(self._read_stage, read.operand, stage) for stage in here]
@@ -106,7 +116,7 @@ class NestLowering:
     def _descend(self, state: State) -> Block:
         hints = self._prefetch(state, False) if state.depth == self.plan.body_depth else ()
         if state.depth == self.plan.call_depth:
-            result = state.result or self._tensor(state, -1)
+            result = state.result or self._tensor(state, OUTPUT)
             return hints + self._sums(state).step(state.cursor, result)
         return hints + open_loop(
             self.plan.loops[state.depth],
@@ -117,8 +127,8 @@ class NestLowering:
     def _prefetch(self, state: State, output: bool) -> Block:
         hints: Block = ()
         for each in self.plan.nest.prefetches:
-            if (each.operand < 0) == output:
-                storages = [*self._reads(state), state.result or self._tensor(state, -1)]
+            if (each.operand == OUTPUT) == output:
+                storages = [*self._reads(state), state.result or self._tensor(state, OUTPUT)]
                 storage, loops = storages[each.operand], self.plan.loops[state.depth :]
                 if each.depth is None:
                     hints += prefetch(each, storage, state.cursor, loops)
@@ -132,7 +142,7 @@ class NestLowering:
         buffer = Tensor(output.name, output.dtype, tuple(max(1, span.most) for span in region))
         window = Window(buffer, tuple(span.origin for span in region))
         tensors = replace(state.tensors, placed={**state.tensors.placed, output: window})
-        computed = NestLowering(producer, self.shared).lower(tensors, region)
+        computed = NestLowering(producer, self.context).lower(tensors, region)
         # Where only padding is read, the region is empty, but the windows that feed it are not.
         computed = branch([span.size - 1 for span in region if 0 in span.sizes], computed)
         return (Allocate(buffer, computed + rest(replace(state, tensors=tensors))),)
@@ -149,14 +159,14 @@ class NestLowering:
         def copy(at: Cursor) -> Block:
             return tile.inner.store(at, tile.outer.load(at))
 
-        if self.calls and is_device(stage.scope):
-            fill = transfer(self.calls, operand, tile, "copy_in")
+        if self.transfers and is_device(stage.scope):
+            fill = self.transfers.copy_in(operand, tile)
         else:
             fill = copy_nest(stage, tile, tile.inner, copy, self.plan.target.threads)
         inner = replace(state, staged={**state.staged, operand: tile.storage})
         if self._is_constant(load, stage, state):
-            self.shared.prepared.append(tile.buffer)
-            self.shared.prepare += fill
+            self.context.prepared.append(tile.buffer)
+            self.context.prepare += fill
             return rest(inner)
         return self._allocate(operand, tile.buffer, lambda: fill + rest(inner))
 
@@ -169,17 +179,17 @@ class NestLowering:
     def _write_stage(self, position: int, state: State, rest: Rest) -> Block:
         plan, stage = self.plan, self.plan.writes[position]
         output, reduction = plan.statement.output, plan.statement.reduction
-        outer, dtype = state.result or self._tensor(state, -1), (reduction or output).dtype
+        outer, dtype = state.result or self._tensor(state, OUTPUT), (reduction or output).dtype
         if stage.form == "region":
-            by_loops = self.shared.regions_by_loops or not in_tensor_order(plan, stage)
+            by_loops = self.context.regions_by_loops or not in_tensor_order(plan, stage)
             tile = write_region(plan, stage, state.cursor, outer, dtype, by_loops)
         else:
             sums = replace(output, dtype=dtype)
-            tile = packed_tile(plan, stage, state.cursor, outer, sums, self._wanted(-1))
+            tile = packed_tile(plan, stage, state.cursor, outer, sums, self._wanted(OUTPUT))
         innermost = position == len(plan.writes) - 1
         visit = partial(self._visit, stage, tile, innermost, state, rest)
         hints = self._prefetch(state, True) if innermost else ()
-        return hints + self._allocate(-1, tile.buffer, visit)
+        return hints + self._allocate(OUTPUT, tile.buffer, visit)
 
     def _wanted(self, operand: int) -> tuple[IntrinsicCalls, Load] | None:
         if not self.calls or operand not in self.calls.positions:
@@ -188,7 +198,7 @@ class NestLowering:
 
     def _in_place(self, state: State, rest: Rest) -> Block:
         """With no write stage, the output itself holds the sums."""
-        plan, output = self.plan, self._tensor(state, -1)
+        plan, output = self.plan, self._tensor(state, OUTPUT)
         stage = Stage(state.depth, copy=Copy(plan.lanes if plan.vector else 1))
         loops = plan.inner(state.depth, plan.statement.write)
         tile = Tile(plan.statement.output, output, output, output, loops, state.cursor)
@@ -206,7 +216,7 @@ class NestLowering:
         if not is_device(buffer.scope):
             lanes = self.plan.lanes if buffer.scope == REGISTER and self.plan.vector else 1
             return (Allocate(buffer, body(), lanes),)
-        scope, before = self.plan.target.scopes[buffer.scope], self.shared.occupied[buffer.scope]
+        scope, before = self.plan.target.scopes[buffer.scope], self.context.occupied[buffer.scope]
         alignment = self.calls.alignment(operand, scope) if self.calls else scope.alignment
         offset = before + -before % max(alignment, buffer.dtype.size)
         if self.calls and scope.capacity and offset + buffer.nbytes > scope.capacity:
@@ -216,9 +226,9 @@ class NestLowering:
                 f"a tile of {buffer.nbytes} bytes, {type_text(buffer)}",
                 "stage it at a deeper loop, or split the loops inside it further",
             )
-        self.shared.occupied[scope.name] = offset + buffer.nbytes
+        self.context.occupied[scope.name] = offset + buffer.nbytes
         block, size = body(), Index.of(buffer.nbytes)
-        self.shared.occupied[scope.name] = before
+        self.context.occupied[scope.name] = before
         if scope.release:
             start = Address(Load(buffer, (ZERO,) * len(buffer.shape)))
             block += (
@@ -228,14 +238,14 @@ class NestLowering:
         return (Allocate(buffer, block, address=address),)
 
     def _sums(self, state: State) -> Sums:
-        return Sums(self.plan, self.calls, state.tensors, self._reads(state))
+        return Sums(self.plan, self.transfers, state.tensors, self._reads(state))
 
     def _reads(self, state: State) -> list[Storage]:
         operands = range(len(self.plan.statement.operands))
         return [state.staged.get(n) or self._tensor(state, n) for n in operands]
 
     def _tensor(self, state: State, position: int) -> Storage:
-        """An operand, or at -1 the output, where the workload has it."""
+        """An operand, or at `OUTPUT` the output, where the workload has it."""
         access, tensors = self.accesses[position], state.tensors
 
         def by_coordinates(indices: tuple[Index, ...]) -> Expr:

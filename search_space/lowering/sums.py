@@ -2,31 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from search_space.intrinsics.scope import DmaScope, is_device
+from search_space.intrinsics.scope import is_device
 from search_space.ir.expr import Expr, Load, Reduce, Tensor, select, transform
 from search_space.ir.index import Index, Var
-from search_space.ir.printing import show
 from search_space.lowering.ir import Allocate, Block, branch
 from search_space.lowering.loops.cursor import Cursor, Span, nest
 from search_space.lowering.loops.storage import Storage, Tensors
 from search_space.lowering.staging.calls import IntrinsicCalls
 from search_space.lowering.staging.copies import copy_nest
 from search_space.lowering.staging.stages import Tile, packed_tile
-from search_space.lowering.staging.transfers import transfer
+from search_space.lowering.staging.transfers import Transfers
 from search_space.plans.plan import Plan
-from search_space.schedule.schedule import Copy, Stage
-from search_space.targets.systolic.lowering.dma import Mover
-from search_space.targets.systolic.lowering.requantising import requantising
+from search_space.schedule.schedule import OUTPUT, Copy, Stage
 
 
 class Sums:
     """The code around and inside a nest's accumulator, for one set of operand storages."""
 
     def __init__(
-        self, plan: Plan, calls: IntrinsicCalls | None, tensors: Tensors, reads: Sequence[Storage]
+        self, plan: Plan, transfers: Transfers | None, tensors: Tensors, reads: Sequence[Storage]
     ):
-        self.plan, self.calls, self.tensors, self.reads = plan, calls, tensors, reads
+        self.plan, self.transfers, self.tensors, self.reads = plan, transfers, tensors, reads
+        self.calls = transfers.calls if transfers else None
         self.reduction = plan.statement.reduction
 
     def step(self, cursor: Cursor, result: Storage) -> Block:
@@ -55,8 +54,8 @@ class Sums:
         first = self._first(tile.cursor)
         if not first:
             return start
-        if self.calls and is_device(stage.scope):
-            return branch(first, start, transfer(self.calls, -1, tile, "copy_in"))
+        if self.transfers and is_device(stage.scope):
+            return branch(first, start, self.transfers.copy_in(OUTPUT, tile))
         return branch(first, start, self._move(stage, tile, tile.inner, tile.outer.load))
 
     def close(self, stage: Stage, tile: Tile, is_accumulator: bool, to_output: bool) -> Block:
@@ -73,10 +72,8 @@ class Sums:
         def plain() -> Block:
             return () if tile.inner is tile.outer else self._move(stage, tile, tile.outer, total)
 
-        if self.calls and self.plan.has_dma(stage.scope):
-            return self._move_out(self.calls, tile, to_output)
-        if self.calls and is_device(stage.scope):
-            return transfer(self.calls, -1, tile, "copy_out")
+        if self.transfers and is_device(stage.scope):
+            return self.transfers.copy_out(tile, to_output, partial(self._evaluate, known={}))
         marker = Load(tile.buffer, ())
         if not to_output or self.plan.epilogue(marker) is marker:
             return plain()
@@ -87,27 +84,13 @@ class Sums:
         """The epilogue of `total`. `marker` is any load of its type that the statement lacks."""
         return self._evaluate(self.plan.epilogue(marker), cursor, {marker: total})
 
-    def _move_out(self, calls: IntrinsicCalls, tile: Tile, to_output: bool) -> Block:
-        scope, sums = self.plan.target.scopes[tile.buffer.scope], self.reduction
-        assert isinstance(scope, DmaScope) and sums
-        epilogue = self.plan.epilogue(sums) if to_output else sums
-        if not (finish := requantising(epilogue, sums, scope.narrow)):
-            scaled = f"scaled by one f32, through ReLU or not, into {scope.narrow}"
-            total = Load(Tensor("sums", sums.dtype, ()), ())
-            found = f"{show(self.plan.epilogue(total))}, as {epilogue.dtype}"
-            fix = f"use out_dtype={scope.narrow}, scale by a product, and do any more elsewhere"
-            raise calls.mismatch(
-                -1, f"sums and any {sums.dtype} bias: raw, or {scaled}", found, fix
-            )
-        return Mover(calls, -1, tile, (finish, lambda x, at: self._evaluate(x, at, {}))).block()
-
     def _add_body(self, calls: IntrinsicCalls, cursor: Cursor, result: Storage) -> Block:
         """An intrinsic that can only overwrite does so in a tile, which is then added on."""
         plan, reduction = self.plan, self.reduction
         assert reduction
         stage = Stage(plan.call_depth, copy=Copy(plan.lanes))
         part = Tensor(f"{plan.statement.output.name}_part", reduction.dtype, ())
-        tile = packed_tile(plan, stage, cursor, result, part, (calls, calls.pair(-1)[0]))
+        tile = packed_tile(plan, stage, cursor, result, part, (calls, calls.pair(OUTPUT)[0]))
 
         def total(at: Cursor) -> Expr:
             return reduction.combine(result.element(at), tile.inner.element(at))

@@ -8,6 +8,7 @@ from search_space.ir.printing import Printer
 from search_space.lowering.ir import (
     Address,
     Allocate,
+    Barrier,
     Block,
     For,
     If,
@@ -22,7 +23,7 @@ _PRINTER = Printer()
 
 
 def format_loops(program: Program, tiles: bool = False) -> str:
-    """With `tiles`, innermost loops are shown as operations on tiles where they can be."""
+    """A program as text. With `tiles`, innermost loops are shown as operations on tiles."""
     lines = []
     if program.prepare:
         lines += ["once, when constants are bound:"]
@@ -57,6 +58,8 @@ def _block(block: Block, indent: str, tiles: bool) -> Iterator[str]:
                 yield f"{indent}{_PRINTER.expr(element)} += {_PRINTER.expr(term)}"
             case Store(element, value):
                 yield f"{indent}{_PRINTER.expr(element)} = {_PRINTER.stored(value)}"
+            case Barrier():
+                yield f"{indent}barrier()"
             case Invoke(label, _, arguments):
                 passed = ", ".join(f"{name}={_argument(value)}" for name, value in arguments)
                 yield f"{indent}{label}({passed})"

@@ -36,15 +36,17 @@ int omp_get_thread_num(void);
 
 typedef long long i64x1;
 static inline i64x1 min_i64x1(i64x1 a, i64x1 b) { return a < b ? a : b; }
-typedef float unaligned_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
-#define store_f32x8(p, v) (*(unaligned_f32x8 *)(p) = (v))
 typedef float f32x8 __attribute__((vector_size(32)));
+typedef float unaligned_f32x8 __attribute__((vector_size(32), aligned(1), may_alias));
 #define load_f32x8(p) ((f32x8)*(const unaligned_f32x8 *)(p))
+#define store_f32x8(p, v) (*(unaligned_f32x8 *)(p) = (v))
 typedef float f32x1;
 #define splat_f32x8(x) ((f32x1)(x) - (f32x8){0})
 /* Assembly keeps each sum in its register; given the choice, compilers shuffle and spill them. */
-#define add_product_f32x8(c, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
-static inline f32x8 greater_f32x8(f32x8 a, f32x8 b) { __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+#define add_product_f32x8(c, a, \
+    b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+static inline f32x8 greater_f32x8(f32x8 a, f32x8 b)
+    { __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
 typedef int i32x8 __attribute__((vector_size(32)));
 typedef int i32x1;
 #define splat_i32x8(x) ((i32x1)(x) - (i32x8){0})
@@ -58,6 +60,20 @@ static inline i32x8 mask_i32x8(i64x1 low, i64x1 high) {
 #define TUNER_HAS_BUILTIN(name) __has_builtin(name)
 #else
 #define TUNER_HAS_BUILTIN(name) 1
+#endif
+#if TUNER_HAS_BUILTIN(__builtin_ia32_maskloadps256)
+static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
+  return (f32x8)__builtin_ia32_maskloadps256((const f32x8 *)p, (i32x8)mask_i32x8(low, high));
+}
+#else
+static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
+  if (low == 0 && high == 8) return load_f32x8(p);
+  f32x8 v = {0};
+  if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(&v, p, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
+  return v;
+}
 #endif
 #if TUNER_HAS_BUILTIN(__builtin_ia32_maskstoreps256)
 /* A masked store is slow on AMD, so a known count is stored in pieces. */
@@ -75,139 +91,157 @@ static inline void store_part_f32x8(f32x1 *p, f32x8 v, i64x1 low, i64x1 high) {
   else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
 }
 #endif
-#if TUNER_HAS_BUILTIN(__builtin_ia32_maskloadps256)
-static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
-  return (f32x8)__builtin_ia32_maskloadps256((const f32x8 *)p, (i32x8)mask_i32x8(low, high));
-}
-#else
-static inline f32x8 load_part_f32x8(const f32x1 *p, i64x1 low, i64x1 high) {
-  if (low == 0 && high == 8) return load_f32x8(p);
-  f32x8 v = {0};
-  if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
-    __builtin_memcpy(&v, p, high * sizeof *p);
-  else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
-  return v;
-}
-#endif
 
-KERNEL_API void kernel_prepare(const float *T_A, const float *T_B, const float *T_bias, float *T_C, char *prepared, char *scratch, int threads) {
+KERNEL_API void kernel_prepare(const float *A, const float *B, const float *bias, float *C,
+    char *prepared, char *scratch, int threads) {
 }
 
-KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bias, float *T_C, char *prepared, char *scratch, int threads) {
+KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, float *C,
+    char *prepared, char *scratch, int threads) {
   #pragma omp parallel for schedule(static) num_threads(threads)
-  for (i64x1 j0_0 = 0; j0_0 < 3; j0_0++) {
+  for (i64x1 j0 = 0; j0 < 3; j0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 4096LL;
-    for (i64x1 k0_1 = 0; k0_1 < 2; k0_1++) {
-      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(128, -128*j0_0 + 259)) / 16); j1_2++) {
-        {
-          float *T_B_packed = (float *)(own + 0);  // [48, 2, 8]
-          for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
-            store_f32x8(&T_B_packed[16*k1_3], load_f32x8(&T_B[12432*k0_1 + 259*k1_3 + 128*j0_0 + 16*j1_2]));
-            store_f32x8(&T_B_packed[16*k1_3 + 8], load_f32x8(&T_B[12432*k0_1 + 259*k1_3 + 128*j0_0 + 16*j1_2 + 8]));
+    for (i64x1 k0 = 0; k0 < 2; k0++) {
+      const i64x1 bound_0 = min_i64x1(128, -128*j0 + 259);
+      for (i64x1 j1 = 0; j1 < (bound_0 / 16); j1++) {
+        float *B_packed = (float *)(own + 0);  // [48, 2, 8]
+        for (i64x1 k1 = 0; k1 < 48; k1++) {
+          store_f32x8(&B_packed[16*k1], load_f32x8(&B[12432*k0 + 259*k1 + 128*j0 + 16*j1]));
+          store_f32x8(&B_packed[16*k1 + 8], load_f32x8(&B[12432*k0 + 259*k1 + 128*j0 + 16*j1 + 8]));
+        }
+        for (i64x1 i0 = 0; i0 < 2; i0++) {
+          f32x8 C_register[8];
+          if (k0 <= 0) {
+            C_register[0] = splat_f32x8(0.0f);
+            C_register[1] = splat_f32x8(0.0f);
+            C_register[2] = splat_f32x8(0.0f);
+            C_register[3] = splat_f32x8(0.0f);
+            C_register[4] = splat_f32x8(0.0f);
+            C_register[5] = splat_f32x8(0.0f);
+            C_register[6] = splat_f32x8(0.0f);
+            C_register[7] = splat_f32x8(0.0f);
+          } else {
+            C_register[0] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1]);
+            C_register[1] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 8]);
+            C_register[2] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 259]);
+            C_register[3] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 267]);
+            C_register[4] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 518]);
+            C_register[5] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 526]);
+            C_register[6] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 777]);
+            C_register[7] = load_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 785]);
           }
-          for (i64x1 i0_3 = 0; i0_3 < 2; i0_3++) {
-            {
-              f32x8 T_C_register[8];
-              if (k0_1 <= 0) {
-                T_C_register[0] = splat_f32x8(0.0f);
-                T_C_register[1] = splat_f32x8(0.0f);
-                T_C_register[2] = splat_f32x8(0.0f);
-                T_C_register[3] = splat_f32x8(0.0f);
-                T_C_register[4] = splat_f32x8(0.0f);
-                T_C_register[5] = splat_f32x8(0.0f);
-                T_C_register[6] = splat_f32x8(0.0f);
-                T_C_register[7] = splat_f32x8(0.0f);
-              } else {
-                T_C_register[0] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2]);
-                T_C_register[1] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 8]);
-                T_C_register[2] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 259]);
-                T_C_register[3] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 267]);
-                T_C_register[4] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 518]);
-                T_C_register[5] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 526]);
-                T_C_register[6] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 777]);
-                T_C_register[7] = load_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 785]);
-              }
-              for (i64x1 k1_4 = 0; k1_4 < 48; k1_4++) {
-                f32x1 v0 = T_A[384*i0_3 + 48*k0_1 + k1_4];
-                f32x8 v1 = load_f32x8(&T_B_packed[16*k1_4]);
-                add_product_f32x8(T_C_register[0], splat_f32x8(v0), v1);
-                f32x8 v2 = load_f32x8(&T_B_packed[16*k1_4 + 8]);
-                add_product_f32x8(T_C_register[1], splat_f32x8(v0), v2);
-                f32x1 v3 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 96];
-                add_product_f32x8(T_C_register[2], splat_f32x8(v3), v1);
-                add_product_f32x8(T_C_register[3], splat_f32x8(v3), v2);
-                f32x1 v4 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 192];
-                add_product_f32x8(T_C_register[4], splat_f32x8(v4), v1);
-                add_product_f32x8(T_C_register[5], splat_f32x8(v4), v2);
-                f32x1 v5 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 288];
-                add_product_f32x8(T_C_register[6], splat_f32x8(v5), v1);
-                add_product_f32x8(T_C_register[7], splat_f32x8(v5), v2);
-              }
-              if (k0_1 >= 1) {
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2], greater_f32x8(splat_f32x8(0.0f), (T_C_register[0] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 8], greater_f32x8(splat_f32x8(0.0f), (T_C_register[1] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2 + 8]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 259], greater_f32x8(splat_f32x8(0.0f), (T_C_register[2] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 267], greater_f32x8(splat_f32x8(0.0f), (T_C_register[3] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2 + 8]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 518], greater_f32x8(splat_f32x8(0.0f), (T_C_register[4] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 526], greater_f32x8(splat_f32x8(0.0f), (T_C_register[5] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2 + 8]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 777], greater_f32x8(splat_f32x8(0.0f), (T_C_register[6] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2]))));
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 785], greater_f32x8(splat_f32x8(0.0f), (T_C_register[7] + load_f32x8(&T_bias[128*j0_0 + 16*j1_2 + 8]))));
-              } else {
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2], T_C_register[0]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 8], T_C_register[1]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 259], T_C_register[2]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 267], T_C_register[3]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 518], T_C_register[4]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 526], T_C_register[5]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 777], T_C_register[6]);
-                store_f32x8(&T_C[1036*i0_3 + 128*j0_0 + 16*j1_2 + 785], T_C_register[7]);
-              }
-            }
+          for (i64x1 k1 = 0; k1 < 48; k1++) {
+            f32x1 A_0 = A[384*i0 + 48*k0 + k1];
+            f32x8 B_packed_0 = load_f32x8(&B_packed[16*k1]);
+            add_product_f32x8(C_register[0], splat_f32x8(A_0), B_packed_0);
+            f32x8 B_packed_1 = load_f32x8(&B_packed[16*k1 + 8]);
+            add_product_f32x8(C_register[1], splat_f32x8(A_0), B_packed_1);
+            f32x1 A_1 = A[384*i0 + 48*k0 + k1 + 96];
+            add_product_f32x8(C_register[2], splat_f32x8(A_1), B_packed_0);
+            add_product_f32x8(C_register[3], splat_f32x8(A_1), B_packed_1);
+            f32x1 A_2 = A[384*i0 + 48*k0 + k1 + 192];
+            add_product_f32x8(C_register[4], splat_f32x8(A_2), B_packed_0);
+            add_product_f32x8(C_register[5], splat_f32x8(A_2), B_packed_1);
+            f32x1 A_3 = A[384*i0 + 48*k0 + k1 + 288];
+            add_product_f32x8(C_register[6], splat_f32x8(A_3), B_packed_0);
+            add_product_f32x8(C_register[7], splat_f32x8(A_3), B_packed_1);
+          }
+          if (k0 >= 1) {
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[0] + load_f32x8(&bias[128*j0 + 16*j1]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 8],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[1] + load_f32x8(&bias[128*j0 + 16*j1 + 8]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 259],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[2] + load_f32x8(&bias[128*j0 + 16*j1]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 267],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[3] + load_f32x8(&bias[128*j0 + 16*j1 + 8]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 518],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[4] + load_f32x8(&bias[128*j0 + 16*j1]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 526],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[5] + load_f32x8(&bias[128*j0 + 16*j1 + 8]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 777],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[6] + load_f32x8(&bias[128*j0 + 16*j1]))));
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 785],
+                greater_f32x8(splat_f32x8(0.0f),
+                (C_register[7] + load_f32x8(&bias[128*j0 + 16*j1 + 8]))));
+          } else {
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1], C_register[0]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 8], C_register[1]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 259], C_register[2]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 267], C_register[3]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 518], C_register[4]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 526], C_register[5]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 777], C_register[6]);
+            store_f32x8(&C[1036*i0 + 128*j0 + 16*j1 + 785], C_register[7]);
           }
         }
       }
-      if (((min_i64x1(128, -128*j0_0 + 259)) % 16) >= 1) {
+      if ((bound_0 % 16) >= 1) {
         {
-          float *T_B_packed2 = (float *)(own + 0);  // [48, 1, 3]
-          for (i64x1 k1_2 = 0; k1_2 < 48; k1_2++) {
-            store_part_f32x8(&T_B_packed2[3*k1_2], load_part_f32x8(&T_B[12432*k0_1 + 259*k1_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3), 0, 3);
+          float *B_packed2 = (float *)(own + 0);  // [48, 1, 3]
+          for (i64x1 k1 = 0; k1 < 48; k1++) {
+            store_part_f32x8(&B_packed2[3*k1],
+                load_part_f32x8(&B[12432*k0 + 259*k1 + 128*j0 + 16*(bound_0 / 16)], 0, 3), 0, 3);
           }
-          for (i64x1 i0_2 = 0; i0_2 < 2; i0_2++) {
-            {
-              f32x8 T_C_register2[4];
-              if (k0_1 <= 0) {
-                T_C_register2[0] = splat_f32x8(0.0f);
-                T_C_register2[1] = splat_f32x8(0.0f);
-                T_C_register2[2] = splat_f32x8(0.0f);
-                T_C_register2[3] = splat_f32x8(0.0f);
-              } else {
-                T_C_register2[0] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3);
-                T_C_register2[1] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], 0, 3);
-                T_C_register2[2] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], 0, 3);
-                T_C_register2[3] = load_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], 0, 3);
-              }
-              for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
-                f32x1 v6 = T_A[384*i0_2 + 48*k0_1 + k1_3];
-                f32x8 v7 = load_f32x8(&T_B_packed2[3*k1_3]);
-                add_product_f32x8(T_C_register2[0], splat_f32x8(v6), v7);
-                f32x1 v8 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 96];
-                add_product_f32x8(T_C_register2[1], splat_f32x8(v8), v7);
-                f32x1 v9 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 192];
-                add_product_f32x8(T_C_register2[2], splat_f32x8(v9), v7);
-                f32x1 v10 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 288];
-                add_product_f32x8(T_C_register2[3], splat_f32x8(v10), v7);
-              }
-              if (k0_1 >= 1) {
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[0] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[1] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[2] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], greater_f32x8(splat_f32x8(0.0f), (T_C_register2[3] + load_part_f32x8(&T_bias[128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], 0, 3))), 0, 3);
-              } else {
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16)], T_C_register2[0], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 259], T_C_register2[1], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 518], T_C_register2[2], 0, 3);
-                store_part_f32x8(&T_C[1036*i0_2 + 128*j0_0 + 16*((min_i64x1(128, -128*j0_0 + 259)) / 16) + 777], T_C_register2[3], 0, 3);
-              }
+          for (i64x1 i0 = 0; i0 < 2; i0++) {
+            f32x8 C_register2[4];
+            if (k0 <= 0) {
+              C_register2[0] = splat_f32x8(0.0f);
+              C_register2[1] = splat_f32x8(0.0f);
+              C_register2[2] = splat_f32x8(0.0f);
+              C_register2[3] = splat_f32x8(0.0f);
+            } else {
+              C_register2[0] = load_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16)], 0, 3);
+              C_register2[1] = load_part_f32x8(&C[1036*i0 + 128*j0
+                  + 16*(bound_0 / 16) + 259], 0, 3);
+              C_register2[2] = load_part_f32x8(&C[1036*i0 + 128*j0
+                  + 16*(bound_0 / 16) + 518], 0, 3);
+              C_register2[3] = load_part_f32x8(&C[1036*i0 + 128*j0
+                  + 16*(bound_0 / 16) + 777], 0, 3);
+            }
+            for (i64x1 k1 = 0; k1 < 48; k1++) {
+              f32x1 A_4 = A[384*i0 + 48*k0 + k1];
+              f32x8 B_packed_2 = load_f32x8(&B_packed2[3*k1]);
+              add_product_f32x8(C_register2[0], splat_f32x8(A_4), B_packed_2);
+              f32x1 A_5 = A[384*i0 + 48*k0 + k1 + 96];
+              add_product_f32x8(C_register2[1], splat_f32x8(A_5), B_packed_2);
+              f32x1 A_6 = A[384*i0 + 48*k0 + k1 + 192];
+              add_product_f32x8(C_register2[2], splat_f32x8(A_6), B_packed_2);
+              f32x1 A_7 = A[384*i0 + 48*k0 + k1 + 288];
+              add_product_f32x8(C_register2[3], splat_f32x8(A_7), B_packed_2);
+            }
+            if (k0 >= 1) {
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16)],
+                  greater_f32x8(splat_f32x8(0.0f),
+                  (C_register2[0] + load_part_f32x8(&bias[128*j0 + 16*(bound_0 / 16)],
+                  0, 3))), 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 259],
+                  greater_f32x8(splat_f32x8(0.0f),
+                  (C_register2[1] + load_part_f32x8(&bias[128*j0 + 16*(bound_0 / 16)],
+                  0, 3))), 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 518],
+                  greater_f32x8(splat_f32x8(0.0f),
+                  (C_register2[2] + load_part_f32x8(&bias[128*j0 + 16*(bound_0 / 16)],
+                  0, 3))), 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 777],
+                  greater_f32x8(splat_f32x8(0.0f),
+                  (C_register2[3] + load_part_f32x8(&bias[128*j0 + 16*(bound_0 / 16)],
+                  0, 3))), 0, 3);
+            } else {
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16)], C_register2[0], 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 259],
+                  C_register2[1], 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 518],
+                  C_register2[2], 0, 3);
+              store_part_f32x8(&C[1036*i0 + 128*j0 + 16*(bound_0 / 16) + 777],
+                  C_register2[3], 0, 3);
             }
           }
         }

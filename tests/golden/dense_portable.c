@@ -36,23 +36,18 @@ int omp_get_thread_num(void);
 
 typedef long long i64x1;
 static inline i64x1 min_i64x1(i64x1 a, i64x1 b) { return a < b ? a : b; }
-typedef float unaligned_f32x4 __attribute__((vector_size(16), aligned(1), may_alias));
-#define store_f32x4(p, v) (*(unaligned_f32x4 *)(p) = (v))
 typedef float f32x4 __attribute__((vector_size(16)));
+typedef float unaligned_f32x4 __attribute__((vector_size(16), aligned(1), may_alias));
 #define load_f32x4(p) ((f32x4)*(const unaligned_f32x4 *)(p))
+#define store_f32x4(p, v) (*(unaligned_f32x4 *)(p) = (v))
 typedef float f32x1;
 #define splat_f32x4(x) ((f32x1)(x) - (f32x4){0})
 #define add_product_f32x4(c, a, b) ((c) += (a) * (b))
 typedef int i32x4 __attribute__((vector_size(16)));
-static inline f32x4 select_f32x4(i32x4 mask, f32x4 a, f32x4 b) { return (f32x4)((mask & (i32x4)a) | (~mask & (i32x4)b)); }
+static inline f32x4 select_f32x4(i32x4 mask, f32x4 a, f32x4 b)
+    { return (f32x4)((mask & (i32x4)a) | (~mask & (i32x4)b)); }
 /* The second if either is NaN. */
 static inline f32x4 greater_f32x4(f32x4 a, f32x4 b) { return select_f32x4(a > b, a, b); }
-static inline void store_part_f32x4(f32x1 *p, f32x4 v, i64x1 low, i64x1 high) {
-  if (low == 0 && high == 4) store_f32x4(p, v);
-  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
-    __builtin_memcpy(p, &v, high * sizeof *p);
-  else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
-}
 static inline f32x4 load_part_f32x4(const f32x1 *p, i64x1 low, i64x1 high) {
   if (low == 0 && high == 4) return load_f32x4(p);
   f32x4 v = {0};
@@ -61,125 +56,153 @@ static inline f32x4 load_part_f32x4(const f32x1 *p, i64x1 low, i64x1 high) {
   else for (i64x1 lane = low; lane < high; lane++) v[lane] = p[lane];
   return v;
 }
-
-KERNEL_API void kernel_prepare(const float *T_A, const float *T_B, const float *T_bias, float *T_C, char *prepared, char *scratch, int threads) {
+static inline void store_part_f32x4(f32x1 *p, f32x4 v, i64x1 low, i64x1 high) {
+  if (low == 0 && high == 4) store_f32x4(p, v);
+  else if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == 0 && high > 0)
+    __builtin_memcpy(p, &v, high * sizeof *p);
+  else for (i64x1 lane = low; lane < high; lane++) p[lane] = v[lane];
 }
 
-KERNEL_API void kernel_run(const float *T_A, const float *T_B, const float *T_bias, float *T_C, char *prepared, char *scratch, int threads) {
+KERNEL_API void kernel_prepare(const float *A, const float *B, const float *bias, float *C,
+    char *prepared, char *scratch, int threads) {
+}
+
+KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, float *C,
+    char *prepared, char *scratch, int threads) {
   #pragma omp parallel for schedule(static) num_threads(threads)
-  for (i64x1 j0_0 = 0; j0_0 < 5; j0_0++) {
+  for (i64x1 j0 = 0; j0 < 5; j0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 4096LL;
-    for (i64x1 k0_1 = 0; k0_1 < 2; k0_1++) {
-      for (i64x1 j1_2 = 0; j1_2 < ((min_i64x1(64, -64*j0_0 + 259)) / 8); j1_2++) {
-        {
-          float *T_B_packed = (float *)(own + 0);  // [48, 2, 4]
-          for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
-            store_f32x4(&T_B_packed[8*k1_3], load_f32x4(&T_B[12432*k0_1 + 259*k1_3 + 64*j0_0 + 8*j1_2]));
-            store_f32x4(&T_B_packed[8*k1_3 + 4], load_f32x4(&T_B[12432*k0_1 + 259*k1_3 + 64*j0_0 + 8*j1_2 + 4]));
+    for (i64x1 k0 = 0; k0 < 2; k0++) {
+      const i64x1 bound_0 = min_i64x1(64, -64*j0 + 259);
+      for (i64x1 j1 = 0; j1 < (bound_0 / 8); j1++) {
+        float *B_packed = (float *)(own + 0);  // [48, 2, 4]
+        for (i64x1 k1 = 0; k1 < 48; k1++) {
+          store_f32x4(&B_packed[8*k1], load_f32x4(&B[12432*k0 + 259*k1 + 64*j0 + 8*j1]));
+          store_f32x4(&B_packed[8*k1 + 4], load_f32x4(&B[12432*k0 + 259*k1 + 64*j0 + 8*j1 + 4]));
+        }
+        for (i64x1 i0 = 0; i0 < 2; i0++) {
+          f32x4 C_register[8];
+          if (k0 <= 0) {
+            C_register[0] = splat_f32x4(0.0f);
+            C_register[1] = splat_f32x4(0.0f);
+            C_register[2] = splat_f32x4(0.0f);
+            C_register[3] = splat_f32x4(0.0f);
+            C_register[4] = splat_f32x4(0.0f);
+            C_register[5] = splat_f32x4(0.0f);
+            C_register[6] = splat_f32x4(0.0f);
+            C_register[7] = splat_f32x4(0.0f);
+          } else {
+            C_register[0] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1]);
+            C_register[1] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 4]);
+            C_register[2] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 259]);
+            C_register[3] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 263]);
+            C_register[4] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 518]);
+            C_register[5] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 522]);
+            C_register[6] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 777]);
+            C_register[7] = load_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 781]);
           }
-          for (i64x1 i0_3 = 0; i0_3 < 2; i0_3++) {
-            {
-              f32x4 T_C_register[8];
-              if (k0_1 <= 0) {
-                T_C_register[0] = splat_f32x4(0.0f);
-                T_C_register[1] = splat_f32x4(0.0f);
-                T_C_register[2] = splat_f32x4(0.0f);
-                T_C_register[3] = splat_f32x4(0.0f);
-                T_C_register[4] = splat_f32x4(0.0f);
-                T_C_register[5] = splat_f32x4(0.0f);
-                T_C_register[6] = splat_f32x4(0.0f);
-                T_C_register[7] = splat_f32x4(0.0f);
-              } else {
-                T_C_register[0] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2]);
-                T_C_register[1] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4]);
-                T_C_register[2] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 259]);
-                T_C_register[3] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 263]);
-                T_C_register[4] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 518]);
-                T_C_register[5] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 522]);
-                T_C_register[6] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 777]);
-                T_C_register[7] = load_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 781]);
-              }
-              for (i64x1 k1_4 = 0; k1_4 < 48; k1_4++) {
-                f32x1 v0 = T_A[384*i0_3 + 48*k0_1 + k1_4];
-                f32x4 v1 = load_f32x4(&T_B_packed[8*k1_4]);
-                add_product_f32x4(T_C_register[0], splat_f32x4(v0), v1);
-                f32x4 v2 = load_f32x4(&T_B_packed[8*k1_4 + 4]);
-                add_product_f32x4(T_C_register[1], splat_f32x4(v0), v2);
-                f32x1 v3 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 96];
-                add_product_f32x4(T_C_register[2], splat_f32x4(v3), v1);
-                add_product_f32x4(T_C_register[3], splat_f32x4(v3), v2);
-                f32x1 v4 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 192];
-                add_product_f32x4(T_C_register[4], splat_f32x4(v4), v1);
-                add_product_f32x4(T_C_register[5], splat_f32x4(v4), v2);
-                f32x1 v5 = T_A[384*i0_3 + 48*k0_1 + k1_4 + 288];
-                add_product_f32x4(T_C_register[6], splat_f32x4(v5), v1);
-                add_product_f32x4(T_C_register[7], splat_f32x4(v5), v2);
-              }
-              if (k0_1 >= 1) {
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2], greater_f32x4(splat_f32x4(0.0f), (T_C_register[0] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4], greater_f32x4(splat_f32x4(0.0f), (T_C_register[1] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register[2] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 263], greater_f32x4(splat_f32x4(0.0f), (T_C_register[3] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register[4] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 522], greater_f32x4(splat_f32x4(0.0f), (T_C_register[5] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register[6] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2]))));
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 781], greater_f32x4(splat_f32x4(0.0f), (T_C_register[7] + load_f32x4(&T_bias[64*j0_0 + 8*j1_2 + 4]))));
-              } else {
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2], T_C_register[0]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 4], T_C_register[1]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 259], T_C_register[2]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 263], T_C_register[3]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 518], T_C_register[4]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 522], T_C_register[5]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 777], T_C_register[6]);
-                store_f32x4(&T_C[1036*i0_3 + 64*j0_0 + 8*j1_2 + 781], T_C_register[7]);
-              }
-            }
+          for (i64x1 k1 = 0; k1 < 48; k1++) {
+            f32x1 A_0 = A[384*i0 + 48*k0 + k1];
+            f32x4 B_packed_0 = load_f32x4(&B_packed[8*k1]);
+            add_product_f32x4(C_register[0], splat_f32x4(A_0), B_packed_0);
+            f32x4 B_packed_1 = load_f32x4(&B_packed[8*k1 + 4]);
+            add_product_f32x4(C_register[1], splat_f32x4(A_0), B_packed_1);
+            f32x1 A_1 = A[384*i0 + 48*k0 + k1 + 96];
+            add_product_f32x4(C_register[2], splat_f32x4(A_1), B_packed_0);
+            add_product_f32x4(C_register[3], splat_f32x4(A_1), B_packed_1);
+            f32x1 A_2 = A[384*i0 + 48*k0 + k1 + 192];
+            add_product_f32x4(C_register[4], splat_f32x4(A_2), B_packed_0);
+            add_product_f32x4(C_register[5], splat_f32x4(A_2), B_packed_1);
+            f32x1 A_3 = A[384*i0 + 48*k0 + k1 + 288];
+            add_product_f32x4(C_register[6], splat_f32x4(A_3), B_packed_0);
+            add_product_f32x4(C_register[7], splat_f32x4(A_3), B_packed_1);
+          }
+          if (k0 >= 1) {
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[0] + load_f32x4(&bias[64*j0 + 8*j1]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 4],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[1] + load_f32x4(&bias[64*j0 + 8*j1 + 4]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 259],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[2] + load_f32x4(&bias[64*j0 + 8*j1]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 263],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[3] + load_f32x4(&bias[64*j0 + 8*j1 + 4]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 518],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[4] + load_f32x4(&bias[64*j0 + 8*j1]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 522],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[5] + load_f32x4(&bias[64*j0 + 8*j1 + 4]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 777],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[6] + load_f32x4(&bias[64*j0 + 8*j1]))));
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 781],
+                greater_f32x4(splat_f32x4(0.0f),
+                (C_register[7] + load_f32x4(&bias[64*j0 + 8*j1 + 4]))));
+          } else {
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1], C_register[0]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 4], C_register[1]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 259], C_register[2]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 263], C_register[3]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 518], C_register[4]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 522], C_register[5]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 777], C_register[6]);
+            store_f32x4(&C[1036*i0 + 64*j0 + 8*j1 + 781], C_register[7]);
           }
         }
       }
-      if (((min_i64x1(64, -64*j0_0 + 259)) % 8) >= 1) {
+      if ((bound_0 % 8) >= 1) {
         {
-          float *T_B_packed2 = (float *)(own + 0);  // [48, 1, 3]
-          for (i64x1 k1_2 = 0; k1_2 < 48; k1_2++) {
-            store_part_f32x4(&T_B_packed2[3*k1_2], load_part_f32x4(&T_B[12432*k0_1 + 259*k1_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3), 0, 3);
+          float *B_packed2 = (float *)(own + 0);  // [48, 1, 3]
+          for (i64x1 k1 = 0; k1 < 48; k1++) {
+            store_part_f32x4(&B_packed2[3*k1],
+                load_part_f32x4(&B[12432*k0 + 259*k1 + 64*j0 + 8*(bound_0 / 8)], 0, 3), 0, 3);
           }
-          for (i64x1 i0_2 = 0; i0_2 < 2; i0_2++) {
-            {
-              f32x4 T_C_register2[4];
-              if (k0_1 <= 0) {
-                T_C_register2[0] = splat_f32x4(0.0f);
-                T_C_register2[1] = splat_f32x4(0.0f);
-                T_C_register2[2] = splat_f32x4(0.0f);
-                T_C_register2[3] = splat_f32x4(0.0f);
-              } else {
-                T_C_register2[0] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3);
-                T_C_register2[1] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], 0, 3);
-                T_C_register2[2] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], 0, 3);
-                T_C_register2[3] = load_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], 0, 3);
-              }
-              for (i64x1 k1_3 = 0; k1_3 < 48; k1_3++) {
-                f32x1 v6 = T_A[384*i0_2 + 48*k0_1 + k1_3];
-                f32x4 v7 = load_f32x4(&T_B_packed2[3*k1_3]);
-                add_product_f32x4(T_C_register2[0], splat_f32x4(v6), v7);
-                f32x1 v8 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 96];
-                add_product_f32x4(T_C_register2[1], splat_f32x4(v8), v7);
-                f32x1 v9 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 192];
-                add_product_f32x4(T_C_register2[2], splat_f32x4(v9), v7);
-                f32x1 v10 = T_A[384*i0_2 + 48*k0_1 + k1_3 + 288];
-                add_product_f32x4(T_C_register2[3], splat_f32x4(v10), v7);
-              }
-              if (k0_1 >= 1) {
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[0] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[1] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[2] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], greater_f32x4(splat_f32x4(0.0f), (T_C_register2[3] + load_part_f32x4(&T_bias[64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], 0, 3))), 0, 3);
-              } else {
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8)], T_C_register2[0], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 259], T_C_register2[1], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 518], T_C_register2[2], 0, 3);
-                store_part_f32x4(&T_C[1036*i0_2 + 64*j0_0 + 8*((min_i64x1(64, -64*j0_0 + 259)) / 8) + 777], T_C_register2[3], 0, 3);
-              }
+          for (i64x1 i0 = 0; i0 < 2; i0++) {
+            f32x4 C_register2[4];
+            if (k0 <= 0) {
+              C_register2[0] = splat_f32x4(0.0f);
+              C_register2[1] = splat_f32x4(0.0f);
+              C_register2[2] = splat_f32x4(0.0f);
+              C_register2[3] = splat_f32x4(0.0f);
+            } else {
+              C_register2[0] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)], 0, 3);
+              C_register2[1] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259], 0, 3);
+              C_register2[2] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518], 0, 3);
+              C_register2[3] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777], 0, 3);
+            }
+            for (i64x1 k1 = 0; k1 < 48; k1++) {
+              f32x1 A_4 = A[384*i0 + 48*k0 + k1];
+              f32x4 B_packed_2 = load_f32x4(&B_packed2[3*k1]);
+              add_product_f32x4(C_register2[0], splat_f32x4(A_4), B_packed_2);
+              f32x1 A_5 = A[384*i0 + 48*k0 + k1 + 96];
+              add_product_f32x4(C_register2[1], splat_f32x4(A_5), B_packed_2);
+              f32x1 A_6 = A[384*i0 + 48*k0 + k1 + 192];
+              add_product_f32x4(C_register2[2], splat_f32x4(A_6), B_packed_2);
+              f32x1 A_7 = A[384*i0 + 48*k0 + k1 + 288];
+              add_product_f32x4(C_register2[3], splat_f32x4(A_7), B_packed_2);
+            }
+            if (k0 >= 1) {
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)],
+                  greater_f32x4(splat_f32x4(0.0f),
+                  (C_register2[0] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259],
+                  greater_f32x4(splat_f32x4(0.0f),
+                  (C_register2[1] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518],
+                  greater_f32x4(splat_f32x4(0.0f),
+                  (C_register2[2] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777],
+                  greater_f32x4(splat_f32x4(0.0f),
+                  (C_register2[3] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
+            } else {
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)], C_register2[0], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259], C_register2[1], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518], C_register2[2], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777], C_register2[3], 0, 3);
             }
           }
         }

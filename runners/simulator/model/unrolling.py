@@ -23,6 +23,7 @@ from search_space.lowering.ir import (
     If,
     Invoke,
     Program,
+    Stmt,
     Store,
     Value,
     statements,
@@ -87,7 +88,7 @@ def _length(statement: object) -> int:
     return 1
 
 
-def _leaves(block: Block, grid: _Grid) -> Iterator[tuple[Store | Invoke, _Grid]]:
+def _leaves(block: Block, grid: _Grid) -> Iterator[tuple[Stmt, _Grid]]:
     for statement in block if np.any(grid.live) else ():
         match statement:
             case For(var, count, body):

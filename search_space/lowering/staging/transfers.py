@@ -1,9 +1,8 @@
 """Copies between memory and a device's scope, made by that scope's own code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from search_space.intrinsics.scope import DmaScope
-from search_space.ir.expr import MEMORY, Load, Tensor, substitute
+from search_space.ir.expr import MEMORY, Expr, Load, Tensor, substitute
 from search_space.ir.index import ZERO, Index, flatten
 from search_space.ir.printing import show
 from search_space.lowering.ir import Address, Allocate, Block, invoke
@@ -13,19 +12,32 @@ from search_space.lowering.staging.calls import IntrinsicCalls
 from search_space.lowering.staging.copies import copy_nest
 from search_space.lowering.staging.stages import Tile
 from search_space.plans.plan import SizedLoop
-from search_space.schedule.schedule import Copy, Stage
-from search_space.targets.systolic.lowering.dma import Mover
+from search_space.schedule.schedule import OUTPUT, Copy, Stage
+
+Evaluate = Callable[[Expr, Cursor], Expr]
 
 
-def transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Block:
+class Transfers:
+    """Moves a nest's tiles to and from a device's scopes. A kind with a DMA overrides both ways."""
+
+    def __init__(self, calls: IntrinsicCalls):
+        self.calls = calls
+
+    def copy_in(self, operand: int, tile: Tile) -> Block:
+        return _transfer(self.calls, operand, tile, "copy_in")
+
+    def copy_out(self, tile: Tile, to_output: bool, evaluate: Evaluate) -> Block:
+        """Moves results out. An override may `evaluate` the epilogue on the way `to_output`."""
+        return _transfer(self.calls, OUTPUT, tile, "copy_out")
+
+
+def _transfer(calls: IntrinsicCalls, operand: int, tile: Tile, phase: str) -> Block:
     """The scope's `copy_in` or `copy_out`, called on the largest blocks of rows that there are."""
     scope = calls.plan.target.scopes[tile.buffer.scope]
-    if isinstance(scope, DmaScope):
-        return Mover(calls, operand, tile).block()
     formal, actual = calls.pair(operand)
     if not (code := getattr(scope, phase)):
         fix = f"give the scope a {phase}"
-        if operand < 0 and phase == "copy_in":
+        if operand == OUTPUT and phase == "copy_in":
             fix += ", or move its stage outside the reduction's loops"
         raise calls.mismatch(operand, f"a {phase} for '{scope.name}'", "none", fix)
 

@@ -6,12 +6,12 @@ from functools import partial
 from search_space.intrinsics.fragment import LANES, SHARED
 from search_space.ir.expr import Load
 from search_space.ir.index import ZERO, Index, Var
-from search_space.lowering.ir import Allocate, Block, For, branch, invoke
+from search_space.lowering.ir import Allocate, Barrier, Block, For, branch, invoke
 from search_space.lowering.loops.cursor import Cursor, Span, open_loop
 from search_space.lowering.loops.storage import Tensors
-from search_space.lowering.nests import NestLowering, Rest, Shared, State
+from search_space.lowering.nests import Context, NestLowering, Rest, State
 from search_space.plans.plan import Plan, SizedLoop
-from search_space.schedule.schedule import Stage
+from search_space.schedule.schedule import OUTPUT, Stage
 from search_space.targets.cuda.description import ASYNC_COPY, BLOCK, LANE, WARP
 from search_space.targets.cuda.lowering.fragments import Fragments
 from search_space.targets.cuda.lowering.shared_copies import SharedBuffer
@@ -21,14 +21,15 @@ from search_space.targets.cuda.shared_tile import shared_operand
 GRID, THREADS = "grid", "threads"
 """The levels of the two loops that stand for a launch."""
 
-_BARRIER = (invoke("barrier", "__syncthreads();", {}),)
-_COMMIT = (invoke("commit", "commit_copies();", {}),)
+_BARRIER = (Barrier(),)
 
 
-class GpuLowering(NestLowering):
-    def __init__(self, plan: Plan, shared: Shared):
+class GpuNestLowering(NestLowering):
+    """Builds one thread's loops, with operands that pass through shared memory and fragments."""
+
+    def __init__(self, plan: Plan, context: Context):
         check_gpu_nest(plan)
-        super().__init__(plan, shared)
+        super().__init__(plan, context)
         self._block, self._thread = (
             Var("block", bound(plan, BLOCK)),
             Var("thread", bound(plan, WARP) * LANES),
@@ -45,9 +46,9 @@ class GpuLowering(NestLowering):
                 Span.fixed(padded), limit=Index.of(extent) if padded > extent else None
             )
         body = self._level(
-            State(0, Cursor(spans, self.shared.expand, places=self._places()), tensors)
+            State(0, Cursor(spans, self.context.expand, places=self._places()), tensors)
         )
-        if not self.shared.expand:
+        if not self.context.expand:
             return body
         if not self.calls:
             body = branch([bound(self.plan, LANE) - 1 - self._lane], body)
@@ -61,7 +62,7 @@ class GpuLowering(NestLowering):
             LANE: self._lane,
         }
         places = {}
-        for loop in reversed(self.plan.loops if self.shared.expand else []):
+        for loop in reversed(self.plan.loops if self.context.expand else []):
             if level := loop.level:
                 places[loop], left[level] = left[level] % loop.count, left[level] // loop.count
         return places
@@ -76,7 +77,7 @@ class GpuLowering(NestLowering):
                 self.accesses[read.operand].tensor,
                 self._tensor(state, read.operand),
                 self._thread,
-                self.shared.alignments,
+                self.context.alignments,
             )
             for read in reads
         }
@@ -94,14 +95,17 @@ class GpuLowering(NestLowering):
         )
         count, ahead = stages[0].buffers, stages[0].buffers - 1
         is_async = any(stage.copy.intrinsic == ASYNC_COPY for stage in stages)
+        commit: Block = ()
+        arrived: Block = _BARRIER
+        if is_async:
+            pending = {"pending": Index.of(max(0, ahead - 1))}
+            commit = (invoke("commit", "commit_copies();", {}),)
+            arrived = (invoke("wait", "wait_for_copies<$pending>();", pending), *_BARRIER)
 
         def fill(step: Index) -> Block:
             at = state.cursor.enter(sized, step)
             copies = tuple(s for buffer in buffers.values() for s in buffer.fill(at, step % count))
-            return branch([sized.count - 1 - step], copies) + _COMMIT * is_async
-
-        pending = {"pending": Index.of(max(0, ahead - 1))}
-        arrived = (invoke("wait", "wait_for_copies<$pending>();", pending),) * is_async + _BARRIER
+            return branch([sized.count - 1 - step], copies) + commit
 
         def step(at: Cursor) -> Block:
             number = at.counters[sized][0]
@@ -116,7 +120,7 @@ class GpuLowering(NestLowering):
             (For(early, Index.of(ahead), fill(Index.of(early)), "unrolled"),) if ahead else ()
         )
         repeats = any(p.count > 1 and not p.level for p in self.plan.loops[: state.depth])
-        return prologue + open_loop(sized, state.cursor, step) + _BARRIER * repeats
+        return prologue + open_loop(sized, state.cursor, step) + (_BARRIER if repeats else ())
 
     def _read_stage(self, operand: int, stage: Stage, state: State, rest: Rest) -> Block:
         buffer, number = self._buffers[operand]
@@ -131,11 +135,14 @@ class GpuLowering(NestLowering):
     def _write_stage(self, position: int, state: State, rest: Rest) -> Block:
         if not (calls := self.calls):
             return super()._write_stage(position, state, rest)
-        fragments, sums = self._fragments(-1, self.plan.writes[position], state), self._sums(state)
+        fragments, sums = (
+            self._fragments(OUTPUT, self.plan.writes[position], state),
+            self._sums(state),
+        )
         start = fragments.each_tile(lambda at: calls.call("reset", at, [], fragments.storage))
         marker = Load(fragments.tensor, (ZERO,))
         finish = partial(sums.finished, marker)
-        store = fragments.store(self._tensor(state, -1), finish, self.shared.alignments)
+        store = fragments.store(self._tensor(state, OUTPUT), finish, self.context.alignments)
         return (
             Allocate(
                 fragments.tensor, start + rest(replace(state, result=fragments.storage)) + store

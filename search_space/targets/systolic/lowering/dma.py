@@ -20,10 +20,10 @@ from search_space.lowering.loops.chunks import is_zero
 from search_space.lowering.loops.cursor import Cursor, Span, nest
 from search_space.lowering.staging.calls import IntrinsicCalls
 from search_space.lowering.staging.stages import Tile
+from search_space.lowering.staging.transfers import Evaluate
 from search_space.plans.plan import SizedLoop
 from search_space.targets.systolic.lowering.requantising import Requantising
 
-Evaluate = Callable[[Expr, Cursor], Expr]
 Lengths = Sequence[int | None]
 """The lengths of run to try, in order. None is the whole block."""
 
@@ -85,8 +85,8 @@ def _runs(
     return run, lambda body: (For(number, count, body),) if number.extent > 1 else body
 
 
-class Mover:
-    """It moves the tile out if it has a `finish`, whose scale it can `evaluate`; or else in."""
+class DmaMove:
+    """The commands that move one tile: out if there is a `finish` to apply, or else in."""
 
     def __init__(
         self,
