@@ -9,6 +9,7 @@ from search_space.ir.expr import Const
 
 
 def literal(helpers: Helpers, const: Const) -> str:
+    """A constant as a C scalar of its type."""
     if not const.dtype.is_float:
         return str(int(const.value)) if const.value > -(2**31) else "(-2147483647 - 1)"
     value, suffix = float(const.value), "" if const.dtype is DType.F64 else "f"

@@ -68,9 +68,9 @@ static inline $T evens_$T($T a, $T b) {
 //: load_evens
 /* Every other element. The two loads overlap, so that nothing past the last is read. */
 #define load_evens_$T(p) evens_$T(load_$T(p), load_$T((p) + $N - 1))
-//: store_piece
-/* Piece n of the vector v, cut into pieces of this type. */
-#define store_piece_$T(p, v, n) (*(unaligned_$T *)(p) = ((const unaligned_$T *)&(v))[n])
+//: store_lanes
+/* Stores part n of the vector v, when that is cut into parts of this type. */
+#define store_lanes_$T(p, v, n) (*(unaligned_$T *)(p) = ((const unaligned_$T *)&(v))[n])
 
 //: load_part [fi]32x16/avx512
 static inline $T load_part_$T(const $S *p, i64x1 low, i64x1 high) {

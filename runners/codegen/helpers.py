@@ -115,7 +115,7 @@ def _with_fallback(variant: str, *others: str) -> str:
 def _picks(name: str, lanes: int, size: int) -> list[int]:
     """The lanes that a shuffle takes, where those of its second vector follow the first's."""
     if name == "evens":
-        return [2 * n + (2 * n >= lanes) for n in range(lanes)]
+        return [2 * n if 2 * n < lanes else 2 * n + 1 for n in range(lanes)]
     segment = min(lanes, SEGMENT_BYTES // size)
     half = segment // 2 if name == "zip_high" else 0
     return [n // segment * segment + half + n % segment // 2 + n % 2 * lanes for n in range(lanes)]

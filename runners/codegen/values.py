@@ -191,7 +191,7 @@ class Values:
         kind = _INTEGER_OF_BYTES[store.count * store.element.dtype.size]
         address, vector = f"&{self.element(store.element)}", self.names(store.vector)
         number = str(store.first // store.count)
-        return self.helpers.call("store_piece", *kind, address, vector, number) + ";"
+        return self.helpers.call("store_lanes", *kind, address, vector, number) + ";"
 
     def _first_lane(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
         """The first lane's element, or the register that holds it; and the lanes' stride."""

@@ -20,7 +20,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class ArraySource:
-    """`digest` is that of the C which issues its commands."""
+    """A program for the array. `digest` is that of the C which issues its commands."""
 
     program: Program
     memory: MemoryPlan
@@ -29,6 +29,7 @@ class ArraySource:
 
 
 def source_of(workload: Workload, schedule: Schedule, target: Target) -> ArraySource:
+    """A schedule's program. Raises `ScheduleError` unless the array can run all of it."""
     _require_legal_transposition(schedule, target)
     require_commands(program := lower(workload, schedule, target))
     emitted = emit(program, target.lowering, "portable", ("prepare", "run"), readable=False)

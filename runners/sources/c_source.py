@@ -80,6 +80,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class CSource:
+    """A C file to build and load, with its flags. `generated_only` if no user wrote any of it."""
+
     code: str
     flags: tuple[str, ...]
     signature: Signature
@@ -92,11 +94,12 @@ class CSource:
 
 
 def host_of(target: Target) -> InstructionSet:
-    """The code that drives an accelerator is portable."""
+    """The instruction set of a target's C. The code that drives an accelerator is portable."""
     return INSTRUCTION_SETS.get(target.name, PORTABLE)
 
 
 def own_intrinsics(schedule: Schedule, target: Target) -> list[Intrinsic]:
+    """The intrinsics in a schedule that a user supplied."""
     return [intrinsic for intrinsic in _used(schedule, target) if not intrinsic.built_in]
 
 
@@ -157,7 +160,7 @@ def signature_of(emitted: Emitted, threads: int) -> Signature:
 
 
 def loadable_source(workload: Workload, schedule: Schedule, target: Target) -> CSource:
-    """The same for every spelling of the workload, so that its digest can name a build."""
+    """The C that is built and timed. Its digest names a build, whatever the workload's names."""
     emitted = emit_for(workload, schedule, target, readable=False)
     arguments = ", ".join(f"a[{n}]" for n in range(len(emitted.parameters) + 2))
     code = f"#define KERNEL_API static\n{_THREAD_NUMBER}{emitted.code}"

@@ -1,4 +1,8 @@
-"""The loop IR. Its values are those of `search_space.ir.expr`, and its integers are `Index`es."""
+"""The loop IR: the statements that lowering builds, passes rewrite and emitters print.
+
+Its values are those of `search_space.ir.expr`, and its integers are `Index`es. `Unrolled`, `Let`
+and `StoreLanes` appear only once the passes have run.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,7 @@ class Unrolled:
 
 @dataclass(frozen=True)
 class If:
-    """Runs `then` if every condition is at least zero."""
+    """A branch, which runs `then` if every condition is at least zero."""
 
     conditions: tuple[Index, ...]
     then: Block
@@ -153,7 +157,7 @@ class Program:
 
 
 def invoke(label: str, code: str, arguments: Mapping[str, Address | Value | Index]) -> Invoke:
-    """`code` with those of `arguments` that it uses, in its own order."""
+    """A call of `code`, with those of `arguments` that it uses, in its own order."""
     return Invoke(label, code, tuple((name, arguments[name]) for name in _holes(code)))
 
 

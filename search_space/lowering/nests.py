@@ -58,7 +58,7 @@ def Shared(plans: list[Plan], expand: bool) -> Context:
 
 @dataclass(frozen=True)
 class State:
-    """What is in reach at a depth. `result` is None until a write stage has been opened."""
+    """Where lowering stands in a nest, and where the operands and the result are there."""
 
     depth: int
     cursor: Cursor

@@ -19,7 +19,7 @@ from search_space.schedule.schedule import OUTPUT, Copy, Stage
 
 
 class Sums:
-    """The code around and inside a nest's accumulator, for one set of operand storages."""
+    """Builds the code that starts, updates and writes out a nest's accumulator."""
 
     def __init__(
         self, plan: Plan, transfers: Transfers | None, tensors: Tensors, reads: Sequence[Storage]

@@ -1,15 +1,18 @@
 import random
 import re
+import subprocess
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runners.sources.c_source import readable_source
+from runners.sources.c_source import emit_for, host_of, readable_source
 from search_space.errors import ScheduleError
 from search_space.ir.dtypes import DType
 from search_space.ir.expr import REGISTER
+from search_space.lowering.ir import For, Invoke, Let, statements
 from search_space.lowering.text import format_loops
 from search_space.notation import parse
 from search_space.schedule.schedule import (
@@ -188,3 +191,46 @@ def test_the_passes_over_a_tile_prefetch_all_of_the_next_between_them():
     asked = [eval(ahead, {"i": i, "k": k}) for i in range(4) for k in range(24)]
     assert asked == list(range(24 * 8, 2 * 24 * 8, 2))
     assert_right(parsed, [Schedule((nest,))])
+
+
+def test_the_passes_load_each_operand_of_a_register_tile_once():
+    program = lower(workload("matmul m=4 n=16 k=8"), blocked_product(8), AVX2_TARGET)
+    final = list(statements(AVX2_TARGET.lowering.run_passes(program, readable=False).run))
+    assert not any(isinstance(each, For) and each.kind == "unrolled" for each in final)
+    assert sum(isinstance(each, Invoke) for each in final) == 4 * 2
+    loaded = [each.variable.name for each in final if isinstance(each, Let)]
+    assert sorted(loaded) == ["A"] * 4 + ["B_packed"] * 2
+
+
+def test_a_swizzle_keeps_its_brackets_when_its_row_is_unrolled():
+    swizzled = Stage(0, form="region", layout=("d0", "d1 ^ (d1 // 4)"))
+    nest = Nest((Loop(I), Loop(K, 1, "unrolled"), Loop(J)), (Read(1, (swizzled,)),))
+    assert_right(workload("matmul m=2 n=8 k=3"), [Schedule((nest,))])
+
+
+@pytest.mark.parametrize("name", ["resnet_3x3", "matmul_i8", "matmul_prime", "softmax"])
+def test_readable_source_has_lines_of_ordinary_length(name):
+    source = readable_source(suite(name), sampled(suite(name)), TARGET)
+    assert max(len(line) for line in source.splitlines() if "//" not in line) <= 100
+
+
+def test_readable_source_keeps_just_the_names_that_are_safe():
+    names = ["X", "bias", "I", "EOF", "int", "linux", "scratch", "f32x8", "load_f32x8", "T_I"]
+    text = "".join(f"{name}: f32[9]\n" for name in [*names, "Y"])
+    parsed = parse(f"{text}Y[own] = {' + '.join(f'{name}[own]' for name in names)}")
+    source = readable_source(parsed, sampled(parsed), TARGET)
+    [parameters] = re.findall(r"kernel_run\((.*?)\)", source, re.DOTALL)
+    kept = set(re.findall(r"float \*(\w+)", parameters)).intersection(names[:-1])
+    assert kept == {"X", "bias"}
+    command = ["cc", "-fsyntax-only", *host_of(TARGET).flags, "-include", "complex.h", "-xc", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_readable_source_is_right_too(seed):
+    rng = random.Random(seed)
+    parsed = parse(random_workload(rng))
+    schedules = [random_schedule(rng, parsed, TARGET), sampled(parsed, seed=seed)]
+    with patch("runners.sources.c_source.emit_for", lambda *case, readable: emit_for(*case, True)):
+        assert_right(parsed, schedules)

@@ -39,7 +39,7 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = OPERATIONS | {
 
 @dataclass(frozen=True)
 class _Grid:
-    """Each open loop has a dimension. Points that are `live` run, in the order of `time`."""
+    """All iterations of the open loops. Those that are `live` run, in the order of `time`."""
 
     values: Mapping[Var, Array] = field(default_factory=dict)
     live: Any = np.True_
@@ -73,7 +73,7 @@ class _Grid:
 
 
 def length(block: Block) -> int:
-    """The most statements that it can run."""
+    """The most statements that a block can run."""
     return sum(map(_length, block))
 
 
@@ -112,7 +112,7 @@ def _leaves(block: Block, grid: _Grid) -> Iterator[tuple[Stmt, _Grid]]:
 
 
 def require_commands(program: Program) -> None:
-    """The host may repack constants ahead of time, and nothing else: its time is not modelled."""
+    """Raises if the host, whose time is not modelled, must do more than repack constants."""
     for statement in statements(program.run):
         if isinstance(statement, Store):
             message = f"The host would have to compute {show(statement.element)}."
@@ -130,6 +130,7 @@ def require_commands(program: Program) -> None:
 
 
 def unroll(program: Program, design: Design) -> Stream:
+    """Every command that one call issues, in order."""
     buffers = {s.buffer: s.address for s in statements(program.run) if isinstance(s, Allocate)}
     temporaries = [buffer for buffer in buffers if buffer.scope == MEMORY]
     tensors = [*program.inputs, *program.outputs, *program.prepared, *temporaries]

@@ -11,7 +11,7 @@ from search_space.lowering.loops.cursor import Cursor, Span
 
 @dataclass(frozen=True)
 class Chunk:
-    """It starts at `first`. It is all real if the `conditions` hold, and all zeros if not."""
+    """A vector of elements from `first` on: real if the `conditions` hold, and else all zeros."""
 
     first: Load
     conditions: tuple[Index, ...]
@@ -23,7 +23,7 @@ class Chunk:
 
 
 def moved(cursor: Cursor, offsets: Mapping[Var, Index]) -> Cursor:
-    """At one element, so far along these axes from the cursor's tile."""
+    """A cursor at the one element that lies these `offsets` from the start of its tile."""
     spans = dict(cursor.spans)
     for axis, offset in offsets.items():
         span = spans[axis]
@@ -34,7 +34,7 @@ def moved(cursor: Cursor, offsets: Mapping[Var, Index]) -> Cursor:
 
 
 def whole_chunk(element: Callable[[Index], Expr], length: int) -> Chunk | None:
-    """`element` gives each, by its number."""
+    """`element(0)` to `element(length - 1)` as one aligned vector, if they form one."""
     number = Var("element", length)
     value, conditions = element(Index.of(number) if length > 1 else ZERO), list[Index]()
     while isinstance(value, Select) and is_zero(value.otherwise):

@@ -17,7 +17,7 @@ _RARE_TAIL = 6
 
 @dataclass(frozen=True)
 class Span:
-    """What the loops still to be opened cover of one axis.
+    """The range of one axis that the loops still to be opened cover.
 
     `sizes` are the values that `size` can take. Under a padded loop, only the first `limit`
     positions are real.
@@ -45,8 +45,9 @@ class Span:
 
 @dataclass(frozen=True)
 class Cursor:
-    """`counters` holds, for each open loop, its iteration and how many there are.
+    """A position inside a nest's open loops.
 
+    `counters` holds, for each open loop, its iteration and how many there are.
     With `expand`, loops are peeled and cut into vectors. Without it they stay whole, for people.
     Code that is `rare` leaves its reduction loops rolled. On a GPU, `places` holds the one
     iteration that a thread takes of each loop that is bound to a level.
@@ -64,7 +65,7 @@ class Cursor:
 
     @property
     def visit(self) -> Index:
-        """It counts up through the open loops."""
+        """The number of this iteration among all those of the open loops."""
         counters = (counter for counter, _ in self.counters.values())
         return flatten(counters, (loop.count for loop in self.counters))
 
@@ -73,7 +74,7 @@ class Cursor:
         return [limit - 1 for axis in axes if (limit := self.spans[axis].limit) is not None]
 
     def enter(self, loop: SizedLoop, counter: Index, sizes: frozenset[int] | None = None) -> Cursor:
-        """Inside `loop`, at iteration `counter`, where its tile has one of `sizes`."""
+        """The cursor inside `loop`, at iteration `counter`, where its tile has one of `sizes`."""
         span, step = self.spans[loop.axis], loop.step
         offset, limit = counter * step, span.limit
         if sizes is None:
@@ -94,7 +95,7 @@ class Cursor:
         return _quotient(self.spans[loop.axis], loop.step, round_up=True)
 
     def probe(self, loops: Iterable[SizedLoop]) -> tuple[Cursor, dict[SizedLoop, Var]]:
-        """Inside all of `loops`, each counted by a new variable."""
+        """A cursor inside all of `loops`, and a new variable that counts each."""
         cursor, counters = self, {}
         for loop in loops:
             most = -(-cursor.spans[loop.axis].most // loop.step)
@@ -107,12 +108,14 @@ Body = Callable[[Cursor], Block]
 
 
 def nest(loops: Sequence[SizedLoop], cursor: Cursor, body: Body) -> Block:
+    """`body` inside all of `loops`, outermost first."""
     if not loops:
         return body(cursor)
     return open_loop(loops[0], cursor, lambda inner: nest(loops[1:], inner, body))
 
 
 def open_loop(loop: SizedLoop, cursor: Cursor, body: Body) -> Block:
+    """`body` inside one more loop, and once more for its tail if that is peeled."""
     span, step = cursor.spans[loop.axis], loop.step
     if loop in cursor.places:
         return body(cursor.enter(loop, cursor.places[loop]))
@@ -169,6 +172,6 @@ def _tile_sizes(span: Span, step: int) -> frozenset[int]:
 
 
 def _quotient(span: Span, step: int, round_up: bool) -> Index:
-    extra = (step - 1) * round_up
+    extra = step - 1 if round_up else 0
     least, most = (min(span.sizes) + extra) // step, (span.most + extra) // step
     return Index.of(most) if least == most else (span.size + extra) // step

@@ -10,7 +10,7 @@ from search_space.lowering.ir import Address, Block, invoke
 from search_space.lowering.loops.cursor import Cursor
 from search_space.lowering.loops.storage import Storage
 from search_space.plans.plan import SizedLoop
-from search_space.schedule.schedule import Prefetch
+from search_space.schedule.schedule import OUTPUT, Prefetch
 
 _LINE_BYTES = 64
 _MOST_ELEMENTS = 4096
@@ -33,7 +33,7 @@ def prefetch(
     offsets = {0}
     for step, stride in zip(steps, strides, strict=True):
         offsets = {offset + n * (stride or 0) for offset in offsets for n in range(step.extent)}
-    writes, lines = wanted.operand < 0, [min(offsets)]
+    writes, lines = wanted.operand == OUTPUT, [min(offsets)]
     for offset in sorted(offsets)[1:]:
         # A stream's next pass takes care of the line that this one ends in. A tile's does not.
         ends_a_row = writes and offset + 1 not in offsets

@@ -37,7 +37,10 @@ class Tensors:
         conditions = []
         for general, index, extent in zip(load.indices, indices, load.tensor.shape, strict=True):
             low, high = general.bounds
-            conditions += [index] * (low < 0) + [extent - 1 - index] * (high >= extent)
+            if low < 0:
+                conditions.append(index)
+            if high >= extent:
+                conditions.append(extent - 1 - index)
         return select(conditions, value, cast(load.fill, load.dtype))
 
     def evaluate(self, value: Expr, point: Mapping[Var, Index]) -> Expr:
@@ -89,6 +92,7 @@ class Storage:
 
 
 def fused(load: Load, values: Mapping[Var, Index]) -> Load:
+    """`load` in terms of the variables of fused loops, given each axis's value in those."""
     result = substitute(load, values)
     assert isinstance(result, Load)
     return result

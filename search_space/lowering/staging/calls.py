@@ -17,22 +17,23 @@ from search_space.lowering.loops.cursor import Cursor
 from search_space.lowering.loops.storage import Storage
 from search_space.lowering.staging.arrangement import is_plain
 from search_space.plans.plan import Plan, SizedLoop
-from search_space.schedule.schedule import Stage
+from search_space.schedule.schedule import OUTPUT, Stage
 
 Arguments = dict[str, Address | Value | Index]
 
 
 class IntrinsicCalls:
-    """Operands go by their positions in the statement, and the output by -1.
+    """Builds a nest's calls of its intrinsic, and checks their operands.
 
-    `alignments` gathers what the calls need of the tensors that they address.
+    Operands go by their positions in the statement, and the output by `OUTPUT`. `alignments`
+    gathers what the calls need of the tensors that they address.
     """
 
     def __init__(self, plan: Plan, alignments: dict[Tensor, int]):
         intrinsic, binding = plan.intrinsic, plan.nest.intrinsic
         assert intrinsic and binding
         self.plan, self.intrinsic, self.alignments = plan, intrinsic, alignments
-        self.positions = (*binding.operands, -1)
+        self.positions = (*binding.operands, OUTPUT)
         self.pairs = paired(plan.statement, intrinsic, binding.operands)
         inner = {loop.axis: loop for loop in plan.loops[plan.call_depth :]}
         self.loops: dict[Var, SizedLoop] = {
@@ -48,9 +49,9 @@ class IntrinsicCalls:
     def mismatch(
         self, operand: int, wanted: str, found: str, fix: str, *, restage: bool = False
     ) -> Mismatch:
-        subject = (
-            f"the {'output' if operand < 0 else 'operand'} '{self.pair(operand)[1].tensor.name}'"
-        )
+        """The error for an operand that is not as `wanted`. With `restage`, a stage may help."""
+        role = "output" if operand == OUTPUT else "operand"
+        subject = f"the {role} '{self.pair(operand)[1].tensor.name}'"
         return Mismatch(self.intrinsic, subject, wanted, found, fix, operand if restage else None)
 
     def alignment(self, operand: int, scope: Scope) -> int:
@@ -63,7 +64,7 @@ class IntrinsicCalls:
     def stages(self, operand: int) -> tuple[Stage, ...]:
         """The stages that the schedule lists for an operand, outermost first."""
         nest = self.plan.nest
-        if operand < 0:
+        if operand == OUTPUT:
             return nest.writes
         return next((read.stages for read in nest.reads if read.operand == operand), ())
 
@@ -102,8 +103,12 @@ class IntrinsicCalls:
                 raise self._ragged(role, loops.get(role), cursor)
         terms = len(pattern.term_reads)
         for n, (operand, (formal, _)) in enumerate(zip(self.positions, self.pairs, strict=True)):
-            if operand < 0 or phase == "body" or phase == ("update" if n < terms else "preload"):
-                storage = result if operand < 0 else reads[operand]
+            if (
+                operand == OUTPUT
+                or phase == "body"
+                or phase == ("update" if n < terms else "preload")
+            ):
+                storage = result if operand == OUTPUT else reads[operand]
                 arguments |= self._operand(operand, formal, storage, probe, steps)
 
         if self.intrinsic.has_accumulate_flag:
@@ -123,7 +128,7 @@ class IntrinsicCalls:
         plan, intrinsic = self.plan, self.intrinsic
         holes, depth = Template(intrinsic.hold or "").get_identifiers(), 0
         moved = {p.axis for role, p in self.loops.items() if intrinsic.sizes.get(role) in holes}
-        chains = {read.operand: read.stages for read in plan.nest.reads} | {-1: plan.writes}
+        chains = {read.operand: read.stages for read in plan.nest.reads} | {OUTPUT: plan.writes}
         for operand, (formal, actual) in zip(self.positions, self.pairs, strict=True):
             if formal.tensor.name in holes:
                 moved.update(loop.axis for loop in plan.inner(0, actual))

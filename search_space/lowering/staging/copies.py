@@ -23,7 +23,7 @@ Strides = Callable[[SizedLoop], int | None]
 
 @dataclass(frozen=True, eq=False)
 class _Run:
-    """The innermost pieces of one axis, crossed as one loop of single steps."""
+    """The innermost loops of one axis, crossed as one loop of single steps."""
 
     loops: tuple[SizedLoop, ...]
     length: int
@@ -36,7 +36,7 @@ class _Run:
         )
 
     def counted(self, start: Cursor, inner: Cursor) -> Cursor:
-        """`inner`, with counters for the pieces, given where the run started."""
+        """`inner`, with counters for these loops, given where the run started."""
         axis = self.loops[-1].axis
         position, counters = inner.spans[axis].origin - start.spans[axis].origin, {}
         for loop in self.loops:
@@ -50,7 +50,7 @@ def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, thread
 
     Registers are crossed as the nest crosses them. Any other tile is crossed in the order of the
     storage that it stages. Vectors lie along the dimension that is contiguous in `destination`;
-    or if the source has another, along that, with a few rows unrolled for the emitter to transpose.
+    or if the source has another, along that, with a few rows unrolled for a pass to transpose.
     """
     sized_loops, cursor = tile.loops, tile.cursor
     if stage.scope == REGISTER:
@@ -73,7 +73,7 @@ def copy_nest(stage: Stage, tile: Tile, destination: Storage, body: Body, thread
                 columns, rows = along, columns
     runs = [run for run in (rows, columns) if run]
     order = [loop for loop in order if all(loop not in run.loops for run in runs)]
-    outer = _styled(order, counters, threads * stage.copy.parallel, bool(runs))
+    outer = _styled(order, counters, threads if stage.copy.parallel else 0, bool(runs))
 
     def inside(at: Cursor) -> Block:
         counted = {old: at.counters[new] for old, new in zip(order, outer, strict=True)}
@@ -153,7 +153,7 @@ def _styled(
     styled: list[SizedLoop] = []
     tasks, open_to_threads = 1, True
     for loop in order:
-        count, innermost = counters[loop].extent, loop in order[vectors - 2 :]
+        count, innermost = counters[loop].extent, loop in order[-1 if vectors else -2 :]
         open_to_threads &= tasks < _TASKS_PER_THREAD * threads
         open_to_threads &= vectors or loop is not order[-1]
         open_to_threads &= all(p.axis is not loop.axis or p.kind != "parallel" for p in styled)

@@ -30,10 +30,11 @@ from search_space.schedule.schedule import Stage
 
 @dataclass(frozen=True)
 class Tile:
-    """`storage` is the tile as the nest's loops address it.
+    """A stage's buffer, with the ways to address it.
 
-    Its copies open `loops` at `cursor`, and address it as `inner` and what it stages as `outer`.
-    `interiors` gives, for a region's dimensions, the positions that are inside the tensor.
+    The nest's loops address it as `storage`. Its copies open `loops` at `cursor`, and address it
+    as `inner` and what it stages as `outer`. `interiors` gives, for a region's dimensions, the
+    positions that are inside the tensor.
     """
 
     buffer: Tensor
@@ -48,7 +49,7 @@ class Tile:
 def _buffer(
     stage: Stage, name: str, dtype: DType, shape: Sequence[int], cursor: Cursor
 ) -> tuple[Tensor, Callable[[list[Index]], Load]]:
-    """Several buffers are used in turn, one for each visit."""
+    """A stage's buffer, and its element at given coordinates. Several are used in turn."""
     shape = tuple(max(1, extent) for extent in shape)
     # A peeled tail has a smaller tile, which lies in a corner of the layout.
     if stage.shape and (len(shape) != len(stage.shape) or any(map(gt, shape, stage.shape))):
@@ -75,7 +76,7 @@ def packed_tile(
     element: Tensor,
     wanted: tuple[IntrinsicCalls, Load] | None,
 ) -> Tile:
-    """A dimension for each inner loop, named and typed after `element`.
+    """A tile with a dimension for each inner loop, named and typed after `element`.
 
     Registers are whole vectors, and may hold partial lanes. If an intrinsic's pattern has the tile
     as `wanted`, its own loops are arranged as it needs.
@@ -150,9 +151,12 @@ def read_region(plan: Plan, stage: Stage, cursor: Cursor, outer: Storage, load: 
             loose = any(
                 general.stride(a) is None or cursor.spans[a].limit for a in general.variables
             )
-            conditions += [index] * (low < 0 or loose)
-            conditions += [extent - 1 - index] * (high >= extent or loose)
-            real += [extent - 1 - index] * (general.bare in rounded)
+            if low < 0 or loose:
+                conditions.append(index)
+            if high >= extent or loose:
+                conditions.append(extent - 1 - index)
+            if general.bare in rounded:
+                real.append(extent - 1 - index)
         fill = cast(load.fill or Const(0, load.dtype), load.dtype)
         value = outer.by_coordinates(coordinates(at))
         if outer.region_depth == stage.depth:

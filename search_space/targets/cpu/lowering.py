@@ -4,4 +4,4 @@ from search_space.lowering.program import Lowering
 
 
 class CpuLowering(Lowering):
-    pass
+    """Lowering for a processor, which the default passes suit."""

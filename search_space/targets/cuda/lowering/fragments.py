@@ -20,7 +20,7 @@ Finish = Callable[[Cursor, Expr], Expr]
 
 
 class Fragments:
-    """One for each of an operand's tiles that the loops inside `depth` cross in this warp."""
+    """An operand's fragments: one for each tile that a warp crosses inside loop `depth`."""
 
     def __init__(
         self, calls: IntrinsicCalls, operand: int, depth: int, cursor: Cursor, lane: Index
@@ -31,8 +31,8 @@ class Fragments:
         self._fragment, self._cursor, self._lane = fragment, cursor, lane
         self._axes = [calls.loops[index.bare].axis for index in formal.indices if index.bare]
         moving = {*self._axes, *(loop.axis for loop in plan.inner(0, actual))}
-        self._pieces = [p for p in plan.loops[depth : plan.call_depth] if p.axis in moving]
-        self._own = [loop for loop in self._pieces if not loop.level and loop.count > 1]
+        self._loops = [p for p in plan.loops[depth : plan.call_depth] if p.axis in moving]
+        self._own = [loop for loop in self._loops if not loop.level and loop.count > 1]
         shape = *(loop.count for loop in self._own), fragment.slots
         self.tensor = Tensor(
             f"{actual.tensor.name}_{FRAGMENT}", formal.dtype, shape, scope=FRAGMENT
@@ -40,8 +40,8 @@ class Fragments:
         self.storage = Storage(self._slot, tuple(moving), FRAGMENT, padded=frozenset(moving))
 
     def each_tile(self, body: Body, loops: Sequence[SizedLoop] | None = None) -> Block:
-        """Registers have no addresses, so the loops are unrolled."""
-        loops = self._pieces if loops is None else loops
+        """`body` for each fragment, unrolled because registers have no addresses."""
+        loops = self._loops if loops is None else loops
         unrolled = [loop if loop.level else replace(loop, kind="unrolled") for loop in loops]
 
         def counted(at: Cursor) -> Block:
@@ -51,6 +51,7 @@ class Fragments:
         return nest(unrolled, self._cursor, counted)
 
     def load(self, shared_operand: SharedOperand, shared: Storage) -> Block:
+        """Fills the fragments from shared memory."""
         if shared_operand.reading.by_matrices:
             return self._load_matrices(shared_operand, shared)
 
@@ -72,7 +73,7 @@ class Fragments:
         return self.each_tile(lambda at: tuple(s for run in runs for s in load_run(at, run)))
 
     def store(self, output: Storage, finish: Finish, alignments: dict[Tensor, int]) -> Block:
-        """Through the epilogue; in vectors, where a lane's neighbouring slots lie side by side."""
+        """Writes sums out through the epilogue, in vectors where a lane's slots lie together."""
 
         def store_tile(at: Cursor) -> Block:
             size = output.element(at).dtype.size
@@ -120,9 +121,9 @@ class Fragments:
     def _load_matrices(self, shared_operand: SharedOperand, shared: Storage) -> Block:
         """Eight lanes address each matrix's rows. Small fragments are loaded two at a time."""
         each, tile = 4 // self.tensor.dtype.size, shared_operand.tile
-        matrices, last = self._fragment.slots // each, self._pieces[-1] if self._pieces else None
+        matrices, last = self._fragment.slots // each, self._loops[-1] if self._loops else None
         pairs = last and last in self._own and last.count % 2 == 0 and 2 * matrices <= _MATRICES
-        loops, together = list(self._pieces), 1 + bool(pairs)
+        loops, together = list(self._loops), 2 if pairs else 1
         if last and pairs:
             loops[-1] = replace(last, step=2 * last.step, count=last.count // 2)
 
@@ -137,14 +138,10 @@ class Fragments:
                 )
             source = shared.element(moved(at, dict(zip(self._axes, place, strict=True))))
             assert isinstance(source, Load)
-            name = f"load_{together * matrices}_matrices{'_turned' * shared_operand.reading.turned}"
-            return (
-                invoke(
-                    name,
-                    f"{name}($to, $from);",
-                    {"to": Address(self._slot(at)), "from": Address(source)},
-                ),
-            )
+            suffix = "_turned" if shared_operand.reading.turned else ""
+            name = f"load_{together * matrices}_matrices{suffix}"
+            arguments = {"to": Address(self._slot(at)), "from": Address(source)}
+            return (invoke(name, f"{name}($to, $from);", arguments),)
 
         return self.each_tile(load, loops)
 

@@ -30,15 +30,13 @@ class GpuNestLowering(NestLowering):
     def __init__(self, plan: Plan, context: Context):
         check_gpu_nest(plan)
         super().__init__(plan, context)
-        self._block, self._thread = (
-            Var("block", bound(plan, BLOCK)),
-            Var("thread", bound(plan, WARP) * LANES),
-        )
+        self._block = Var("block", bound(plan, BLOCK))
+        self._thread = Var("thread", bound(plan, WARP) * LANES)
         self._lane = Index.of(self._thread) % LANES
         self._buffers: dict[int, tuple[SharedBuffer, Index]] = {}
 
     def lower(self, tensors: Tensors, region: list[Span] | None = None) -> Block:
-        """Axes are padded to whole tiles, so that all threads take the same steps."""
+        """The kernel. Axes are padded to whole tiles, so that all threads take the same steps."""
         spans = {}
         for loop in reversed(self.plan.loops):
             padded, extent = loop.count * loop.step, loop.axis.extent
@@ -89,10 +87,8 @@ class GpuNestLowering(NestLowering):
 
     def _pipeline(self, state: State, buffers: dict[int, SharedBuffer]) -> Block:
         """With n buffers, each step starts the copies for n - 1 steps ahead, and then computes."""
-        sized, stages = (
-            self.plan.loops[state.depth],
-            [each.shared_operand.shared for each in buffers.values()],
-        )
+        sized = self.plan.loops[state.depth]
+        stages = [each.shared_operand.shared for each in buffers.values()]
         count, ahead = stages[0].buffers, stages[0].buffers - 1
         is_async = any(stage.copy.intrinsic == ASYNC_COPY for stage in stages)
         commit: Block = ()
@@ -143,11 +139,8 @@ class GpuNestLowering(NestLowering):
         marker = Load(fragments.tensor, (ZERO,))
         finish = partial(sums.finished, marker)
         store = fragments.store(self._tensor(state, OUTPUT), finish, self.context.alignments)
-        return (
-            Allocate(
-                fragments.tensor, start + rest(replace(state, result=fragments.storage)) + store
-            ),
-        )
+        update = rest(replace(state, result=fragments.storage))
+        return (Allocate(fragments.tensor, start + update + store),)
 
     def _fragments(self, operand: int, stage: Stage, state: State) -> Fragments:
         assert self.calls

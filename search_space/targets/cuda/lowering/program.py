@@ -20,7 +20,7 @@ class CudaLowering(Lowering):
             check_gpu_nest(plan)
 
     def nest_lowering(self, plan: Plan, context: Context) -> NestLowering:
-        """An unfinished draft is shown as plain loops."""
+        """A thread's code; but an unfinished draft is shown as plain loops."""
         if self.expand or plan.intrinsic:
             return GpuNestLowering(plan, context)
         return NestLowering(plan, context)

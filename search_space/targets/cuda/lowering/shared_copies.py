@@ -15,7 +15,7 @@ _MOST_UNROLLED = 16
 
 
 class SharedBuffer:
-    """`alignments` gathers what its copies need of the tensors that they read."""
+    """An operand's tiles in shared memory. `alignments` gathers what its copies need."""
 
     def __init__(
         self,
@@ -25,12 +25,8 @@ class SharedBuffer:
         thread: Var,
         alignments: dict[Tensor, int],
     ):
-        self.shared_operand, self._outer, self._thread, self._alignments = (
-            shared_operand,
-            outer,
-            thread,
-            alignments,
-        )
+        self.shared_operand, self._outer = shared_operand, outer
+        self._thread, self._alignments = thread, alignments
         self._axes = [loop.axis for loop in shared_operand.loops]
         shape = shared_operand.shared.buffers, shared_operand.tile.nbytes // staged.dtype.size
         self.tensor = Tensor(f"{staged.name}_{SHARED}", staged.dtype, shape, scope=SHARED)
@@ -46,7 +42,7 @@ class SharedBuffer:
         return Storage(element, self._outer.axes, SHARED, padded=frozenset(self._outer.axes))
 
     def fill(self, at: Cursor, number: Index) -> Block:
-        """In the widest vectors that both ends allow; or by elements, in the source's order."""
+        """Copies a tile in: in the widest vectors that both ends allow, or else by elements."""
         tile = self.shared_operand.tile
         width = min(tile.run, self.shared_operand.shared.copy.lanes)
         while width * tile.size >= _LEAST_ASYNC_BYTES:
@@ -90,11 +86,8 @@ class SharedBuffer:
         elif found := whole_chunk(lambda element: self._source(at, place(element)), width):
             size, source = width * tile.size, found.first.tensor
             self._alignments[source] = max(size, self._alignments.get(source, 1))
-            name = (
-                "copy_async"
-                if self.shared_operand.shared.copy.intrinsic == ASYNC_COPY
-                else "copy_or_zero"
-            )
+            is_async = self.shared_operand.shared.copy.intrinsic == ASYNC_COPY
+            name = "copy_async" if is_async else "copy_or_zero"
             arguments = {"to": Address(to), "from": Address(found.first), "margin": found.margin}
             copy = (invoke(name, f"{name}<{size}>($to, $from, $margin);", arguments),)  # type: ignore[arg-type]
         else:

@@ -201,11 +201,8 @@ class DmaMove:
             self._finish[1](self._finish[0].scale, point) if self._finish else Requantising().scale
         )
         if is_zero(value):
-            return (
-                (Index.of(-1),),
-                Load(self._actual.tensor, (ZERO,) * len(self._actual.indices)),
-                scale,
-            )
+            anything = Load(self._actual.tensor, (ZERO,) * len(self._actual.indices))
+            return (Index.of(-1),), anything, scale
         if isinstance(value, Select) and is_zero(value.otherwise):
             conditions, value = value.conditions, value.value
         if not (isinstance(value, Load) and value.tensor.scope == MEMORY):
@@ -245,7 +242,10 @@ class DmaMove:
             arguments |= {"memory": Address(first), "stride": stride}
         if self._finish:
             finish = self._finish[0]
-            arguments |= {"narrow": Index.of(+finish.narrow), "relu": Index.of(+finish.relu)}
+            arguments |= {
+                "narrow": Index.of(int(finish.narrow)),
+                "relu": Index.of(int(finish.relu)),
+            }
         return (invoke(f"{self._scope.name}.{phase}", getattr(self._scope, phase), arguments),)
 
 

@@ -11,7 +11,7 @@ _ONE = Const(1.0, DType.F32)
 
 @dataclass(frozen=True)
 class Requantising:
-    """Unless it is `narrow`, sums go out as they are."""
+    """What the DMA does to sums on their way out. Unless it is `narrow`, that is nothing."""
 
     narrow: bool = False
     scale: Expr = _ONE
@@ -19,7 +19,7 @@ class Requantising:
 
 
 def requantising(epilogue: Expr, sums: Expr, narrow: DType) -> Requantising | None:
-    """None unless that gives just what `epilogue` makes of `sums`."""
+    """The DMA's settings that give just what `epilogue` makes of `sums`, if there are any."""
     if epilogue == sums:
         return Requantising()
     if epilogue.dtype is not narrow:
