@@ -22,11 +22,10 @@ from search_space.ir.expr import (
     Tensor,
     children,
     loads,
-    substitute,
 )
 from search_space.ir.index import ZERO, Index, Op, Var, maximum, minimum
 from search_space.ir.printing import IndexPrinter
-from search_space.lowering.ir import LOCAL, StoreLanes
+from search_space.lowering.ir import LOCAL, StoreLanes, map_indices
 
 _WITH_A_LIMIT = {"maximum": "greater", "minimum": "lesser"}
 """Quicker forms, for when one side cannot be NaN."""
@@ -183,7 +182,7 @@ class Values:
             return call("store_part", *kind, f"&{first}", text, self._range(lanes)) + ";"
         stores = []
         for lane, test in self._active(lanes):
-            target = self.value(substitute(element, {lanes.var: Index.of(lane)}), None)
+            target = self.value(_at_lane(element, lanes.var, lane), None)
             stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
         return f"{{ {self.helpers.type(*kind)} lanes = {text}; {' '.join(stores)} }}"
 
@@ -233,7 +232,7 @@ class Values:
     def _lane_by_lane(self, expr: Expr, lanes: Lanes) -> str:
         items = []
         for lane, test in self._active(lanes):
-            item = self.value(substitute(expr, {lanes.var: Index.of(lane)}), None)
+            item = self.value(_at_lane(expr, lanes.var, lane), None)
             items.append(f"{test} ? {item} : 0" if test else item)
         return f"(({self.helpers.type(expr.dtype, lanes.width)}){{{', '.join(items) or '0'}}})"
 
@@ -241,12 +240,17 @@ class Values:
         """The lanes up to the last that may be active, each with the test that it is."""
         tests = []
         for lane in range(min(lanes.width, lanes.var.extent, lanes.high.bounds[1])):
-            conditions = (lane - lanes.low, lanes.high - lane - 1)
+            conditions = () if lanes.full else (lane - lanes.low, lanes.high - lane - 1)
             tests.append((lane, self.test([c for c in conditions if c.bounds[0] < 0])))
         return tests
 
     def _range(self, lanes: Lanes) -> str:
         return f"{self.indices.index(lanes.low)}, {self.indices.index(lanes.high)}"
+
+
+def _at_lane(expr: Expr, var: Var, lane: int) -> Expr:
+    point = {var: Index.of(lane)}
+    return map_indices(expr, lambda index: index.substitute(point))
 
 
 def _varies(expr: Expr, lane: Var) -> bool:

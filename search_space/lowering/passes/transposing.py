@@ -35,19 +35,20 @@ class _Group:
 
 def transpose_stores(block: Block) -> Block:
     """Transposes an unrolled loop's strided vectors in registers, to store them contiguously."""
-    result: list[Stmt] = []
-    for statement in block:
-        if not (isinstance(statement, Unrolled) and _can_delay_stores(statement)):
-            result.append(map_blocks(statement, transpose_stores))
-            continue
-        groups: dict[_Group, dict[int, Load]] = defaultdict(dict)
-        result += _held_back((statement,), None, groups)
-        for group, rows in groups.items():
-            vector = For(
-                Var("lane", group.width), Index.of(group.width), (), "vectorized", group.width
-            )
-            result.append(vector.with_body(tuple(_stores(group, rows, vector))))
-    return tuple(result)
+    return tuple(map(_transposed, block))
+
+
+def _transposed(statement: Stmt) -> Stmt:
+    if isinstance(statement, For) and statement.kind == "vectorized":
+        return statement
+    if not (isinstance(statement, Unrolled) and _can_delay_stores(statement)):
+        return map_blocks(statement, transpose_stores)
+    groups: dict[_Group, dict[int, Load]] = defaultdict(dict)
+    steps = [_held_back(step, None, groups) for step in statement.steps]
+    for group, rows in groups.items():
+        vector = For(Var("lane", group.width), Index.of(group.width), (), "vectorized", group.width)
+        steps.append((vector.with_body(tuple(_stores(group, rows, vector))),))
+    return Unrolled(tuple(steps), statement.reduces)
 
 
 def _can_delay_stores(loop: Unrolled) -> bool:
@@ -72,7 +73,7 @@ def _held_back(block: Block, vector: For | None, groups: dict[_Group, dict[int, 
             statement = map_blocks(statement, lambda step: _held_back(step, None, groups))
         elif vector and vector.count.value is not None:
             tensor, [offset] = statement.element.tensor, statement.element.indices
-            if (stride := offset.stride(vector.var) or 0) > 1:
+            if offset.terms.get(vector.var, 0) > 1 and (stride := offset.stride(vector.var)):
                 first, count = offset.substitute({vector.var: ZERO}), vector.count.value
                 group = _Group(
                     tensor, Index(first.terms), stride, min(count, vector.lanes), vector.lanes
