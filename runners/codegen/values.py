@@ -182,7 +182,7 @@ class Values:
             return call("store_part", *kind, f"&{first}", text, self._range(lanes)) + ";"
         stores = []
         for lane, test in self._active(lanes):
-            target = self.value(_at_lane(element, lanes.var, lane), None)
+            target = self._at_lane(element, lanes, lane)
             stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
         return f"{{ {self.helpers.type(*kind)} lanes = {text}; {' '.join(stores)} }}"
 
@@ -192,16 +192,28 @@ class Values:
         number = str(store.first // store.count)
         return self.helpers.call("store_lanes", *kind, address, vector, number) + ";"
 
+    def _along(self, index: Index, lane: Var) -> tuple[Index, int | None]:
+        """An index in the first lane, and how much each further lane adds if that is constant."""
+        if not (known := self._starts.get((id(index.terms), lane))):
+            start = Index(index.terms).substitute({lane: ZERO})
+            known = self._starts[id(index.terms), lane] = index, start, index.stride(lane)
+        return known[1] + index.constant, known[2]
+
+    def _at_lane(self, expr: Expr, lanes: Lanes, lane: int) -> str:
+        def there(index: Index) -> Index:
+            first, stride = self._along(index, lanes.var)
+            if stride is None:
+                return index.substitute({lanes.var: Index.of(lane)})
+            return first + stride * lane
+
+        return self.value(map_indices(expr, there), None)
+
     def _first_lane(self, load: Load, lanes: Lanes) -> tuple[str, int | None]:
         """The first lane's element, or the register that holds it; and the lanes' stride."""
-        [offset], lane = load.indices, lanes.var
-        if not (known := self._starts.get((id(offset.terms), lane))):
-            start = Index(offset.terms).substitute({lane: ZERO})
-            known = self._starts[id(offset.terms), lane] = offset, start, offset.stride(lane)
-        first = known[1] + offset.constant
+        first, stride = self._along(load.indices[0], lanes.var)
         if load.tensor.scope == REGISTER:
             first = first // lanes.width if first.terms else Index.of(first.constant // lanes.width)
-        return f"{self.names(load.tensor)}[{self.indices.index(first)}]", known[2]
+        return f"{self.names(load.tensor)}[{self.indices.index(first)}]", stride
 
     def _vector_load(self, load: Load, lanes: Lanes) -> str:
         first, stride = self._first_lane(load, lanes)
@@ -232,7 +244,7 @@ class Values:
     def _lane_by_lane(self, expr: Expr, lanes: Lanes) -> str:
         items = []
         for lane, test in self._active(lanes):
-            item = self.value(_at_lane(expr, lanes.var, lane), None)
+            item = self._at_lane(expr, lanes, lane)
             items.append(f"{test} ? {item} : 0" if test else item)
         return f"(({self.helpers.type(expr.dtype, lanes.width)}){{{', '.join(items) or '0'}}})"
 
@@ -240,17 +252,13 @@ class Values:
         """The lanes up to the last that may be active, each with the test that it is."""
         tests = []
         for lane in range(min(lanes.width, lanes.var.extent, lanes.high.bounds[1])):
-            conditions = () if lanes.full else (lane - lanes.low, lanes.high - lane - 1)
-            tests.append((lane, self.test([c for c in conditions if c.bounds[0] < 0])))
+            after = [lane - lanes.low] if lane < lanes.low.bounds[1] else []
+            before = [lanes.high - lane - 1] if lane >= lanes.high.bounds[0] else []
+            tests.append((lane, self.test(after + before)))
         return tests
 
     def _range(self, lanes: Lanes) -> str:
         return f"{self.indices.index(lanes.low)}, {self.indices.index(lanes.high)}"
-
-
-def _at_lane(expr: Expr, var: Var, lane: int) -> Expr:
-    point = {var: Index.of(lane)}
-    return map_indices(expr, lambda index: index.substitute(point))
 
 
 def _varies(expr: Expr, lane: Var) -> bool:

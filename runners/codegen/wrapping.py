@@ -5,12 +5,12 @@ import re
 WIDTH = 100
 _SHORTEST = 16
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|[()\[\]{}]| ')
-_LEFT_ALONE = re.compile(r"^\s*#(?!define)|//|/\*|\*/|\\$")
+_LEFT_ALONE = re.compile(r'^\s*(#(?!define)|: ")|\basm\b|//|/\*|\*/|\\$')
 _OPERATORS = ("+ ", "- ", "* ", "/ ", "? ", ": ", "&& ", "= ", "{ ")
 
 
 def wrapped(code: str) -> str:
-    """The code with long statements broken. Comments and pragmas stay as they are."""
+    """The code with long statements broken. Comments, pragmas and `asm` stay as they are."""
     lines = []
     for line in code.split("\n"):
         margin = " " * (len(line) - len(line.lstrip()) + 4)
