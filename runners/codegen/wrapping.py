@@ -32,9 +32,10 @@ def _best_break(line: str, margin: int) -> int | None:
             depth += 1
         elif token[0] in ")]}":
             depth -= 1
-        elif token[0] == " " and margin < at <= WIDTH - 2:
+        elif token[0] == " " and at > margin:
             after_item = line[at - 1] in ",;"
             if after_item or line.startswith(_OPERATORS, at + 1):
                 leaves_a_stub = min(at - margin, len(line) - at) < _SHORTEST
-                options.append((leaves_a_stub, depth, not after_item, -at))
+                excess = max(0, at + 2 - WIDTH)
+                options.append((excess, leaves_a_stub, depth, not after_item, -at))
     return -min(options)[-1] if options else None

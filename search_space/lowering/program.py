@@ -9,7 +9,6 @@ from search_space.lowering.ir import Allocate, Block, Pass, Program, invoke
 from search_space.lowering.loops.storage import Tensors
 from search_space.lowering.nests import Context, NestLowering
 from search_space.lowering.passes.flattening import flatten_subscripts
-from search_space.lowering.passes.index_naming import name_indices
 from search_space.lowering.passes.load_reuse import reuse_loads
 from search_space.lowering.passes.transposing import transpose_stores
 from search_space.lowering.passes.unrolling import unroll_loops
@@ -32,7 +31,8 @@ class Lowering:
         reuse_loads,
         transpose_stores,
     )
-    readability_passes: ClassVar[tuple[Pass, ...]] = (name_indices,)
+    readability_passes: ClassVar[tuple[Pass, ...]] = ()
+    """Further passes for source that people read. They may change its object code."""
     transfers: ClassVar[type[Transfers]] = Transfers
 
     def __init__(self, plans: list[Plan], *, expand: bool):

@@ -94,8 +94,7 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
   for (i64x1 j0 = 0; j0 < 2; j0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 8192LL;
     for (i64x1 k0 = 0; k0 < 2; k0++) {
-      const i64x1 bound_0 = min_i64x1(256, -256*j0 + 259);
-      for (i64x1 j1 = 0; j1 < (bound_0 / 32); j1++) {
+      for (i64x1 j1 = 0; j1 < ((min_i64x1(256, -256*j0 + 259)) / 32); j1++) {
         float *B_packed = (float *)(own + 0);  // [48, 2, 16]
         for (i64x1 k1 = 0; k1 < 48; k1++) {
           store_f32x16(&B_packed[32*k1], load_f32x16(&B[12432*k0 + 259*k1 + 256*j0 + 32*j1]));
@@ -176,12 +175,13 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
           }
         }
       }
-      if ((bound_0 % 32) >= 1) {
+      if (((min_i64x1(256, -256*j0 + 259)) % 32) >= 1) {
         {
           float *B_packed2 = (float *)(own + 0);  // [48, 1, 3]
           for (i64x1 k1 = 0; k1 < 48; k1++) {
             store_part_f32x16(&B_packed2[3*k1],
-                load_part_f32x16(&B[12432*k0 + 259*k1 + 256*j0 + 32*(bound_0 / 32)], 0, 3), 0, 3);
+                load_part_f32x16(&B[12432*k0 + 259*k1 + 256*j0
+                + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3), 0, 3);
           }
           for (i64x1 i0 = 0; i0 < 2; i0++) {
             f32x16 C_register2[4];
@@ -191,13 +191,14 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
               C_register2[2] = splat_f32x16(0.0f);
               C_register2[3] = splat_f32x16(0.0f);
             } else {
-              C_register2[0] = load_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32)], 0, 3);
+              C_register2[0] = load_part_f32x16(&C[1036*i0 + 256*j0
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3);
               C_register2[1] = load_part_f32x16(&C[1036*i0 + 256*j0
-                  + 32*(bound_0 / 32) + 259], 0, 3);
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32) + 259], 0, 3);
               C_register2[2] = load_part_f32x16(&C[1036*i0 + 256*j0
-                  + 32*(bound_0 / 32) + 518], 0, 3);
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32) + 518], 0, 3);
               C_register2[3] = load_part_f32x16(&C[1036*i0 + 256*j0
-                  + 32*(bound_0 / 32) + 777], 0, 3);
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32) + 777], 0, 3);
             }
             for (i64x1 k1 = 0; k1 < 48; k1++) {
               f32x1 A_4 = A[384*i0 + 48*k0 + k1];
@@ -211,30 +212,31 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
               add_product_f32x16(C_register2[3], splat_f32x16(A_7), B_packed_2);
             }
             if (k0 >= 1) {
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32)],
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)],
                   greater_f32x16(splat_f32x16(0.0f),
-                  (C_register2[0] + load_part_f32x16(&bias[256*j0 + 32*(bound_0 / 32)],
-                  0, 3))), 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 259],
-                  greater_f32x16(splat_f32x16(0.0f),
-                  (C_register2[1] + load_part_f32x16(&bias[256*j0 + 32*(bound_0 / 32)],
-                  0, 3))), 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 518],
-                  greater_f32x16(splat_f32x16(0.0f),
-                  (C_register2[2] + load_part_f32x16(&bias[256*j0 + 32*(bound_0 / 32)],
-                  0, 3))), 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 777],
-                  greater_f32x16(splat_f32x16(0.0f),
-                  (C_register2[3] + load_part_f32x16(&bias[256*j0 + 32*(bound_0 / 32)],
-                  0, 3))), 0, 3);
+                  (C_register2[0] + load_part_f32x16(&bias[256*j0
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3))), 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 259], greater_f32x16(splat_f32x16(0.0f),
+                  (C_register2[1] + load_part_f32x16(&bias[256*j0
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3))), 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 518], greater_f32x16(splat_f32x16(0.0f),
+                  (C_register2[2] + load_part_f32x16(&bias[256*j0
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3))), 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 777], greater_f32x16(splat_f32x16(0.0f),
+                  (C_register2[3] + load_part_f32x16(&bias[256*j0
+                  + 32*((min_i64x1(256, -256*j0 + 259)) / 32)], 0, 3))), 0, 3);
             } else {
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32)], C_register2[0], 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 259],
-                  C_register2[1], 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 518],
-                  C_register2[2], 0, 3);
-              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*(bound_0 / 32) + 777],
-                  C_register2[3], 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)],
+                  C_register2[0], 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 259], C_register2[1], 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 518], C_register2[2], 0, 3);
+              store_part_f32x16(&C[1036*i0 + 256*j0 + 32*((min_i64x1(256, -256*j0 + 259)) / 32)
+                  + 777], C_register2[3], 0, 3);
             }
           }
         }

@@ -74,8 +74,7 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
   for (i64x1 j0 = 0; j0 < 5; j0++) {
     char *own = scratch + 0 + omp_get_thread_num() * 4096LL;
     for (i64x1 k0 = 0; k0 < 2; k0++) {
-      const i64x1 bound_0 = min_i64x1(64, -64*j0 + 259);
-      for (i64x1 j1 = 0; j1 < (bound_0 / 8); j1++) {
+      for (i64x1 j1 = 0; j1 < ((min_i64x1(64, -64*j0 + 259)) / 8); j1++) {
         float *B_packed = (float *)(own + 0);  // [48, 2, 4]
         for (i64x1 k1 = 0; k1 < 48; k1++) {
           store_f32x4(&B_packed[8*k1], load_f32x4(&B[12432*k0 + 259*k1 + 64*j0 + 8*j1]));
@@ -155,12 +154,13 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
           }
         }
       }
-      if ((bound_0 % 8) >= 1) {
+      if (((min_i64x1(64, -64*j0 + 259)) % 8) >= 1) {
         {
           float *B_packed2 = (float *)(own + 0);  // [48, 1, 3]
           for (i64x1 k1 = 0; k1 < 48; k1++) {
             store_part_f32x4(&B_packed2[3*k1],
-                load_part_f32x4(&B[12432*k0 + 259*k1 + 64*j0 + 8*(bound_0 / 8)], 0, 3), 0, 3);
+                load_part_f32x4(&B[12432*k0 + 259*k1 + 64*j0
+                + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3), 0, 3);
           }
           for (i64x1 i0 = 0; i0 < 2; i0++) {
             f32x4 C_register2[4];
@@ -170,10 +170,14 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
               C_register2[2] = splat_f32x4(0.0f);
               C_register2[3] = splat_f32x4(0.0f);
             } else {
-              C_register2[0] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)], 0, 3);
-              C_register2[1] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259], 0, 3);
-              C_register2[2] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518], 0, 3);
-              C_register2[3] = load_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777], 0, 3);
+              C_register2[0] = load_part_f32x4(&C[1036*i0 + 64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3);
+              C_register2[1] = load_part_f32x4(&C[1036*i0 + 64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 259], 0, 3);
+              C_register2[2] = load_part_f32x4(&C[1036*i0 + 64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 518], 0, 3);
+              C_register2[3] = load_part_f32x4(&C[1036*i0 + 64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 777], 0, 3);
             }
             for (i64x1 k1 = 0; k1 < 48; k1++) {
               f32x1 A_4 = A[384*i0 + 48*k0 + k1];
@@ -187,23 +191,31 @@ KERNEL_API void kernel_run(const float *A, const float *B, const float *bias, fl
               add_product_f32x4(C_register2[3], splat_f32x4(A_7), B_packed_2);
             }
             if (k0 >= 1) {
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)],
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8)],
                   greater_f32x4(splat_f32x4(0.0f),
-                  (C_register2[0] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259],
+                  (C_register2[0] + load_part_f32x4(&bias[64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 259],
                   greater_f32x4(splat_f32x4(0.0f),
-                  (C_register2[1] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518],
+                  (C_register2[1] + load_part_f32x4(&bias[64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 518],
                   greater_f32x4(splat_f32x4(0.0f),
-                  (C_register2[2] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777],
+                  (C_register2[2] + load_part_f32x4(&bias[64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3))), 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 777],
                   greater_f32x4(splat_f32x4(0.0f),
-                  (C_register2[3] + load_part_f32x4(&bias[64*j0 + 8*(bound_0 / 8)], 0, 3))), 0, 3);
+                  (C_register2[3] + load_part_f32x4(&bias[64*j0
+                  + 8*((min_i64x1(64, -64*j0 + 259)) / 8)], 0, 3))), 0, 3);
             } else {
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8)], C_register2[0], 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 259], C_register2[1], 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 518], C_register2[2], 0, 3);
-              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*(bound_0 / 8) + 777], C_register2[3], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8)],
+                  C_register2[0], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 259],
+                  C_register2[1], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 518],
+                  C_register2[2], 0, 3);
+              store_part_f32x4(&C[1036*i0 + 64*j0 + 8*((min_i64x1(64, -64*j0 + 259)) / 8) + 777],
+                  C_register2[3], 0, 3);
             }
           }
         }

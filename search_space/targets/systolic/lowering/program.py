@@ -9,6 +9,7 @@ from search_space.lowering.staging.stages import Tile
 from search_space.lowering.staging.transfers import Evaluate, Transfers
 from search_space.schedule.schedule import OUTPUT
 from search_space.targets.systolic.lowering.dma import DmaMove
+from search_space.targets.systolic.lowering.index_naming import name_indices
 from search_space.targets.systolic.lowering.requantising import requantising
 
 
@@ -41,3 +42,4 @@ class ArrayLowering(Lowering):
     """Lowering for a systolic array."""
 
     transfers = DmaTransfers
+    readability_passes = (name_indices,)
