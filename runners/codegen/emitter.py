@@ -148,7 +148,7 @@ class Emitter:
                 case Invoke():
                     lines += self._invoke(statement, lanes)
                 case Store():
-                    lines.append(self.values.store(statement.element, statement.value, lanes))
+                    lines += self.values.store(statement.element, statement.value, lanes)
                 case Let():
                     lines.append(self._let(statement, lanes))
                 case Unrolled():

@@ -166,25 +166,26 @@ class Values:
                 return helpers.call(op, dtype, width, *operands)
         raise AssertionError(expr)
 
-    def store(self, element: Load, value: Expr, lanes: Lanes | None) -> str:
+    def store(self, element: Load, value: Expr, lanes: Lanes | None) -> list[str]:
+        """The lines that store a scalar, or a vector's active lanes."""
         text, call = self.value(value, lanes), self.helpers.call
         if not lanes:
-            return f"{self.element(element)} = {text};"
+            return [f"{self.element(element)} = {text};"]
         kind = element.dtype, lanes.width
         first, stride = self._first_lane(element, lanes)
         if element.tensor.scope == REGISTER:
             if not lanes.full and element in loads(value):
                 text = call("blend", *kind, text, first, self._range(lanes))
-            return f"{first} = {text};"
+            return [f"{first} = {text};"]
         if stride == 1 and lanes.full:
-            return call("store", *kind, f"&{first}", text) + ";"
+            return [call("store", *kind, f"&{first}", text) + ";"]
         if stride == 1:
-            return call("store_part", *kind, f"&{first}", text, self._range(lanes)) + ";"
+            return [call("store_part", *kind, f"&{first}", text, self._range(lanes)) + ";"]
         stores = []
         for lane, test in self._active(lanes):
             target = self._at_lane(element, lanes, lane)
-            stores.append(f"{f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
-        return f"{{ {self.helpers.type(*kind)} lanes = {text}; {' '.join(stores)} }}"
+            stores.append(f"  {f'if ({test}) ' if test else ''}{target} = lanes[{lane}];")
+        return ["{", f"  {self.helpers.type(*kind)} lanes = {text};", *stores, "}"]
 
     def store_lanes(self, store: StoreLanes) -> str:
         kind = _INTEGER_OF_BYTES[store.count * store.element.dtype.size]

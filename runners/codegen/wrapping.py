@@ -5,12 +5,17 @@ import re
 WIDTH = 100
 _SHORTEST = 16
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|[()\[\]{}]| ')
-_LEFT_ALONE = re.compile(r'^\s*(#(?!define)|: ")|\basm\b|//|/\*|\*/|\\$')
+_LEFT_ALONE = re.compile(
+    r"^\s*#(?!define)|//|/\*|\*/|\\$"  # Directives, comments and continued lines.
+    r'|\basm\b|^\s*: "'  # Assembly and its operands.
+    # A statement after a branch or a loop: compilers warn if its indentation misleads.
+    r"|\b(if|while|for\b.*;.*;).*; [^}]"
+)
 _OPERATORS = ("+ ", "- ", "* ", "/ ", "? ", ": ", "&& ", "= ", "{ ")
 
 
 def wrapped(code: str) -> str:
-    """The code with long statements broken. Comments, pragmas and `asm` stay as they are."""
+    """The code with its long statements and macros broken into lines of ordinary length."""
     lines = []
     for line in code.split("\n"):
         margin = " " * (len(line) - len(line.lstrip()) + 4)
