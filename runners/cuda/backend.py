@@ -17,8 +17,8 @@ from search_space.schedule.schedule import Schedule
 from search_space.targets.cuda.description import cuda_spec
 
 if TYPE_CHECKING:
+    from runners.cuda.codegen.source import CudaSource
     from runners.cuda.harness import Harness
-    from runners.cuda.source import CudaSource
     from runners.runtime.kernel import Kernel
     from runners.sources.standalone import Standalone
     from search_space.target import Target
@@ -91,7 +91,7 @@ class CudaBackend(Backend):
     def source(
         self, workload: Workload, schedule: Schedule, target: Target, limit_scratch: bool = False
     ) -> CudaSource:
-        from runners.cuda.source import source_of
+        from runners.cuda.codegen.source import source_of
 
         return source_of(workload, schedule, target)
 
@@ -117,7 +117,7 @@ class CudaBackend(Backend):
     def standalone(
         self, workload: Workload, schedule: Schedule, target: Target, name: str
     ) -> Standalone:
-        from runners.cuda.source import standalone
+        from runners.cuda.codegen.source import standalone
 
         return standalone(workload, schedule, target, name)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from runners.checking.probe import Arrays, Probe
+from runners.cuda.codegen.source import CudaSource
 from runners.cuda.device import Device, Launcher, Stream
-from runners.cuda.source import CudaSource
 from runners.host.arrays import numpy_type
 from runners.measuring.bench import Bench, Timer
 from search_space.ir.workload import Workload

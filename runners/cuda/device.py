@@ -11,7 +11,7 @@ from cuda import core
 from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 
-from runners.cuda.emitter import Launch
+from runners.cuda.codegen.emitter import Launch
 from runners.cuda.faults import outage
 from runners.host.arrays import Array, numpy_type
 from search_space.errors import TunerError

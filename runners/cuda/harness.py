@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runners.cuda import compiler
+from runners.cuda.codegen.source import CudaSource
 from runners.cuda.faults import attributed
 from runners.cuda.hardware import Card
-from runners.cuda.source import CudaSource
 from runners.measuring.harness import TimingHarness
 from runners.measuring.sandbox import SandboxFailure, SandboxPool
 from search_space.ir.workload import Workload

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runners.cuda.codegen.source import CudaSource
 from runners.cuda.device import LEGACY_STREAM, UNORDERED, Device, GpuTensor, Stream
-from runners.cuda.source import CudaSource
 from runners.host.arrays import numpy_type
 from runners.runtime.arguments import as_array
 from runners.runtime.kernel import Kernel

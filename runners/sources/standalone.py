@@ -1,13 +1,14 @@
 """A kernel as a C file and a header that build without this project."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import wrap
 
 from runners.codegen.emitter import Emitted
 from runners.codegen.helpers import C_TYPES
 from runners.codegen.memory import ALIGNMENT, PAGE, round_up
+from runners.codegen.wrapping import wrapped
 from runners.sources import c_source
 from runners.sources.supported import supported_function
 from search_space.ir.expr import Tensor
@@ -152,7 +153,19 @@ def standalone(workload: Workload, schedule: Schedule, target: Target, name: str
         "supported": supported_function(name),
         "code": emitted.code,
     }
-    return Standalone(_HEADER.format_map(fields), _SOURCE.format_map(fields), flags, link)
+    return Standalone(*filled(_HEADER, _SOURCE, fields), flags, link)
+
+
+def filled(header: str, source: str, fields: Mapping[str, object]) -> tuple[str, str]:
+    """An export's two files, from their templates.
+
+    The header's tensors get a prefix, since its includer may have macros such as `W` or `B`.
+    """
+    prototypes = {
+        function: re.sub(r"\*(?!(prepared|scratch|stream)\b)", "*T_", str(fields[function]))
+        for function in fields.keys() & {"prepare", "run", "once"}
+    }
+    return wrapped(header.format_map({**fields, **prototypes})), wrapped(source.format_map(fields))
 
 
 def banner(workload: Workload, target: Target) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from string import Template
-from typing import Any, cast
 
 from search_space.errors import ScheduleError
 from search_space.intrinsics.scope import is_device
@@ -49,11 +48,6 @@ class Context:
     prepare: Block = ()
     alignments: dict[Tensor, int] = field(default_factory=dict)
     occupied: Counter[str] = field(default_factory=Counter)
-
-
-def Shared(plans: list[Plan], expand: bool) -> Context:
-    """The context for lowering a nest alone, with the transfers of its target's kind."""
-    return Context(plans, expand, cast(Any, plans[0].target).lowering.transfers)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def export(
         source, header = folder / f"{stem}{code.suffix}", folder / f"{stem}.h"
         for path in (source, header):
             require_exported(path)
-        if not force and is_another_workloads(source, kernel.workload, code):
+        if not force and is_another_workloads(source, kernel.workload):
             raise InputError(
                 f"{header if header.exists() else source} is of another workload than "
                 f"'{kernel.workload.name}'. Choose another folder or name, {FORCE_ADVICE}."
@@ -178,7 +178,7 @@ def _is_in(folder: Path, name: str, kernel: _Kernel) -> bool:
     except InputError:
         return False
     code = kernel.code(name)
-    return not is_another_workloads(header.with_suffix(code.suffix), kernel.workload, code)
+    return not is_another_workloads(header.with_suffix(code.suffix), kernel.workload)
 
 
 def _manifest(

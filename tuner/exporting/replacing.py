@@ -7,7 +7,6 @@ from pathlib import Path
 
 from runners.sources.standalone import (
     MARK,
-    Standalone,
     description,
     identifier,
     short_key,
@@ -32,8 +31,8 @@ def require_exported(path: Path) -> None:
         raise InputError(f"{path} exists, and no export made it. {advice}")
 
 
-def is_another_workloads(source: Path, workload: Workload, new: Standalone) -> bool:
-    """Whether this source file, or its header, holds the kernel of a different workload."""
+def is_another_workloads(source: Path, workload: Workload) -> bool:
+    """Whether this source file, or its header, may hold the kernel of a different workload."""
     header_path = source.with_suffix(".h")
     code, header = _text(source), _text(header_path)
     if keys := {key for text in (code, header) if (key := stated_key(text))}:
@@ -46,8 +45,7 @@ def is_another_workloads(source: Path, workload: Workload, new: Standalone) -> b
             return False
     elif header_path.exists():
         return False  # A failed export cut it short.
-    is_whole = code.endswith(("\n}\n", "\n#endif\n"))
-    return is_whole and _loops(code) != _loops(new.source)
+    return code.endswith(("\n}\n", "\n#endif\n"))
 
 
 def stranded_kernel(shared: Path, new: str, replaced: Collection[Path]) -> Path | None:
@@ -96,9 +94,3 @@ def _is_fully_described(workload: Workload) -> bool:
     return differ(workload.tensors) and all(
         differ(statement.axes) and has_extents(statement) for statement in workload.statements
     )
-
-
-def _loops(source: str) -> list[str]:
-    """The lines of a source's kernels that start a loop or index a tensor."""
-    kernels = re.split(r"KERNEL_API void|__global__", source, maxsplit=1)[-1]
-    return re.findall(r"^ +(for \(.*|.*\bT_\w+\[.*)", kernels, re.MULTILINE)

@@ -13,10 +13,10 @@ import pytest
 from cuda.bindings import driver
 
 import tuner
+from runners.cuda.codegen.source import source_of
 from runners.cuda.device import LEGACY_STREAM, Device, GpuTensor, current_index
 from runners.cuda.hardware import cards
 from runners.cuda.harness import Harness
-from runners.cuda.source import source_of
 from runners.host.arrays import numpy_type
 from search_space.errors import Outage
 from search_space.records import Status

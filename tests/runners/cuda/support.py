@@ -1,7 +1,7 @@
 """Exported CUDA files, run on the host between guard pages and held to the full check."""
 
 from runners.cpu.harness import Harness
-from runners.cuda.source import source_of, standalone
+from runners.cuda.codegen.source import source_of, standalone
 from runners.sources.c_source import CSource
 from search_space.records import Status
 from search_space.targets.built_in import tiled

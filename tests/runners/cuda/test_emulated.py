@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import tuner
-from runners.cuda.source import source_of
+from runners.cuda.codegen.source import source_of
 from search_space.errors import ScheduleError
 from search_space.records import Status
 from tests.generators import random_workload

@@ -11,7 +11,7 @@ import pytest
 import tuner
 from cost_model.analytic.gpu import NAMES, features
 from runners.cuda import compiler
-from runners.cuda.source import source_of, standalone
+from runners.cuda.codegen.source import source_of, standalone
 from search_space.errors import ScheduleError
 from search_space.schedule.banks import BankConflicts
 from search_space.target import validate
