@@ -48,6 +48,7 @@ bench: install
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.answering
 	$(BIN)/python -m benchmarks.matching
+	$(BIN)/python -m benchmarks.busy
 
 bench-models: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
@@ -64,7 +65,7 @@ bench-search: metaschedule
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.search
 
-# It takes 30 to 45 minutes, once. From then on, the benchmarks race its stored winners too.
+# It takes about an hour, once. From then on, the benchmarks race its stored winners too.
 metaschedule: install build/tvm
 	build/tvm/bin/python -m benchmarks.peers.metaschedule
 
