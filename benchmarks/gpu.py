@@ -47,9 +47,9 @@ def _seconds(call: Call) -> float:
 
 def race(m: int, n: int, k: int, dtype: str, fused: bool, seconds: int, db: str) -> str:
     text = f"matmul {m=} {n=} {k=} dtype={dtype} transpose_b const"
-    text += " bias activation=gelu" * fused
+    text += " bias activation=gelu" if fused else ""
     tuner("tune", text, "--target", "cuda", "--seconds", seconds, "--db", db)
-    shapes = [(m, k), (n, k), *[(n,)] * fused]
+    shapes = [(m, k), (n, k), (n,)] if fused else [(m, k), (n, k)]
     x, *constants = (torch.randn(s, dtype=_TYPES[dtype], device="cuda") / 4 for s in shapes)
     named = dict(zip(("B", "bias"), constants, strict=False))
     compiled = torch.compile(_layer, dynamic=False, options=_ONLY_TRITON)

@@ -74,7 +74,7 @@ class Row:
         ]
         rival = f"{self.speedup('MetaSchedule'):.2f}" if "MetaSchedule" in self.seconds else ""
         share = f"{self.limit / self.seconds['tuned']:.0%}"
-        share += " of bandwidth" * (self.streaming > self.arithmetic)
+        share += " of bandwidth" if self.streaming > self.arithmetic else ""
         return (
             f"| {' | '.join([f'`{self.name}`', *rates, f'{self.speedup():.2f}', rival, share])} |"
         )
@@ -185,7 +185,7 @@ def main(
     with Arena({"MetaSchedule": METASCHEDULE_PYTHON}) as arena:
         for name in chosen:
             rows.append(
-                measure(name, arena, target, threads, ["--seconds", seconds] * bool(seconds))
+                measure(name, arena, target, threads, ["--seconds", seconds] if seconds else [])
             )
             print(f"{name}: {rows[-1].speedup():.2f}x", file=sys.stderr)
     # By now the peaks have been measured many times.

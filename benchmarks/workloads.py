@@ -45,7 +45,7 @@ def drawn(seed: int, count: int) -> list[str]:
 def _size(rng: random.Random, low: int, high: int) -> int:
     """Spread evenly in its logarithm. Half are multiples of 8, as layers' sizes often are."""
     size = round(math.exp(rng.uniform(math.log(low), math.log(high))))
-    return size + -size % 8 * (rng.random() < 0.5)
+    return size + -size % 8 if rng.random() < 0.5 else size
 
 
 def _flags(rng: random.Random, **chances: float) -> str:
@@ -75,7 +75,7 @@ def _convolution(rng: random.Random, large: bool) -> str:
     elif style < 0.35:
         groups = rng.choice((2, 4, 8))
         head = f"conv2d c={c + -c % groups} o={o + -o % groups} groups={groups}"
-    padding = kernel // 2 * dilation * (rng.random() < 0.75)
+    padding = kernel // 2 * dilation if rng.random() < 0.75 else 0
     window = f"kernel={kernel} stride={rng.choice((1, 1, 2))} padding={padding} dilation={dilation}"
     image = f"n={rng.choice((1, 1, 1, 2))} h={side} w={side} layout={rng.choice(('nchw', 'nhwc'))}"
     return f"{head} {image} {window} const" + _flags(rng, bias=0.6, relu=0.5)

@@ -93,4 +93,5 @@ def _describe(plan: Plan, cost: Estimate) -> list[float]:
             run,
             gap & -gap,
         ]
-    return [*map(float, values), *[0.0] * (0 if reads else 2 * len(_OPERAND))]
+    padding = [] if reads else [0.0] * (2 * len(_OPERAND))
+    return [*map(float, values), *padding]

@@ -89,7 +89,7 @@ def _product(plan: Plan, warps: int, resident: int) -> tuple[float, int, list[fl
         shared += tile * sharing[1 - role] * conflicts.loads * max(1, 8 / read) / _SHARED_BYTES
         shared += tile * conflicts.stores * max(1, 16 / width) / _SHARED_BYTES
         has_short_rows = each.tile.shape[each.tile.along] * size < 128
-        fetch += tile / _L2_BYTES * (1 + 0.3 * float(has_short_rows)) * max(1, 8 / width)
+        fetch += tile / _L2_BYTES * (1.3 if has_short_rows else 1) * max(1, 8 / width)
         described += [conflicts.stores, conflicts.loads, each.reading.by_matrices, width]
     step = (arithmetic**3 + shared**3 + fetch**3) ** (1 / 3) + _BARRIER / resident
     step *= max(1, _HIDING_WARPS / (resident * warps)) ** 0.5

@@ -1,7 +1,9 @@
 /* Templates for the helpers of generated code; helpers.py picks and fills them.
    $T is the type, $S its element, $R the type that a to_ helper gives,
    $N its lanes, and $M the integer type of the same shape.
-   The most used are macros, which the compiler handles faster. The first variant whose pattern matches is used.
+   A line `//: NAMES PATTERN` starts a variant of the helpers NAMES, for what matches the regular
+   expression: `TYPE/DIALECT`. The first variant that matches is used.
+   The most used are macros, which the compiler handles faster.
    One that calls a __builtin_ia32_ function gives way to the next under a Clang that lacks it. */
 
 //: type .*x1/

@@ -108,9 +108,8 @@ class Names:
         return re.sub(r"\W", "_", name[:32], flags=re.ASCII) if self._readable else ""
 
     def _is_safe(self, name: str) -> bool:
-        return (
-            self._keeps_names and bool(_ORDINARY.fullmatch(name)) and not _RESERVED.fullmatch(name)
-        )
+        is_free = not (_RESERVED.fullmatch(name) or name.startswith("T_"))
+        return self._keeps_names and bool(_ORDINARY.fullmatch(name)) and is_free
 
     def _free(self, name: str) -> str:
         while name in self._taken or name.endswith(EXPORT_SUFFIXES):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from runners.backends import DEFAULT_TARGET, Backend, Card, Workplace
 from runners.cuda.compiler import Compiler
-from runners.cuda.hardware import LEAST_ARCHITECTURE, cards, gpu_of, hardware_of, usual_gpu
+from runners.cuda.hardware import LEAST_ARCHITECTURE, cards, default_gpu, gpu_of, hardware_of
 from runners.host.hardware import usable_cores
 from search_space.errors import InputError, TunerError
 from search_space.ir.workload import Workload
@@ -32,19 +32,19 @@ class CudaBackend(Backend):
     hardware_prefix = f"{NVIDIA}-"
 
     def local_hardware(self, name: str) -> Hardware:
-        """The first GPU's. Where there is none, an architecture stands for its usual GPU."""
+        """The first GPU's. Where there is none, an architecture stands for its default GPU."""
         try:
             return cards()[0].hardware
         except InputError as error:
             if name != "cuda":
-                return hardware_of(usual_gpu(name))
+                return hardware_of(default_gpu(name))
             hint = "Without one, give --hardware, or an architecture such as cuda:sm_90."
             raise InputError(f"{error} {hint}") from None
 
     def check_name(self, name: str) -> None:
         found = re.fullmatch(r"cuda:sm_(\d{2,3})", name)
         if name != "cuda" and not (found and int(found[1]) >= LEAST_ARCHITECTURE):
-            usual_gpu(name)
+            default_gpu(name)
 
     def cards(self) -> tuple[Card, ...]:
         return cards()

@@ -72,13 +72,15 @@ def gpu_of(hardware: Hardware, target: str = "cuda") -> Gpu:
     own = Gpu(int(hardware.family.removeprefix("sm_")), count, *hardware.caches[:2])
     if target in ("cuda", own.target_name):
         return own
-    usual = usual_gpu(target)
+    default = default_gpu(target)
     return replace(
-        own, architecture=usual.architecture, shared_bytes=min(own.shared_bytes, usual.shared_bytes)
+        own,
+        architecture=default.architecture,
+        shared_bytes=min(own.shared_bytes, default.shared_bytes),
     )
 
 
-def usual_gpu(target: str) -> Gpu:
+def default_gpu(target: str) -> Gpu:
     """The GPU that stands for an architecture where none is at hand."""
     if target not in DEFAULT_GPUS:
         raise InputError(

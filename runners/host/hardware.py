@@ -13,7 +13,7 @@ _USABLE = {"amx_tile", "sve"}.union(
     *((*isa.features, *isa.extensions) for isa in INSTRUCTION_SETS.values())
 )
 _VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
-_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+_DEFAULT_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 _THREAD_LIMITS = ("OMP_THREAD_LIMIT", "KMP_ALL_THREADS", "KMP_DEVICE_THREAD_LIMIT")
 _BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 _FIRST_PROCESSORS = os.sched_getaffinity(0)
@@ -29,7 +29,7 @@ def detect() -> Hardware:
     with Path("/proc/cpuinfo").open() as lines:
         pairs = (line.partition(":") for line in iter(lambda: lines.readline().strip(), ""))
         info = {key.strip(): value.strip() for key, _, value in pairs}
-    caches = dict(_USUAL_CACHES)
+    caches = dict(_DEFAULT_CACHES)
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if _read(folder / "type") != "Instruction" and (size := _read(folder / "size")):
             caches[int(_read(folder / "level"))] = int(size.rstrip("K")) << 10

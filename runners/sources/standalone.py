@@ -162,7 +162,7 @@ def filled(header: str, source: str, fields: Mapping[str, object]) -> tuple[str,
     The header's tensors get a prefix, since its includer may have macros such as `W` or `B`.
     """
     prototypes = {
-        function: re.sub(r"\*(?!(prepared|scratch|stream)\b)", "*T_", str(fields[function]))
+        function: re.sub(r"\*(?!T_|(prepared|scratch|stream)\b)", "*T_", str(fields[function]))
         for function in fields.keys() & {"prepare", "run", "once"}
     }
     return wrapped(header.format_map({**fields, **prototypes})), wrapped(source.format_map(fields))
@@ -223,6 +223,6 @@ def _requirement(target: Target, flags: Sequence[str], name: str) -> str:
     needed = {flag: f"__{flag[2:].upper()}__" for flag in flags if flag in _FEATURE_FLAGS}
     if c_source.host_of(target) is NEON:
         needed["a compiler for 64-bit Arm"] = "__aarch64__"
-    missing = " || ".join(f"!defined({macro})" for macro in needed.values())
+    missing = " || \\\n    ".join(f"!defined({macro})" for macro in needed.values())
     message = f"{name}.c is for {target.name}: build it with {' '.join(needed)}"
     return f'\n#if {missing}\n#error "{message}"\n#endif' if needed else ""

@@ -17,7 +17,7 @@ from tuner.workloads import Argument, read_workload
 
 
 @dataclass(frozen=True)
-class Mapping:
+class MappingSummary:
     """One way to apply an intrinsic: the tensors and axes for its own, and the steps it `adds`."""
 
     operands: dict[str, str]
@@ -33,7 +33,7 @@ class Fitting:
     pattern: str
     statement: str | None = None
     fits: bool | None = None
-    mappings: tuple[Mapping, ...] = ()
+    mappings: tuple[MappingSummary, ...] = ()
     reason: str | None = None
 
 
@@ -79,7 +79,7 @@ def _fitting(workload: Workload, number: int, target: Target, intrinsic: Intrins
     return Fitting(intrinsic.name, _pattern(intrinsic), name, bool(mappings), mappings, reason)
 
 
-def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
+def _mapping(workload: Workload, number: int, found: Workable) -> MappingSummary:
     statement, intrinsic, binding = found.fit.statement, found.fit.intrinsic, found.fit.binding
     zero_points = [r for r in found.rewrites if isinstance(r, ZeroPoint)]
     original = rewritten(workload, tuple(zero_points)).statements[number + len(zero_points)]
@@ -102,4 +102,4 @@ def _mapping(workload: Workload, number: int, found: Workable) -> Mapping:
         formal.tensor.name: names[n]
         for formal, n in zip(formals, (*binding.operands, OUTPUT), strict=True)
     }
-    return Mapping(operands, axes, adds)
+    return MappingSummary(operands, axes, adds)

@@ -198,5 +198,8 @@ def test_every_draft_has_source_and_its_own_target(tmp_path):
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
 def test_a_header_builds_under_macros_named_like_its_tensors(target, tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.exporting.export.check_if_runnable", lambda *_: False)
-    [files] = tuner.export("matmul m=8 n=8 k=8 const", tmp_path, target=target, nearest=True)
-    subprocess.run(["cc", "-fsyntax-only", "-DA=1", "-DB=2", "-DC=3", files.header], check=True)
+    text = "A: f32[8]; a: f32[8]; T_a: f32[8]; int: f32[8]; C: f32[8]\n"
+    text += "C[i] = A[i] + a[i] + T_a[i] + int[i]"
+    [files] = tuner.export(text, tmp_path, target=target, nearest=True)
+    assert "*T_int," in files.header.read_text()
+    subprocess.run(["cc", "-fsyntax-only", "-DA=1", "-Da=2", "-DC=3", files.header], check=True)

@@ -78,7 +78,11 @@ def _by_label(workload: Workload, number: int, target: Target, name: str) -> dic
 
 
 def _route(workload: Workload, target: Target, number: int, pick: Picker) -> Route:
-    """Chooses a statement's route, and adds any optional rewrites to those that it needs."""
+    """Chooses a statement's route, and adds any optional rewrites to those that it needs.
+
+    `main` is the statement's position after the rewrites. One that puts a new statement before it
+    moves it on by one.
+    """
     routes, statement = _routes(workload, number, target), workload.statements[number]
     route = pick("through", tuple(routes))
     chosen, main = routes[route].rewrites, routes[route].number
