@@ -46,7 +46,7 @@ int main(void) {{
 def assert_program_is_right(parsed, folder, name, flags, compiler, caller="c", runner=()):
     parameters = parsed.inputs + parsed.outputs
     header = (folder / f"{name}.h").read_text()
-    types = re.findall(r"(?:const )?([a-z ]+) \*", re.search(r"_once\((.*)\)", header)[1])
+    types = re.findall(r"(?:const )?([a-z ]+) \*", re.search(r"_once\(([^)]*)\)", header)[1])
     listed = list(enumerate(zip(parameters, types, strict=True)))
     (folder / "program.c").write_text(
         PROGRAM.format(
