@@ -27,19 +27,32 @@ class DeferredInterrupts:
         self._is_open = self._is_allowing = False
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in (*_SIGNALS, signal.SIGHUP) if self._fatal_too else _SIGNALS:
-                handler = signal.getsignal(number)
-                if callable(handler) or (self._fatal_too and handler is signal.SIG_DFL):
-                    self._handlers[number] = handler
-                    signal.signal(number, self._receive)
         self._is_open = True
+        try:
+            if threading.current_thread() is threading.main_thread():
+                self._stand_in()
+        except BaseException:
+            self._close()
+            raise
         return self
 
+    def _stand_in(self) -> None:
+        for number in (*_SIGNALS, signal.SIGHUP) if self._fatal_too else _SIGNALS:
+            handler = signal.getsignal(number)
+            if callable(handler) or (self._fatal_too and handler is signal.SIG_DFL):
+                self._handlers[number] = handler
+                signal.signal(number, self._receive)
+
+    def _close(self) -> None:
+        """Restores the handlers. Ctrl-C's goes last, so that it cannot stop this half way."""
+        try:
+            for number, handler in reversed(self._handlers.items()):
+                signal.signal(number, handler)
+        finally:
+            self._is_open = False
+
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._is_open = False
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        self._close()
         if self._raised and self._raised is not error:
             raise self._raised  # A finaliser swallowed it, or a library raised another instead.
         self._handle_pending()

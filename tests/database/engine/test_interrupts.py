@@ -1,5 +1,6 @@
 """Ctrl-C, through the Python API, at any moment of a transaction or of a wait for a lock."""
 
+import itertools
 import os
 import random
 import signal
@@ -15,6 +16,7 @@ from sqlalchemy import event
 
 from database import JobState, Store
 from database.engine.connection import Database
+from database.engine.interrupts import DeferredInterrupts
 from database.engine.location import locate
 from tests.commands import wait_for
 from tests.database.rows import MATMUL, PART, SETTING, execute, started, trial
@@ -70,6 +72,23 @@ def test_a_fatal_signal_waits_for_the_block_only_on_request(number, fatal_too, p
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stdout) == (-number, printed)
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_an_interrupt_between_changes_of_handlers_leaves_none_behind(step, monkeypatch):
+    install, calls = signal.signal, itertools.count()
+    before = install(signal.SIGTERM, own := lambda *_: None)
+
+    def interrupted(number, handler):
+        install(number, handler)
+        if next(calls) == step:
+            signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(signal, "signal", interrupted)
+        with DeferredInterrupts():
+            pass
+    assert install(signal.SIGTERM, before) is own
 
 
 @pytest.mark.parametrize("count", [40, pytest.param(2000, marks=pytest.mark.slow)])
