@@ -15,8 +15,10 @@ typedef void Function(void **arguments, int threads);
 #define WAKE_UP 30e-6     /* What a thread may wait to start on a core that is idle. */
 #define WATCHED 8e-3      /* The time in calls between two looks at the team. */
 #define CROWDED_SHARE 0.2 /* Of that time, the wait that shows the cores to be crowded. */
+#define CROWDED_LOOKS 3   /* Threads that have just woken often share a core for a look or two. */
 #define SHORTEST_BACKOFF 0.03
 #define LONGEST_BACKOFF 1.0
+#define RELAPSE 0.1       /* With a back-off's own length, how soon after it the next is doubled. */
 #define SHORT_CALL 150e-6 /* Work that one thread finishes sooner than it could wake others. */
 
 static double now(clockid_t clock) {
@@ -101,7 +103,7 @@ static void begin_backoff(long threads) {
   pthread_t holder;
   if (__atomic_exchange_n(&in_backoff, 1, __ATOMIC_ACQUIRE)) return;
   double since = now(CLOCK_MONOTONIC) - backoff_ended;
-  backoff = since < backoff + SHORTEST_BACKOFF ? 2 * backoff : SHORTEST_BACKOFF;
+  backoff = since < backoff + RELAPSE ? 2 * backoff : SHORTEST_BACKOFF;
   if (backoff > LONGEST_BACKOFF) backoff = LONGEST_BACKOFF;
   if (pthread_create(&holder, 0, hold_backoff, (void *)threads))
     __atomic_store_n(&in_backoff, 0, __ATOMIC_RELEASE);
@@ -112,8 +114,14 @@ static void begin_backoff(long threads) {
 /* Takes note of `seconds` in calls, and now and then looks at how long the team has waited. */
 static void watch(int threads, double seconds) {
   static __thread double watched;
+  static __thread int evidence;
   if ((watched += seconds) < WATCHED) return;
-  if (tuner_team_wait(threads) > CROWDED_SHARE * watched) begin_backoff(threads);
+  if (tuner_team_wait(threads) <= CROWDED_SHARE * watched) {
+    if (evidence) evidence--;
+  } else if (++evidence == CROWDED_LOOKS) {
+    evidence = 0;
+    begin_backoff(threads);
+  }
   watched = 0;
 }
 
