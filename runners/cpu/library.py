@@ -70,6 +70,7 @@ class Library:
         self.signature, self._runtime = signature, runtime()
         self._handle = handle = load_image(image) if private else _shared_handle(image)
         self._prepare, self._run = handle.tuner_prepare, handle.tuner_run
+        self._threads = 1 if signature.is_serial else signature.threads
         self._quickest = (c_double * 2)()
         """The least times of `prepare` and `run`, which `team.c` keeps."""
 
@@ -85,7 +86,7 @@ class Library:
         plan = _Plan(np.ndarray, tuple, "dtype", parameters=parameters, arguments=fixed)
         plan.prepare = ctypes.cast(self._prepare, c_void_p) if prepares else None
         plan.run, plan.quickest = ctypes.cast(self._run, c_void_p), self._quickest
-        plan.forked, plan.threads = ctypes.pointer(_FORKED), self.signature.threads
+        plan.forked, plan.threads = ctypes.pointer(_FORKED), self._threads
         plan.inputs, plan.outputs = len(free) - len(workload.outputs), len(workload.outputs)
         plan.is_brief = sum(statement.points for statement in workload.statements) <= _BRIEF_POINTS
         make = ctypes.PYFUNCTYPE(py_object, py_object)(("tuner_fast_call", self._runtime))
@@ -108,5 +109,5 @@ class Library:
 
     def _call(self, function: object, arguments: Addresses, number: int) -> None:
         quickest = ctypes.byref(self._quickest, number * ctypes.sizeof(c_double))
-        threads = 1 if _FORKED else self.signature.threads
+        threads = 1 if _FORKED else self._threads
         self._runtime.tuner_call(function, arguments, threads, quickest)

@@ -3,15 +3,20 @@
 import ctypes
 import itertools
 import os
+import sys
+import sysconfig
 import tempfile
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
+
 from runners.toolchain import cache as libraries
 from runners.toolchain.compiler import Compiler, find_compiler, installed_compiler
-from search_space.errors import TunerError
+from search_space.errors import InputError, TunerError
 
+_SOURCES = "arrays.h", "team.c", "fast_call.c"
 _CLOSE_ON_EXEC = 1
 _loads = itertools.count(1)
 
@@ -45,10 +50,11 @@ def load_image(image: bytes) -> ctypes.CDLL:
 def runtime_image() -> bytes:
     """The runtime's build, which is in the cache afterwards."""
     folder = files(__package__) / "native"
-    code = "\n".join((folder / name).read_text() for name in ("team.c", "fast_call.c"))
-    if not (image := libraries.find(code, installed_compiler())):
+    code = "\n".join((folder / name).read_text() for name in _SOURCES)
+    identity = code, sys.implementation.cache_tag, sys.abiflags, np.__version__.partition(".")[0]
+    if not (image := libraries.find(identity, installed_compiler())):
         compiler = find_compiler()
-        libraries.keep(code, image := _built(code, compiler), compiler)
+        libraries.keep(identity, image := _built(code, compiler), compiler)
     return image
 
 
@@ -72,5 +78,14 @@ def keep_spinning() -> None:
 @cache
 def _built(code: str, compiler: Compiler) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tensor-tuner-") as folder:
-        compiler.build_runtime(code, path := Path(folder, "runtime.so"))
+        path, headers = (
+            Path(folder, "runtime.so"),
+            (sysconfig.get_path("include"), np.get_include()),
+        )
+        try:
+            compiler.build_runtime(
+                code, path, ["-DTUNER_HAS_HEADERS", *(f"-I{h}" for h in headers)]
+            )
+        except InputError:
+            compiler.build_runtime(code, path)
         return path.read_bytes()

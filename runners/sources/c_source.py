@@ -76,6 +76,8 @@ class Signature:
     threads: int
     alignments: tuple[int, ...]
     read_by_run: tuple[bool, ...]
+    is_serial: bool = False
+    """Whether it has no parallel loop, whatever `threads` it was tuned for."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,7 @@ def signature_of(emitted: Emitted, threads: int) -> Signature:
         scratch_bytes=emitted.memory.scratch(threads),
         threads=threads,
         alignments=tuple(emitted.alignments.get(p, 1) for p in emitted.parameters),
+        is_serial="#pragma omp parallel" not in emitted.code,
         read_by_run=tuple(p in emitted.read_by_run for p in emitted.parameters),
     )
 

@@ -64,10 +64,10 @@ class Compiler:
         names = re.findall(rb'^# 1 "([^<].*)" 1$', marked, re.MULTILINE)
         return [Path(os.fsdecode(name)).absolute() for name in names]
 
-    def build_runtime(self, code: str, library: Path) -> None:
+    def build_runtime(self, code: str, library: Path, flags: Sequence[str] = ()) -> None:
         """Builds the runtime, which also proves that the compiler has all that kernels need."""
         try:
-            self._run(["-O1", "-fopenmp", "-pthread"], code, library)
+            self._run(["-O1", "-fopenmp", "-pthread", *flags], code, library)
         except BuildError as error:
             message = f"'{shlex.join(self.command)}' cannot build a library with OpenMP: {error}"
             raise InputError(f"{message}\n{_INSTALL}") from None

@@ -1,31 +1,6 @@
 /* The fast path of a call from Python, for plain NumPy arrays that can be used as they are.
    Anything else is left to host_kernel.py, which copies what it must and words the errors.
-   It is built after team.c, as one file.
-
-   Many users have no Python.h, so this declares the part of Python's stable ABI that it calls.
-   Objects are opaque: an array is read through the buffer protocol and its `dtype` attribute. */
-
-typedef struct PyObject PyObject;
-typedef struct { /* In the stable ABI, with all of its members, since Python 3.11. */
-  void *buf;
-  PyObject *obj;
-  ssize_t len, itemsize;
-  int readonly, ndim;
-  char *format;
-  ssize_t *shape, *strides, *suboffsets;
-  void *internal;
-} Py_buffer;
-typedef struct { const char *name; void *function; int flags; const char *doc; } PyMethodDef;
-enum { Py_EQ = 2, PyBUF_ND = 0x8, METH_FASTCALL = 0x80 };
-
-int PyObject_GetBuffer(PyObject *, Py_buffer *, int);
-int PyObject_RichCompareBool(PyObject *, PyObject *, int);
-ssize_t PyTuple_Size(PyObject *);
-PyObject *PyObject_Type(PyObject *), *PyObject_GetAttr(PyObject *, PyObject *);
-PyObject *PyTuple_GetItem(PyObject *, ssize_t), *PyBool_FromLong(long);
-PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *, PyObject *);
-void *PyLong_AsVoidPtr(PyObject *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
-void PyBuffer_Release(Py_buffer *), Py_DecRef(PyObject *), PyErr_Clear(void);
+   It is built after arrays.h and team.c, as one file. */
 
 /* library.py fills these in, and says what their members are. */
 typedef struct { PyObject *dtype; long position, bytes, alignment, rank, *shape; } Parameter;
@@ -39,30 +14,15 @@ typedef struct {
   long busy;
 } Plan;
 
-static int has_type(PyObject *object, PyObject *wanted) {
-  PyObject *type = PyObject_Type(object);
-  Py_DecRef(type);
-  return type == wanted;
-}
-
 /* The address of an array's elements, or null if the kernel cannot use them as they are. */
 static char *data_of(const Plan *plan, const Parameter *wanted, PyObject *array, int written) {
   if (!has_type(array, plan->array_type)) return 0;
   /* Equal types need not be one object: an array that was pickled has its own. */
-  PyObject *dtype = PyObject_GetAttr(array, plan->dtype_name);
+  PyObject *dtype = dtype_of(array, plan->dtype_name);
   int fits = dtype == wanted->dtype || PyObject_RichCompareBool(dtype, wanted->dtype, Py_EQ) == 1;
-  Py_DecRef(dtype);
-  /* Only a contiguous array grants this request. It asks for no format, since bf16 has none. */
-  Py_buffer view;
-  if (!fits || PyObject_GetBuffer(array, &view, PyBUF_ND)) {
-    PyErr_Clear();
-    return 0;
-  }
-  char *data = view.buf;
-  fits = view.ndim == wanted->rank && !(written && view.readonly);
-  for (int d = 0; fits && d < view.ndim; d++) fits = view.shape[d] == wanted->shape[d];
-  PyBuffer_Release(&view); /* The caller holds the array until the call ends. */
-  return fits && ((long)data & (wanted->alignment - 1)) == 0 ? data : 0;
+  char *data = fits ? elements(array, wanted->rank, wanted->shape, written) : 0;
+  if (!data) PyErr_Clear();
+  return (long)data & (wanted->alignment - 1) ? 0 : data;
 }
 
 /* Puts the arrays' addresses in the plan. Gives 0 if one is unfit, or an output overlaps another. */
@@ -104,6 +64,6 @@ static PyObject *call(PyObject *self, PyObject **args, ssize_t count) {
 
 /* Makes `call` a Python function. `self` is a tuple of a plan's address and its owner. */
 PyObject *tuner_fast_call(PyObject *self) {
-  static PyMethodDef method = {"call", call, METH_FASTCALL, 0};
+  static PyMethodDef method = {"call", (void *)call, METH_FASTCALL, 0};
   return PyCFunction_NewEx(&method, self, 0);
 }

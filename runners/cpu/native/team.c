@@ -16,7 +16,7 @@ typedef void Function(void **arguments, int threads);
 #define WATCHED 8e-3      /* The time in calls between two looks at the team. */
 #define CROWDED_SHARE 0.2 /* Of that time, the wait that shows the cores to be crowded. */
 #define CROWDED_LOOKS 3   /* Threads that have just woken often share a core for a look or two. */
-#define SHORTEST_BACKOFF 0.03
+#define SHORTEST_BACKOFF 0.25
 #define LONGEST_BACKOFF 1.0
 #define RELAPSE 0.1       /* With a back-off's own length, how soon after it the next is doubled. */
 #define SHORT_CALL 150e-6 /* Work that one thread finishes sooner than it could wake others. */
@@ -119,7 +119,7 @@ static void watch(int threads, double seconds) {
   if (tuner_team_wait(threads) <= CROWDED_SHARE * watched) {
     if (evidence) evidence--;
   } else if (++evidence == CROWDED_LOOKS) {
-    evidence = 0;
+    evidence = 1; /* Crowding that is still there afterwards is believed sooner. */
     begin_backoff(threads);
   }
   watched = 0;

@@ -9,6 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import as_strided
 
+from runners.cpu import runtime
 from runners.runtime import arguments
 from search_space.errors import InputError
 from search_space.notation import parse
@@ -173,3 +174,18 @@ def test_a_kernel_runs_after_a_fork(kernel):
         signal.alarm(20)
         os._exit(not np.array_equal(kernel(X, W, BIAS), Y))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_fast_call_needs_no_python_headers(tmp_path, monkeypatch):
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr(runtime, "_built", runtime._built.__wrapped__)
+    monkeypatch.setattr("runners.cpu.library.runtime", runtime.runtime.__wrapped__)
+    kernel = kernel_of(LAYER, tmp_path)
+    assert b"PyObject_GetBuffer" in runtime.runtime_image()
+    assert np.array_equal(kernel(np.asfortranarray(X), W, BIAS), Y)
+    with pytest.raises(InputError, match="declared f32"):
+        kernel(X.astype(np.int32), W, BIAS)
+    with pytest.raises(InputError, match="read-only"):
+        kernel(X, W, BIAS, out=np.frombuffer(Y.tobytes(), Y.dtype).reshape(Y.shape))
+    monkeypatch.setattr(kernel, "_given_outputs", None)
+    assert np.array_equal(kernel(X, W, BIAS), Y)
