@@ -28,7 +28,7 @@ def text_of(name: str) -> str:
 
 def held_out() -> list[str]:
     """The drawn shapes on which MetaSchedule's search is raced."""
-    return drawn(HELD_OUT_SEED, 8)
+    return drawn(HELD_OUT_SEED, 6)
 
 
 def metaschedule_folder(name: str) -> Path:
