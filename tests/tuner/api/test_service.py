@@ -76,7 +76,9 @@ def test_a_job_of_several_workloads_resumes_where_it_was(shared):
 
 def test_a_job_that_was_stopped_after_its_last_trial_only_holds_its_final():
     earlier = interrupted(SMALL, 3, trials=3)
-    assert tuner.resume(1)[0].spread is not None
+    assert execute(None, "SELECT count(*) FROM winners") == [(0,)]
+    tuner.resume(1)
+    assert execute(None, "SELECT count(*) FROM winners") == [(1,)]
     assert_whole(1, 3, earlier)
 
 
